@@ -1,0 +1,63 @@
+"""NumPy arrays, and plain Python scalars."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specguard.arrays import dtypes
+from specguard.arrays.base import Array, Backend
+
+
+class NumPy(Backend):
+    name = "NumPy"
+
+    def describe(self, x: Any) -> Array:
+        if not isinstance(x, np.ndarray | np.generic):
+            x = np.asarray(x)  # array-likes, such as lazily stacked frames
+        dtype = dtypes.of_numpy(x.dtype)
+        # TensorFlow and Reverb hand strings over as object arrays.
+        if dtype == "object" and x.size and all(isinstance(item, str | bytes) for item in x.flat):
+            dtype = "string"
+        return Array(x, self, dtype, x.shape)
+
+    def to_numpy(self, x: Any) -> NDArray[Any]:
+        array = np.asarray(x)
+        return array.astype(np.float32) if dtypes.of_numpy(array.dtype) == "bfloat16" else array
+
+    def cast(self, x: Any, dtype: str) -> Any:
+        if dtype == "bfloat16":
+            import ml_dtypes
+
+            return x.astype(ml_dtypes.bfloat16)
+        with np.errstate(under="ignore"):
+            return x.astype(dtype)
+
+    def copy(self, x: Any) -> Any:
+        return x.copy() if isinstance(x, np.ndarray) else x
+
+
+class Python(Backend):
+    name = "Python"
+
+    def describe(self, x: Any) -> Array:
+        kind = next(kind for kind in SCALAR_TYPES if isinstance(x, kind))
+        return Array(x, self, f"Python {kind.__name__}", ())
+
+    def to_numpy(self, x: Any) -> NDArray[Any]:
+        return np.asarray(x)
+
+    def cast(self, x: Any, dtype: str) -> Any:
+        if dtype == "string":
+            return np.asarray(x)[()]
+        return NUMPY.cast(np.asarray(x), dtype)[()]
+
+    def clip(self, x: Any, low: NDArray[Any], high: NDArray[Any]) -> Any:
+        return type(x)(min(max(x, low.item()), high.item()))
+
+
+SCALAR_TYPES = (bool, int, float, complex, str, bytes)
+NUMPY = NumPy()
+PYTHON = Python()

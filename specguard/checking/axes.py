@@ -1,0 +1,132 @@
+"""Shapes: telling a batching fault from a fault in the step's own shape.
+
+One field alone is often ambiguous: `[1]` for a scalar may be a batch of one, or a stray axis. So the fields
+whose shape can be read in only one way go first, and the others follow their lead.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from specguard.arrays import Shape
+from specguard.checking import hints
+from specguard.checking.context import Leading
+from specguard.checking.structure import Leaf
+from specguard.report import Violation
+from specguard.report.text import brackets, quote
+
+
+def fits(pattern: Sequence[Any], shape: Shape) -> bool:
+    """Whether `shape` has the rank and the fixed sizes of `pattern`."""
+    return len(pattern) == len(shape) and all(
+        size is None or not isinstance(dim, int) or dim == size
+        for dim, size in zip(pattern, shape, strict=True)
+    )
+
+
+def faults(leaves: list[Leaf], leading: Leading) -> Iterator[Violation]:
+    rank = len(leading)
+    shaped = [(leaf, leaf.array.shape) for leaf in leaves if leaf.array.shape is not None]
+    right = [(leaf, shape) for leaf, shape in shaped if len(shape) == rank + len(leaf.field.shape)]
+    wrong = [(leaf, shape) for leaf, shape in shaped if len(shape) != rank + len(leaf.field.shape)]
+    batch = _bind([(leading, shape[:rank]) for _, shape in right])
+    sizes = _bind([(leaf.field.shape, shape[rank:]) for leaf, shape in right])
+    bound = _filled(leading, batch)
+    for leaf, shape in right:
+        lead, own = shape[:rank], shape[rank:]
+        if not fits(leading, lead):
+            yield _batch_fault(leaf, leading, lead)
+        elif not fits(bound, lead):
+            problem = f"leading axes that differ from the other fields' {brackets(bound)}"
+            yield _fault("batch_axis", leaf, bound, hints.DISAGREE, problem)
+        if not fits(leaf.field.shape, own):
+            yield _shape_fault(leaf, bound, own)
+        elif not fits(expected := _filled(leaf.field.shape, sizes), own):
+            name = next(
+                d for d, size in zip(leaf.field.shape, own, strict=True) if sizes.get(d, size) != size
+            )
+            problem = f"another size for axis {quote(name)}, which is {sizes[name]} elsewhere"
+            yield _fault("shape", leaf, bound, hints.NAMED_AXIS, problem, expected)
+    if wrong:
+        yield from _rank_faults(wrong, leading, bound, alone=not right)
+
+
+def _rank_faults(
+    wrong: list[tuple[Leaf, Shape]], leading: Leading, bound: Leading, alone: bool
+) -> Iterator[Violation]:
+    rank = len(leading)
+    leads = [_lead(leaf, shape) for leaf, shape in wrong]
+    sure = {lead for (leaf, _), lead in zip(wrong, leads, strict=True) if lead is not None and _telling(leaf)}
+    unanimous = alone and len(set(leads)) == 1
+    for (leaf, shape), lead in zip(wrong, leads, strict=True):
+        own = leaf.field.shape
+        if lead is None:
+            cut = len(shape) - len(own)
+            if cut >= 0 and shape[:cut] in sure:  # batched like the others, and misshapen too
+                yield _batch_fault(leaf, leading, shape[:cut])
+                yield _shape_fault(leaf, bound, shape[cut:])
+            else:
+                yield _shape_fault(leaf, bound, shape[rank:])
+            continue
+        has_leading = fits(bound, shape[:rank])
+        stray_ones = rank > 0 and has_leading and all(size == 1 for size in shape[rank:])
+        if lead in sure or not has_leading or (unanimous and not stray_ones):
+            yield _batch_fault(leaf, leading, lead)
+        else:
+            yield _shape_fault(leaf, bound, shape[rank:])
+
+
+def _lead(leaf: Leaf, shape: Shape) -> Shape | None:
+    """The axes in front, if the shape ends in the field's own."""
+    cut = len(shape) - len(leaf.field.shape)
+    return shape[:cut] if cut >= 0 and fits(leaf.field.shape, shape[cut:]) else None
+
+
+def _telling(leaf: Leaf) -> bool:
+    """Whether the field's own shape is distinct enough to be recognised at the end of another."""
+    return any(isinstance(dim, int) and dim != 1 for dim in leaf.field.shape)
+
+
+def _bind(pairs: list[tuple[Sequence[Any], Shape]]) -> dict[Any, int]:
+    """The size of each axis name: the commonest, and among equals the first."""
+    votes: dict[str, Counter[int]] = {}
+    for pattern, shape in pairs:
+        for dim, size in zip(pattern, shape, strict=True):
+            if isinstance(dim, str) and size is not None:
+                votes.setdefault(dim, Counter())[size] += 1
+    return {name: counts.most_common(1)[0][0] for name, counts in votes.items()}
+
+
+def _filled(pattern: Sequence[Any], sizes: dict[Any, int]) -> Leading:
+    return tuple(sizes.get(dim, dim) for dim in pattern)
+
+
+def _batch_fault(leaf: Leaf, leading: Leading, lead: Shape) -> Violation:
+    extra = len(lead) - len(leading)
+    if extra == 1 and (not leading or 1 in lead):
+        size = 1 if leading else lead[0]
+        problem = "an extra leading axis" + ("" if size is None else f" of size {size}")
+    elif extra > 0:
+        problem = f"leading axes {brackets(lead)}, which is {extra} too many"
+    elif extra < 0:
+        problem = "a leading axis missing"
+    else:
+        problem = f"leading axes {brackets(lead)} in place of {brackets(leading)}"
+    return _fault("batch_axis", leaf, leading, hints.batch_axis(leading, lead), problem)
+
+
+def _shape_fault(leaf: Leaf, leading: Leading, own: Shape) -> Violation:
+    whole = (*leading, *leaf.field.shape)
+    hint = hints.shape(leaf.field.shape, own, batched=bool(whole))
+    return _fault("shape", leaf, leading, hint, "the wrong shape")
+
+
+def _fault(
+    code: str, leaf: Leaf, leading: Leading, hint: str, problem: str, own: Leading | None = None
+) -> Violation:
+    shape = (*leading, *(leaf.field.shape if own is None else own))
+    expected = "|".join(leaf.field.dtype or ()) + brackets(shape)
+    got = leaf.array.dtype + brackets(leaf.array.shape or ())
+    return Violation(code, leaf.path, expected, got, hint, None, problem)

@@ -1,0 +1,75 @@
+"""The rule engine: one record against one spec."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from specguard.checking import axes, fast, metadata
+from specguard.checking import values as value_rules
+from specguard.checking.context import Context
+from specguard.checking.structure import Walk
+from specguard.report import OK, Path, Report
+from specguard.spec import Spec
+
+#: Clean records to see before generating code, so that a single check does not pay for it.
+_WARM_UP = 2
+_MOST_LAYOUTS = 4
+_MOST_ATTEMPTS = 8
+
+
+def _never(record: Any) -> bool:
+    return False
+
+
+class Engine:
+    """Judges records. It keeps no verdict and no record, so threads may share it."""
+
+    def __init__(self, spec: Spec, context: Context, values: bool = True) -> None:
+        self.spec, self.context, self.values = spec, context, values
+        #: True if the record surely conforms. False means nothing: `explain` decides.
+        self.accepts: Callable[[Any], bool] = _never
+        self._layouts: dict[Any, Callable[[Any], bool]] = {}
+        self._clean = 0
+        self._attempts = 0
+
+    def check(self, record: Any) -> Report:
+        if self.accepts(record):
+            return OK
+        report = self.explain(record)
+        if report is OK and self._attempts < _MOST_ATTEMPTS:
+            self._clean += 1
+            if self._clean >= _WARM_UP:
+                self._specialise(record)
+        return report
+
+    def explain(self, record: Any) -> Report:
+        """Every fault of the record, found without the fast path."""
+        walk = Walk(self.spec._sized, record, self.context)
+        leaves, unchecked = walk.leaves, list[tuple[Path, str]]()
+        faults = [
+            *walk.faults,
+            *axes.faults(leaves, self.context.leading),
+            *metadata.faults(leaves, self.context),
+        ]
+        if self.values:
+            faults += value_rules.faults(leaves, unchecked)
+        unchecked += [
+            (leaf.path, "a shape that the graph does not know")
+            for leaf in leaves
+            if leaf.array.shape is None or None in leaf.array.shape
+        ]
+        if not faults and not unchecked:
+            return OK
+        misfits = {fault.path for fault in walk.faults if fault.code != "unexpected_field"}
+        return Report(tuple(faults), (), tuple(unchecked), len(leaves) + len(misfits))
+
+    def _specialise(self, record: Any) -> None:
+        """Add a fast path for records laid out like this clean one."""
+        self._clean, self._attempts = 0, self._attempts + 1
+        generated = fast.generate(self.spec._sized, record, self.context, self.values)
+        if generated is None or len(self._layouts) >= _MOST_LAYOUTS:
+            return
+        self._layouts = {**self._layouts, generated.layout: generated.accepts}
+        paths = tuple(self._layouts.values())
+        self.accepts = paths[0] if len(paths) == 1 else lambda record: any(path(record) for path in paths)

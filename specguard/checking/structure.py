@@ -1,0 +1,120 @@
+"""Matching a record's containers to the spec's, down to the arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from specguard.arrays import Array, containers, describe, sketch
+from specguard.checking import hints
+from specguard.checking.context import Context
+from specguard.report import Path, Violation
+from specguard.report.text import nearest, quote
+from specguard.spec import Field
+
+_MOST_SUGGESTIONS = 50
+
+
+@dataclass(slots=True)
+class Leaf:
+    """An array of the record, beside the field that describes it."""
+
+    path: Path
+    field: Field
+    array: Array
+    #: The device that the field, or the nearest group above it, asks for.
+    device: str | None
+
+
+class Walk:
+    """The leaves of one record, and the faults of its structure."""
+
+    def __init__(self, root: Field, record: Any, context: Context) -> None:
+        self.leaves: list[Leaf] = []
+        self.faults: list[Violation] = []
+        self._context = context
+        self._visit(root, record, (), None)
+
+    def _visit(self, field: Field, value: Any, path: Path, device: str | None) -> None:
+        device = field.device or device
+        if value is None:
+            if not (field.optional or field.fields == {} or (self._context.partial and path)):
+                self._wrong(field, value, path, "None in place of data")
+        elif field.kind == "array":
+            array = describe(value)
+            if array is None:
+                self._wrong(field, value, path, "something else in place of an array")
+            else:
+                self.leaves.append(Leaf(path, field, array, device))
+        elif field.fields is not None:
+            self._group(field, field.fields, value, path, device)
+        elif field.items is not None:
+            if not isinstance(value, tuple | list):
+                self._wrong(field, value, path, "something else in place of a tuple")
+            elif len(value) != len(field.items):
+                self._wrong(field, value, path, "a tuple of the wrong length")
+            else:
+                for position, item in enumerate(field.items):
+                    self._visit(item, value[position], (*path, position), device)
+        elif field.one_of is not None:
+            branch = _branch(field.one_of, value)
+            if branch is None:
+                self._wrong(field, value, path, "no single branch of its union")
+            else:
+                self._visit(field.one_of[branch[0]], branch[1], (*path, branch[0]), device)
+
+    def _group(
+        self, group: Field, fields: Mapping[str, Field], value: Any, path: Path, device: str | None
+    ) -> None:
+        given = containers.keyed(value)
+        if given is None:
+            if fields or not (isinstance(value, tuple | list) and len(value) == 0):
+                self._wrong(group, value, path, "something else in place of a group")
+            return
+        absent = []
+        for name, field in fields.items():
+            if name in given:
+                self._visit(field, given[name], (*path, name), device)
+            else:
+                absent.append(name)
+        strays = [name for name in given if name not in fields and (*path, name) not in self._context.ignore]
+        meant = {name: nearest(name, absent[:200]) for name in strays[:_MOST_SUGGESTIONS] if absent}
+        slips = {right: wrong for wrong, right in meant.items() if right is not None}
+        for name in absent:
+            if not (fields[name].optional or self._context.partial):
+                self.faults.append(missing(fields[name], (*path, name), slips.get(name)))
+        for name in strays if group.extra == "forbid" else ():
+            right = meant.get(name)
+            hint = f"Did you mean {quote(right)}?" if right is not None else hints.UNEXPECTED
+            got = sketch(given[name])
+            problem = "no place in the spec"
+            self.faults.append(
+                Violation("unexpected_field", (*path, name), "nothing", got, hint, None, problem)
+            )
+
+    def _wrong(self, field: Field, value: Any, path: Path, problem: str) -> None:
+        hint = hints.structure(field, value)
+        self.faults.append(Violation("structure", path, str(field), sketch(value), hint, None, problem))
+
+
+def missing(field: Field, path: Path, slip: str | None = None) -> Violation:
+    hint = (
+        hints.MISSING
+        if slip is None
+        else f"The record has {quote(slip)}, which looks like a misspelling of it."
+    )
+    return Violation("missing_field", path, str(field), "nothing", hint, None, "no value in the record")
+
+
+def _branch(branches: Mapping[str, Field], value: Any) -> tuple[str, Any] | None:
+    given = containers.keyed(value)
+    if given is None:
+        # Gymnasium's OneOf gives (index, value).
+        index = describe(value[0]) if isinstance(value, tuple) and len(value) == 2 else None
+        if index is None or index.shape != () or "int" not in index.dtype or index.hidden:
+            return None
+        given = {str(index.numpy()): value[1]}
+    elif len(given) > 1 and containers.kind(value) in ("namedtuple", "dataclass"):
+        given = {name: item for name, item in given.items() if item is not None}  # these cannot omit a key
+    return next(iter(given.items())) if len(given) == 1 and given.keys() <= branches.keys() else None

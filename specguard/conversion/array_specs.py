@@ -1,0 +1,49 @@
+"""dm_env, TF-Agents and TensorFlow specs, and Reverb signatures: a shape, a dtype and perhaps bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from specguard.checking import Leading
+from specguard.conversion import common
+from specguard.report import SpecError
+from specguard.spec import Field
+
+_TRAJECTORY = {"step_type", "observation", "action", "policy_info", "next_step_type", "reward", "discount"}
+
+
+def read(source: Any, inner: Callable[[Any], Field]) -> Field | None:
+    name = type(source).__name__
+    if not name.endswith(("Spec", "Array")):
+        return None
+    if name in ("RaggedTensorSpec", "SparseTensorSpec") or getattr(source.shape, "rank", 0) is None:
+        raise SpecError(f"a {name} with no fixed rank has no counterpart in a spec")
+    dtype = "string" if source.dtype == object else source.dtype  # noqa: E721
+    return common.bounded(
+        dtype, source.shape, getattr(source, "minimum", None), getattr(source, "maximum", None)
+    )
+
+
+def write(field: Field, leading: Leading, target: str) -> Any:
+    import tensorflow as tf
+    from tensorflow.python.framework.tensor_spec import BoundedTensorSpec
+
+    if field.optional or field.kind == "union":
+        common.refuse(target, "an optional field" if field.optional else "a union")
+    if field.kind == "array":
+        dtype = common.one_dtype(field, target)
+        shape = [dim if isinstance(dim, int) else None for dim in (*leading, *field.shape)]
+        bounds = common.bounds(field, dtype)
+        return tf.TensorSpec(shape, dtype) if bounds is None else BoundedTensorSpec(shape, dtype, *bounds)
+    inside = common.each_child(field, lambda child: write(child, leading, target))
+    if field.kind == "tuple" or not inside:
+        return tuple(inside.values())
+    if inside.keys() == _TRAJECTORY:
+        # Reverb matches by position, and TF-Agents' Trajectory has another order than a dict's sorted keys.
+        try:
+            from tf_agents.trajectories import Trajectory
+        except ImportError:
+            return inside
+        return Trajectory(**inside)
+    return inside

@@ -1,0 +1,65 @@
+"""What the converters for all libraries share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specguard.arrays import describe, dtypes
+from specguard.report import SpecError
+from specguard.spec import Field, spelling
+from specguard.spec.field import child_key, children
+
+
+def bounded(dtype: Any, shape: Any, low: Any, high: Any, **keys: Any) -> Field:
+    """An array field. Libraries write "no bound" as infinity or as the dtype's own limit; here it is left out."""
+    (name,) = spelling.dtype_names(dtype)
+    least, most = _span(name)
+    bounds = {}
+    for key, bound, is_open in (("min", low, lambda x: x <= least), ("max", high, lambda x: x >= most)):
+        array = describe(bound) or describe(np.asarray(bound))
+        if bound is not None and array is not None and not np.all(is_open(array.numpy().astype(object))):
+            bounds[key] = array.numpy()
+    return Field(name, shape, **bounds, **keys)
+
+
+def _span(dtype: str) -> tuple[Any, Any]:
+    edge = dtypes.FLOAT_MAX.get(dtype)
+    return (-edge, edge) if edge else dtypes.INT_RANGE.get(dtype, (0, 1))
+
+
+def one_dtype(field: Field, target: str) -> str:
+    names = dtypes.members(field.dtype or ())
+    if len(names) != 1:
+        refuse(target, "a field with more than one dtype")
+    return names[0]
+
+
+def bounds(field: Field, dtype: str) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    """The field's bounds as two arrays, with `values` widened to their range; None if it has none."""
+    low, high = field.min, field.max
+    if field.values is not None and dtype != "string":
+        low, high = min(field.values) if low is None else low, max(field.values) if high is None else high
+    if low is None and high is None:
+        return None
+    least, most = (-np.inf, np.inf) if dtype in dtypes.FLOAT_MAX else _span(dtype)
+    host = dtypes.on_host(dtype)
+    return (
+        np.array(least if low is None else low, object).astype(host),
+        np.array(most if high is None else high, object).astype(host),
+    )
+
+
+def each_child(field: Field, write: Callable[[Field], Any]) -> dict[Any, Any]:
+    written = {}
+    for key, child in children(field).items():
+        with spelling.under(child_key(field), key):
+            written[key] = write(child)
+    return written
+
+
+def refuse(target: str, what: str) -> NoReturn:
+    raise SpecError(f"{target} cannot express {what}")

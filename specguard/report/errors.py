@@ -1,0 +1,66 @@
+"""The two errors and the warning."""
+
+from __future__ import annotations
+
+import sys
+import textwrap
+import warnings
+from types import FrameType
+from typing import Any
+
+from specguard.report.results import Report
+from specguard.report.text import Path, dotted, escape
+
+
+def compose(report: Report, title: str, outcome: str = "") -> str:
+    """A whole message: what was checked, the faults, and what became of the data."""
+    return "\n\n".join(filter(None, [title, textwrap.indent(str(report), "  "), outcome]))
+
+
+class ValidationError(ValueError):
+    """Data does not match its spec. `.report` holds every fault."""
+
+    __module__ = "specguard"
+    ag_pass_through = True  # or TensorFlow's autograph would rewrap it, losing the report
+
+    def __init__(self, report: Report, title: str = "the data does not match the spec", outcome: str = ""):
+        super().__init__(compose(report, title, outcome))
+        self.report = report
+        self._parts = (title, outcome)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.report, *self._parts), self.__dict__
+
+
+class SpecError(ValueError):
+    """The spec itself is wrong. `.file`, `.line` and `.key` say where, as far as known."""
+
+    __module__ = "specguard"
+    ag_pass_through = True
+
+    def __init__(self, problem: str, key: Path = (), file: str | None = None, line: int | None = None):
+        place = [escape(file)] if file else []
+        if line is not None:
+            place = [f"{place[0]}:{line}" if place else f"line {line}"]
+        if key:
+            place.append(dotted(key))
+        super().__init__(": ".join([*place, problem]))
+        self.problem, self.key, self.file, self.line = problem, key, file, line
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.problem, self.key, self.file, self.line)
+
+
+class SpecWarning(UserWarning):
+    """A fault that was let through, or a suspicion too weak to raise."""
+
+    __module__ = "specguard"
+
+
+def warn(message: str) -> None:
+    """Give a `SpecWarning` at the nearest line outside specguard."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("specguard."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, SpecWarning, stacklevel=level)

@@ -1,0 +1,121 @@
+"""What a check found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from specguard.report.text import Path, brackets, dotted, listing
+
+CODES = (
+    "batch_axis",
+    "shape",
+    "dtype",
+    "missing_field",
+    "unexpected_field",
+    "structure",
+    "non_finite",
+    "bounds",
+    "device",
+    "autograd",
+    "aliasing",
+    "trajectory",
+)
+_ROWS_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Violation:
+    """One fault of one field."""
+
+    code: str
+    path: Path
+    expected: str
+    actual: str
+    hint: str = ""
+    index: tuple[int, ...] | None = None
+    #: The cause in a few words, to follow "the field has". Faults that share it are shown together.
+    problem: str = field(default="a fault", compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "code": self.code,
+            "path": list(self.path),
+            "expected": self.expected,
+            "actual": self.actual,
+            "hint": self.hint,
+            "index": None if self.index is None else list(self.index),
+        }
+
+    def __str__(self) -> str:
+        return f"{dotted(self.path)}: expected {self.expected}, got {_got(self)} [{self.code}]"
+
+
+@dataclass(frozen=True)
+class Report:
+    """Every fault of a record, what only looks like one, and what could not be checked."""
+
+    violations: tuple[Violation, ...] = ()
+    #: Findings whose evidence is too weak to fail the record.
+    warnings: tuple[Violation, ...] = ()
+    #: A (path, reason) pair for each field whose values could not be read.
+    unchecked: tuple[tuple[Path, str], ...] = ()
+    _fields: int = field(default=0, compare=False, repr=False)
+
+    @property
+    def ok(self) -> bool:
+        return not self.violations
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "violations": [violation.to_dict() for violation in self.violations],
+            "warnings": [warning.to_dict() for warning in self.warnings],
+            "unchecked": [{"path": list(path), "reason": reason} for path, reason in self.unchecked],
+        }
+
+    def __str__(self) -> str:
+        blocks = list(_causes(self.violations, self._fields))
+        if not blocks:
+            blocks = [
+                "No fault in what could be checked." if self.unchecked else "The data matches the spec."
+            ]
+        blocks += [f"Warning: {block}" for block in _causes(self.warnings, 0)]
+        for reason in dict.fromkeys(reason for _, reason in self.unchecked):
+            names = listing(dotted(path) for path, why in self.unchecked if why == reason)
+            blocks.append(f"Not checked ({reason}): {names}")
+        return "\n\n".join(blocks)
+
+
+OK = Report()
+
+
+def _got(violation: Violation) -> str:
+    return violation.actual + (f" at index {brackets(violation.index)}" if violation.index else "")
+
+
+def _causes(violations: Iterable[Violation], fields: int) -> Iterator[str]:
+    """One block of text per cause, however many fields show it."""
+    groups: dict[tuple[str, str, str], list[Violation]] = {}
+    for violation in violations:
+        groups.setdefault((violation.code, violation.problem, violation.hint), []).append(violation)
+    for (code, problem, hint), group in groups.items():
+        if len(group) == 1:
+            subject = "1 field has" if group[0].path else "The record has"
+        else:
+            subject = f"{'All ' if len(group) == fields else ''}{len(group):,} fields have"
+        shown = group if len(group) <= _ROWS_SHOWN + 1 else group[:_ROWS_SHOWN]
+        names = [dotted(violation.path) for violation in shown]
+        name_width = max(map(len, names))
+        expected_width = max(len(violation.expected) for violation in shown)
+        lines = [f"{subject} {problem} [{code}]"]
+        for name, violation in zip(names, shown, strict=True):
+            expected = violation.expected.ljust(expected_width)
+            lines.append(f"  {name.ljust(name_width)}   expected {expected}   got {_got(violation)}")
+        if len(shown) < len(group):
+            lines.append(f"  ... and {len(group) - len(shown):,} more")
+        yield "\n".join(lines + hint.splitlines())

@@ -1,0 +1,239 @@
+"""A whole spec: the fields of one step, and what holds for all of them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from specguard.report import Path, SpecError
+from specguard.report.text import dotted, escape, quote, unknown
+from specguard.spec import spelling
+from specguard.spec.editing import at, changed, map_fields
+from specguard.spec.field import KEYS, Field, Frozen, as_field, children, to_plain, walk
+from specguard.spec.spelling import under
+
+VERSION = 1
+ROLES = (
+    "observation",
+    "next_observation",
+    "action",
+    "reward",
+    "terminated",
+    "truncated",
+    "done",
+    "discount",
+    "step_type",
+    "next_step_type",
+    "episode_id",
+)
+RULES = (
+    "done_flags",
+    "terminal_discount",
+    "continuity",
+    "auto_reset",
+    "step_order",
+    "episode_ids",
+    "shared_memory",
+    "reused_array",
+)
+_TOP_KEYS = ("name", "dims", "roles", "rules", "sources")
+
+
+class Spec(Frozen):
+    """What one step looks like. Immutable, and compared by value.
+
+    `fields` maps names to fields. A `Field` or a short form in its place describes a step that is not a
+    group, such as a bare array.
+    """
+
+    __module__ = "specguard"
+
+    root: Field
+    name: str | None
+    dims: Mapping[str, int]
+    roles: Mapping[str, Path]
+    rules: Mapping[str, bool]
+    sources: tuple[str, ...]
+    #: The root with the sizes of `dims` filled in.
+    _sized: Field
+    #: The file that the spec was read from. It names the spec in messages and is no part of its value.
+    _file: str | None
+    _hash: int
+
+    def __init__(
+        self,
+        fields: Mapping[str, Any] | Field | str,
+        *,
+        name: str | None = None,
+        dims: Mapping[str, int] | None = None,
+        roles: Mapping[str, str | Sequence[str | int]] | None = None,
+        rules: Mapping[str, bool] | None = None,
+        sources: Sequence[str | os.PathLike[str]] = (),
+        extra: str | None = None,
+        device: Any = None,
+    ) -> None:
+        root = Field(fields=fields) if isinstance(fields, Mapping) else as_field(fields)
+        keys = {key: value for key, value in (("extra", extra), ("device", device)) if value is not None}
+        root = changed(root, **keys) if keys else root
+        if name is not None and not isinstance(name, str):
+            raise SpecError(f"expected text, got {spelling.shown(name)}", ("name",))
+        sizes = _section("dims", dims, _size)
+        sized = map_fields(root, lambda _, field: _with_sizes(field, sizes))
+        vars(self).update(
+            root=root,
+            name=name,
+            dims=sizes,
+            roles=_section("roles", roles, lambda role, value: _role(root, role, value)),
+            rules=_section("rules", rules, _rule),
+            sources=_sources(sources),
+            _sized=sized,
+            _file=None,
+            _hash=hash(root),
+        )
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        """The top-level fields by name; empty if the step is not a group."""
+        return self.root.fields or MappingProxyType({})
+
+    def __eq__(self, other: object) -> bool:
+        keys = ("root", *_TOP_KEYS)
+        return isinstance(other, Spec) and all(vars(self)[key] == vars(other)[key] for key in keys)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"spec": to_document(self), "file": self._file}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(from_document(state["spec"], state["file"])))
+
+    def __repr__(self) -> str:
+        root = dict(self.fields) if self.root == Field(fields=self.fields) else self.root
+        keys = "".join(f", {key}={value!r}" for key, value in to_document(self).items() if key in _TOP_KEYS)
+        return f"Spec({root!r}{keys})"
+
+
+def label(spec: Spec) -> str:
+    """What messages call the spec."""
+    if spec._file:
+        return escape(os.path.basename(spec._file))
+    return f"the spec {quote(spec.name)}" if spec.name else "the spec"
+
+
+def with_root(spec: Spec, root: Field) -> Spec:
+    """`spec` with other fields. Roles whose field is gone go too."""
+    roles = {role: path for role, path in spec.roles.items() if _may_play(role, at(root, path))}
+    result = Spec(root, name=spec.name, dims=spec.dims, roles=roles, rules=spec.rules, sources=spec.sources)
+    vars(result)["_file"] = spec._file
+    return result
+
+
+def to_document(spec: Spec) -> dict[str, Any]:
+    """The spec as the file holds it, in built-in types only."""
+    top = {
+        "name": spec.name,
+        "dims": dict(spec.dims) or None,
+        "roles": dict(spec.roles) or None,
+        "rules": dict(spec.rules) or None,
+        "sources": spec.sources or None,
+    }
+    return {"version": VERSION, **{k: v for k, v in top.items() if v is not None}, **to_plain(spec.root)}
+
+
+def from_document(document: Any, file: str | None = None) -> Spec:
+    if not isinstance(document, Mapping):
+        raise SpecError(f"a spec is a mapping with a `fields` key, got {spelling.shown(document)}")
+    with under("version"):
+        version = spelling.number(document.get("version", VERSION))
+        if version > VERSION:
+            raise SpecError(f"version {version} is newer than this specguard reads ({VERSION}); upgrade it")
+        if version != VERSION:
+            raise SpecError(f"there is no version {version}; the first is 1")
+    known = ("version", "$schema", *_TOP_KEYS, *KEYS)
+    for key in document:
+        if key not in known:
+            advice = "" if "fields" in document else " The fields of a step go under `fields:`."
+            raise SpecError(unknown("key", key, known) + advice, (str(key),))
+    root = {key: value for key, value in document.items() if key in KEYS}
+    if not root.keys() & {"fields", "dtype", "items", "one_of"}:
+        raise SpecError("the spec has no `fields`")
+    spec = Spec(as_field(root), **{key: document[key] for key in _TOP_KEYS if document.get(key) is not None})
+    vars(spec)["_file"] = file
+    return spec
+
+
+def _section(key: str, source: Any, parse: Any) -> Mapping[str, Any]:
+    if source is not None and not isinstance(source, Mapping):
+        raise SpecError(f"expected a mapping, got {spelling.shown(source)}", (key,))
+    parsed = {}
+    for name, value in (source or {}).items():
+        with under(key, str(name)):
+            parsed[name] = parse(name, value)
+    return MappingProxyType(parsed)
+
+
+def _size(name: str, value: Any) -> int:
+    size = spelling.dim(value)
+    if not isinstance(name, str) or spelling.dim(name) != name or not isinstance(size, int):
+        raise SpecError("expected an axis name with a size, such as `joints: 7`")
+    return size
+
+
+def _with_sizes(field: Field, sizes: Mapping[str, int]) -> Field:
+    shape = tuple(sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in field.shape)
+    for key, limit in (("min", field.min), ("max", field.max)):
+        listed = () if limit is None else spelling.bound_shape(limit)
+        for size, dim in zip(reversed(listed), reversed(shape), strict=False):
+            if size != 1 and isinstance(dim, str):
+                raise SpecError(f"a list of bounds needs the size of axis {quote(dim)} in `dims`", (key,))
+    return field if shape == field.shape else changed(field, shape=shape)
+
+
+def _role(root: Field, role: str, value: Any) -> Path:
+    if role not in ROLES:
+        raise SpecError(unknown("role", role, ROLES))
+    if not isinstance(value, str | list | tuple):
+        raise SpecError(f"expected a dotted path or a list of keys, got {spelling.shown(value)}")
+    paths = [path for path, _ in walk(root) if path]
+    if isinstance(value, str):
+        found = [path for path in paths if ".".join(map(str, path)) == value]
+    else:
+        keys = [str(key) if isinstance(key, str | int) else None for key in value]
+        found = [path for path in paths if list(map(str, path)) == keys]
+        value = ".".join(map(str, keys))
+    if not found:
+        raise SpecError(unknown("field", value, (".".join(map(str, path)) for path in paths)))
+    if len(found) > 1:
+        raise SpecError(
+            f"{quote(value)} could be {dotted(found[0])} or {dotted(found[1])}; give a list of keys"
+        )
+    if not _may_play(role, at(root, found[0])):
+        raise SpecError(f"{role} must be an array of numbers or booleans")
+    return found[0]
+
+
+def _may_play(role: str, field: Field | None) -> bool:
+    if field is None or role in ("observation", "next_observation", "action", "reward"):
+        return field is not None
+    return (
+        not children(field)
+        and field.dtype is not None
+        and (role == "episode_id" or "string" not in field.dtype)
+    )
+
+
+def _rule(name: str, value: Any) -> bool:
+    if name not in RULES:
+        raise SpecError(unknown("rule", name, RULES))
+    return spelling.flag(value)
+
+
+def _sources(value: Any) -> tuple[str, ...]:
+    values = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(source, str | os.PathLike) and source for source in values):
+        raise SpecError("expected a list of paths", ("sources",))
+    return tuple(map(os.fspath, values))

@@ -1,0 +1,88 @@
+"""`check`, `validate` and `Validator`: the engine and the trajectory rules, on one record."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+from specguard.arrays import tf_graph
+from specguard.checking import Context, Engine, Leading, parse_leading
+from specguard.conversion import as_spec
+from specguard.report import OK, Report, ValidationError, warn
+from specguard.spec import Spec
+from specguard.spec.model import label
+from specguard.trajectory import Evidence, SharedMemory, Tracker
+from specguard.trajectory.tracker import with_findings
+
+
+class Validator:
+    """A spec, prepared once for many records with the same leading axes.
+
+    With `values=False` only structure, shapes, dtypes and devices are checked, and no value is read.
+    """
+
+    __module__ = "specguard"
+
+    def __init__(self, spec: Any, leading: Any = (), values: bool = True) -> None:
+        self.spec: Spec = as_spec(spec)
+        self.leading: Leading = parse_leading(leading)
+        self.values = bool(values)
+        self._engine = Engine(self.spec, Context(self.leading), self.values)
+        shared = SharedMemory(self.spec)
+        self._shared = shared if shared.applies and self.values else None
+        self._tracks = bool(self.spec.roles) and self.values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.spec, self.leading, self.values)
+
+    @tf_graph.unconverted
+    def check(self, data: Any) -> Report:
+        """Every fault of `data`."""
+        report = OK if self._engine.accepts(data) else self._engine.check(data)
+        if self._shared is not None and (fault := self._shared.check(data)) is not None:
+            report = dataclasses.replace(report, violations=(*report.violations, fault))
+        if self._tracks:
+            tracker = Tracker(self.spec, Evidence.SEQUENCE if "time" in self.leading else Evidence.NONE)
+            report = with_findings(report, tracker, data, self.leading)
+        return report
+
+    @tf_graph.unconverted
+    def validate(self, data: Any) -> None:
+        """Raise `ValidationError` unless `data` conforms. In a `tf.function`, values are checked when it runs."""
+        report = self.check(data)
+        if report is OK:
+            return
+        title = f"the data does not match {label(self.spec)}"
+        if not report.ok:
+            raise ValidationError(report, title)
+        if report.warnings:
+            warn(str(report))
+        if tf_graph.defers(report):
+            tf_graph.gate(data, lambda values: self.validate(values) is None)  # type: ignore[func-returns-value]
+
+
+@functools.lru_cache(maxsize=64)
+def _prepared(spec: Spec, file: str | None, leading: Leading, values: bool) -> Validator:
+    return Validator(spec, leading, values)
+
+
+def _validator(spec: Any, leading: Any, values: bool) -> Validator:
+    spec = as_spec(spec)
+    return _prepared(spec, spec._file, parse_leading(leading), bool(values))
+
+
+@tf_graph.unconverted
+def check(data: Any, spec: Any, leading: Any = (), values: bool = True) -> Report:
+    """Every fault of `data` against `spec`.
+
+    `leading` lists the axes in front of each field's own shape: a name is any size that is equal in all
+    fields, and an int is exact. The trajectory rules run along the axis named `time`.
+    """
+    return _validator(spec, leading, values).check(data)
+
+
+@tf_graph.unconverted
+def validate(data: Any, spec: Any, leading: Any = (), values: bool = True) -> None:
+    """Like `check`, but raise `ValidationError` if there is a fault."""
+    _validator(spec, leading, values).validate(data)

@@ -1,0 +1,11 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+_COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=60, derandomize=True, **_COMMON)
+settings.register_profile("long", max_examples=1500, derandomize=False, print_blob=True, **_COMMON)
+settings.load_profile(os.environ.get("SPECGUARD_PROFILE", "quick"))
