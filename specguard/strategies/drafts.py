@@ -1,0 +1,93 @@
+"""A record in the making: plain containers around host arrays, which become a framework's at the end."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from hypothesis.errors import InvalidArgument
+from numpy.typing import NDArray
+
+from specguard.report import Path
+from specguard.report.text import unknown
+from specguard.spec import Field
+from specguard.strategies.domains import Domain
+
+FRAMEWORKS = ("numpy", "torch", "tensorflow")
+
+
+@dataclass
+class Column:
+    """One array of a draft."""
+
+    field: Field
+    domain: Domain
+    dtype: str
+    values: NDArray[Any]
+    #: What the field, or the nearest group above it, asks for.
+    device: str | None
+    with_graph: bool = False
+
+
+def framework_named(name: str) -> str:
+    name = {"tf": "tensorflow"}.get(name, name)
+    if name not in FRAMEWORKS:
+        raise InvalidArgument(unknown("framework", name, FRAMEWORKS))
+    return name
+
+
+def can_make(dtype: str, framework: str) -> bool:
+    """NumPy has a bfloat16 only through ml_dtypes."""
+    return dtype != "bfloat16" or framework != "numpy" or importlib.util.find_spec("ml_dtypes") is not None
+
+
+def columns(draft: Any, path: Path = ()) -> Iterator[tuple[Path, Column]]:
+    if isinstance(draft, Column):
+        yield path, draft
+    elif isinstance(draft, dict | tuple):
+        for key, child in draft.items() if isinstance(draft, dict) else enumerate(draft):
+            yield from columns(child, (*path, key))
+
+
+def finished(draft: Any, framework: str) -> Any:
+    """The record that a draft stands for. It shares no memory with the draft."""
+    if isinstance(draft, dict):
+        return {key: finished(child, framework) for key, child in draft.items()}
+    if isinstance(draft, tuple):
+        return tuple(finished(child, framework) for child in draft)
+    if not isinstance(draft, Column):
+        return draft
+    if framework == "tensorflow":
+        return _as_tensorflow(draft)
+    # torch has no strings.
+    return _as_torch(draft) if framework == "torch" and draft.dtype != "string" else _as_numpy(draft)
+
+
+def _as_numpy(column: Column) -> Any:
+    if column.device not in (None, "any", "cpu"):
+        raise InvalidArgument(f"NumPy data cannot live on {column.device}; pass framework='torch'")
+    if column.dtype == "bfloat16":
+        import ml_dtypes
+
+        return column.values.astype(ml_dtypes.bfloat16)[()]
+    return column.values.astype(str if column.dtype == "string" else column.dtype, order="C")[()]
+
+
+def _as_torch(column: Column) -> Any:
+    import torch
+
+    tensor = torch.from_numpy(np.array(column.values, order="C")).to(getattr(torch, column.dtype))
+    device = "cpu" if column.device in (None, "any") else column.device
+    return tensor.to(device).requires_grad_(column.with_graph)
+
+
+def _as_tensorflow(column: Column) -> Any:
+    import tensorflow as tf
+
+    device = "cpu" if column.device in (None, "any") else str(column.device)
+    with tf.device(device.upper().replace("CUDA", "GPU")):
+        dtype = tf.as_dtype(column.dtype)
+        return tf.identity(tf.constant(column.values.astype(dtype.as_numpy_dtype), dtype))

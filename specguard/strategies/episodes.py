@@ -1,0 +1,92 @@
+"""Making the fields that play a role tell one consistent story."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from hypothesis import assume
+from hypothesis import strategies as st
+from numpy.typing import NDArray
+
+from specguard.report import Path
+from specguard.spec import Spec
+from specguard.spec.spelling import Dim
+from specguard.strategies.drafts import Column, columns
+
+FLAGS = ("terminated", "truncated", "done")
+_FIRST, _MID, _LAST = 0, 1, 2
+
+
+def arrange(draw: st.DrawFn, draft: Any, spec: Spec, leading: tuple[Dim, ...]) -> None:
+    """Rewrite the draft in place. Along `time` it becomes one episode, which may end at its last step."""
+    if not spec.roles:
+        return
+    singles = single_valued(draft, spec, len(leading))
+    if "time" in leading and all(column.values.size for column in singles.values()):
+        axis = leading.index("time")
+        for role in FLAGS:
+            for column in _playing(draft, spec, role).values():
+                _along(column, axis)[:-1] = 0
+        for column in _playing(draft, spec, "episode_id").values():
+            _along(column, axis)[1:] = _along(column, axis)[:1]
+        _order_step_types(draw, singles, axis)
+        _chain(_playing(draft, spec, "observation"), _playing(draft, spec, "next_observation"), axis)
+    _settle_flags(singles)
+    # Bounds such as `min: 1` on a flag can leave no room for the story.
+    assume(all(c.domain.holds(c.values) for role in spec.roles for c in _playing(draft, spec, role).values()))
+
+
+def single_valued(draft: Any, spec: Spec, rank: int) -> dict[str, Column]:
+    """The roles whose field is present with one number per step."""
+    found = {role: _playing(draft, spec, role).get(()) for role in spec.roles}
+    return {
+        role: column
+        for role, column in found.items()
+        if column is not None and column.dtype != "string" and math.prod(column.values.shape[rank:]) == 1
+    }
+
+
+def _playing(draft: Any, spec: Spec, role: str) -> dict[Path, Column]:
+    top = spec.roles.get(role)
+    return {path[len(top) :]: column for path, column in columns(draft) if top and path[: len(top)] == top}
+
+
+def _along(column: Column, axis: int) -> NDArray[Any]:
+    """A view with time in front."""
+    return np.moveaxis(column.values, axis, 0)
+
+
+def _order_step_types(draw: st.DrawFn, singles: dict[str, Column], axis: int) -> None:
+    for role, start in (("step_type", _FIRST), ("next_step_type", _MID)):
+        if role in singles:
+            types = _along(singles[role], axis)
+            types[:], types[:1] = _MID, start
+    last = singles.get("next_step_type") or singles.get("step_type")
+    if last is not None and draw(st.booleans()):
+        _along(last, axis)[-1:] = _LAST
+
+
+def _chain(observations: dict[Path, Column], successors: dict[Path, Column], axis: int) -> None:
+    for path, observation in observations.items():
+        successor = successors.get(path)
+        if successor is None or successor.values.size != observation.values.size:
+            continue
+        if "string" in (observation.dtype, successor.dtype) and observation.dtype != successor.dtype:
+            continue
+        now, later = _along(observation, axis), _along(successor, axis)
+        # Through both dtypes and back, so that each holds the very same numbers.
+        with np.errstate(all="ignore"):
+            later[:-1] = now[1:].reshape(later[:-1].shape)
+            now[1:] = later[:-1].reshape(now[1:].shape)
+
+
+def _settle_flags(singles: dict[str, Column]) -> None:
+    raised = {role: singles[role].values.reshape(-1) != 0 for role in FLAGS if role in singles}
+    causes = [raised[role] for role in ("terminated", "truncated") if role in raised]
+    if "done" in raised and causes:
+        ended = causes[0] | (causes[1] if len(causes) == 2 else raised["done"])
+        singles["done"].values.flat = ended
+    if "terminated" in raised and "discount" in singles:
+        singles["discount"].values.flat[raised["terminated"]] = 0
