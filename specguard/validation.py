@@ -58,18 +58,18 @@ class Validator:
             raise ValidationError(report, title)
         if report.warnings:
             warn(str(report))
-        if tf_graph.defers(report):
+        if tf_graph.is_symbolic(data) and not tf_graph.under_xla():
             tf_graph.gate(data, lambda values: self.validate(values) is None)  # type: ignore[func-returns-value]
 
 
 @functools.lru_cache(maxsize=64)
-def _prepared(spec: Spec, file: str | None, leading: Leading, values: bool) -> Validator:
+def _cached(spec: Spec, file: str | None, leading: Leading, values: bool) -> Validator:
     return Validator(spec, leading, values)
 
 
-def _validator(spec: Any, leading: Any, values: bool) -> Validator:
+def prepared(spec: Any, leading: Any, values: bool) -> Validator:
     spec = as_spec(spec)
-    return _prepared(spec, spec._file, parse_leading(leading), bool(values))
+    return _cached(spec, spec._file, parse_leading(leading), bool(values))
 
 
 @tf_graph.unconverted
@@ -79,10 +79,10 @@ def check(data: Any, spec: Any, leading: Any = (), values: bool = True) -> Repor
     `leading` lists the axes in front of each field's own shape: a name is any size that is equal in all
     fields, and an int is exact. The trajectory rules run along the axis named `time`.
     """
-    return _validator(spec, leading, values).check(data)
+    return prepared(spec, leading, values).check(data)
 
 
 @tf_graph.unconverted
 def validate(data: Any, spec: Any, leading: Any = (), values: bool = True) -> None:
     """Like `check`, but raise `ValidationError` if there is a fault."""
-    _validator(spec, leading, values).validate(data)
+    prepared(spec, leading, values).validate(data)

@@ -11,13 +11,17 @@ from specguard.arrays import dtypes
 from specguard.arrays.base import Array, Backend
 
 
+class Bfloat16(np.ndarray):  # type: ignore[type-arg]
+    """A float32 array that stands for bfloat16 values read from a file, since NumPy has no such dtype."""
+
+
 class NumPy(Backend):
     name = "NumPy"
 
     def describe(self, x: Any) -> Array:
         if not isinstance(x, np.ndarray | np.generic):
             x = np.asarray(x)  # array-likes, such as lazily stacked frames
-        dtype = dtypes.of_numpy(x.dtype)
+        dtype = "bfloat16" if isinstance(x, Bfloat16) else dtypes.of_numpy(x.dtype)
         # TensorFlow and Reverb hand strings over as object arrays.
         if dtype == "object" and x.size and all(isinstance(item, str | bytes) for item in x.flat):
             dtype = "string"

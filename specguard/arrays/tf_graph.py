@@ -6,8 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from specguard.arrays.containers import map_leaves
-from specguard.report import Report
+from specguard.arrays.containers import leaves, map_leaves
 
 IN_GRAPH = "values in a TensorFlow graph"
 UNDER_XLA = "values under XLA"
@@ -31,9 +30,13 @@ def under_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
-def defers(report: Report) -> bool:
-    """Whether the report leaves something to be checked when the graph runs, and Python can run there."""
-    return tracing() and not under_xla() and bool(report.unchecked)
+def is_symbolic(record: Any) -> bool:
+    """Whether a graph is being built, and the record holds tensors of it."""
+    if not tracing():
+        return False
+    import tensorflow as tf
+
+    return any(isinstance(leaf, tf.Tensor | tf.Variable) for _, leaf in leaves(record))
 
 
 def converted(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -75,6 +78,19 @@ def after(verdict: Any, record: Any) -> Any:
         return map_leaves(
             record, lambda _, x: tf.identity(x) if isinstance(x, tf.Tensor | tf.Variable) else x
         )
+
+
+def when(verdict: Any, write: Callable[[], Any], may_fail: bool) -> Any:
+    """Build `write` so that it runs after `verdict`; and, if that `may_fail` without raising, only on true."""
+    import tensorflow as tf
+
+    def written() -> None:
+        write()
+
+    if may_fail:
+        return tf.cond(verdict, written, lambda: None)
+    with tf.control_dependencies([verdict]):
+        return write()
 
 
 class _Slot:

@@ -1,0 +1,35 @@
+"""`adapt`: mending one record outside any guard."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from specguard.adapting.mending import mend
+from specguard.adapting.names import DEFAULT, parse_adapters
+from specguard.arrays import tf_graph
+from specguard.report import ValidationError
+from specguard.spec.model import label
+from specguard.validation import prepared
+
+
+@tf_graph.unconverted
+def adapt(data: Any, spec: Any, leading: Any = (), allow: Any = None) -> Any:
+    """Data that conforms to `spec`, or `ValidationError`. `data` is not changed, and comes back as it is if it conforms.
+
+    `allow` lists the adapters to use; by default, those of `adapt=True`.
+    """
+    validator = prepared(spec, leading, True)
+    allowed = DEFAULT if allow is None else parse_adapters(allow)
+
+    def adapted(record: Any) -> Any:
+        mended = mend(record, validator._engine, allowed)
+        report = validator.check(mended.records[0]) if mended.report.ok else mended.report
+        if not report.ok:
+            raise ValidationError(report, f"the data cannot be adapted to {label(validator.spec)}")
+        return mended.records[0]
+
+    result = adapted(data)
+    if tf_graph.is_symbolic(data) and not tf_graph.under_xla():
+        # The graph adapts on trust. Each run repeats it on the real values, which may be refused.
+        return tf_graph.after(tf_graph.gate(data, lambda values: adapted(values) is not None), result)
+    return result

@@ -1,0 +1,201 @@
+"""Applying the allowed adapters to one record, and checking the result."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from specguard.adapting import casting, shapes
+from specguard.adapting.names import Refusal
+from specguard.arrays import PYTHON, Array, containers, describe, dtypes
+from specguard.arrays.tf_graph import IN_GRAPH
+from specguard.checking import Engine, metadata
+from specguard.checking.limits import limits_of
+from specguard.checking.structure import Leaf, Walk
+from specguard.checking.values import judged_as, on_host
+from specguard.report import Path, Report
+from specguard.report.text import escape
+from specguard.spec.editing import at
+
+
+class Mended(NamedTuple):
+    #: The adapted record; or one for each row, if it was split.
+    records: list[Any]
+    #: The faults that are left, with the adapters' reasons in their hints.
+    report: Report
+    #: (path, adapter) for each change.
+    changes: list[tuple[Path, str]]
+    split: bool = False
+
+
+def mend(record: Any, engine: Engine, allow: frozenset[str], splits: bool = False) -> Mended:
+    """Adapt `record`, which is left as it is. `splits` says whether the caller can take several records."""
+    whole = _Mender(engine, allow).run(record)
+    if whole.report.ok or not splits or "split" not in allow:
+        return whole
+    rows = (
+        _rows(record, engine)
+        if any(fault.code == "batch_axis" for fault in whole.report.violations)
+        else None
+    )
+    if not rows:
+        return whole
+    results = [_Mender(engine, allow).run(row) for row in rows]
+    faults = {}
+    for number, result in enumerate(results):
+        for fault in result.report.violations:
+            index = None if fault.index is None else (number, *fault.index)
+            faults.setdefault((fault.code, fault.path), dataclasses.replace(fault, index=index))
+    changes = [((), "split"), *dict.fromkeys(change for result in results for change in result.changes)]
+    report = dataclasses.replace(results[0].report, violations=tuple(faults.values()))
+    return Mended([result.records[0] for result in results], report, changes, split=True)
+
+
+def _rows(record: Any, engine: Engine) -> list[Any] | None:
+    """The steps of a batch: every field must have one more axis than a step, of one size."""
+    leaves = Walk(engine.spec._sized, record, engine.context).leaves
+    sizes = {
+        leaf.array.shape[0] if leaf.array.shape and len(leaf.array.shape) > len(leaf.field.shape) else None
+        for leaf in leaves
+    }
+    if len(sizes) != 1 or (count := sizes.pop()) is None or engine.context.leading:
+        return None
+    if containers.kind(record) == "tensordict" and record.batch_dims:
+        return list(record.unbind(0))
+    arrays = {path: describe(leaf) for path, leaf in containers.leaves(record)}
+    batched = {
+        path: array.value for path, array in arrays.items() if array and (array.shape or ())[:1] == (count,)
+    }
+    return [containers.replace(record, {path: x[row] for path, x in batched.items()}) for row in range(count)]
+
+
+class _Mender:
+    def __init__(self, engine: Engine, allow: frozenset[str]) -> None:
+        self._engine, self._allow = engine, allow
+        self._changes: list[tuple[Path, str]] = []
+        self._refusals: dict[tuple[Path, str], str] = {}
+
+    def run(self, record: Any) -> Mended:
+        report = self._engine.check(record)
+        # In a graph, values out of bounds show only when it runs.
+        if report.ok and not ("clip" in self._allow and report.unchecked):
+            return Mended([record], report, [])
+        record = self._structure(record, report)
+        leaves = Walk(self._engine.spec._sized, record, self._engine.context).leaves
+        before = [leaf.array.value for leaf in leaves]
+        for leaf in leaves:
+            self._metadata(leaf)
+        if self._allow & {"axes", "transpose", "reshape"}:
+            self._shapes(leaves)
+        for leaf in leaves if self._engine.values else ():
+            self._try("clip", "bounds", leaf, _clipped)
+        new = {
+            leaf.path: leaf.array.value
+            for leaf, old in zip(leaves, before, strict=True)
+            if leaf.array.value is not old
+        }
+        try:
+            record = containers.replace(record, new)
+        except Exception as error:  # a container with a constructor of its own kind
+            reason = f"its container cannot be rebuilt ({escape(type(error).__name__)})"
+            self._refusals.update({(fault.path, fault.code): reason for fault in report.violations})
+        return Mended([record], self._with_reasons(self._engine.check(record)), self._changes)
+
+    def _structure(self, record: Any, report: Report) -> Any:
+        for fault in report.violations:
+            path, value = fault.path, containers.get(record, fault.path)
+            field = at(self._engine.spec._sized, path)
+            try:
+                if fault.code == "unexpected_field" and "drop_extra" in self._allow:
+                    record = containers.replace(record, {path: containers.REMOVE})
+                    self._changes.append((path, "drop_extra"))
+                elif field and field.dtype and type(value) is list and "cast" in self._allow:
+                    record = containers.replace(record, {path: casting.from_list(value, field)})
+                    self._changes.append((path, "cast"))
+            except (Refusal, ValueError, TypeError) as reason:
+                self._refusals[path, fault.code] = str(reason)
+        return record
+
+    def _metadata(self, leaf: Leaf) -> None:
+        if self._engine.context.autograd and leaf.array.holds_graph:
+            self._try("detach", "autograd", leaf, lambda leaf: leaf.array.value.detach())
+        if metadata.dtype_fault(leaf, self._engine.context) is not None:
+            self._try("cast", "dtype", leaf, lambda leaf: casting.cast(leaf.array, leaf.field))
+        if not metadata.on_its_device(leaf):
+            self._try("device", "device", leaf, _moved)
+        elif leaf.device is None and "device" in self._allow:
+            self._refusals[leaf.path, "device"] = "the spec names no device to move it to"
+
+    def _shapes(self, leaves: list[Leaf]) -> None:
+        chosen, refusals = shapes.choose(leaves, self._engine.context.leading, self._allow)
+        for path, reason in refusals.items():
+            self._refusals[path, "shape"] = self._refusals[path, "batch_axis"] = reason
+        # Mending some shapes and not others would only blur the fault.
+        for leaf in leaves if not refusals else ():
+            if (reading := chosen.get(leaf.path)) is None:
+                continue
+            if leaf.array.backend is PYTHON:  # it needs a dtype before it can have axes
+                dtype = judged_as(leaf)
+                if dtype is None:
+                    continue
+                leaf.array = _described(np.asarray(PYTHON.cast(leaf.array.value, dtype)))
+            leaf.array = _described(reading.apply(leaf.array, leaf.array.value))
+            self._changes += [(leaf.path, adapter) for adapter in reading.adapters]
+
+    def _try(self, adapter: str, code: str, leaf: Leaf, change: Callable[[Leaf], Any]) -> None:
+        if adapter not in self._allow:
+            return
+        try:
+            value = change(leaf)
+        except Refusal as reason:
+            self._refusals[leaf.path, code] = str(reason)
+            return
+        if value is not leaf.array.value:
+            leaf.array = _described(value)
+            self._changes.append((leaf.path, adapter))
+
+    def _with_reasons(self, report: Report) -> Report:
+        faults = tuple(
+            dataclasses.replace(fault, hint=f"{fault.hint}\nNot adapted: {reason}.")
+            if (reason := self._refusals.get((fault.path, fault.code)))
+            else fault
+            for fault in report.violations
+        )
+        return dataclasses.replace(report, violations=faults) if faults else report
+
+
+def _described(value: Any) -> Array:
+    array = describe(value)
+    assert array is not None
+    return array
+
+
+def _moved(leaf: Leaf) -> Any:
+    try:
+        return leaf.array.backend.move(leaf.array.value, str(leaf.device))
+    except Exception as error:  # each framework has its own errors for a device that is not there
+        raise Refusal(
+            f"it cannot be moved to {leaf.device}: {escape(str(error).partition(chr(10))[0])}"
+        ) from None
+
+
+def _clipped(leaf: Leaf) -> Any:
+    array, field, dtype = leaf.array, leaf.field, judged_as(leaf)
+    right = dtype in dtypes.members(field.dtype or ()) and dtype != "bool"
+    if dtype is None or not right or (field.min is None and field.max is None):
+        return array.value
+    limits = limits_of(field, dtype)
+    if limits.low is None or limits.high is None or (array.hidden and array.hidden != IN_GRAPH):
+        return array.value
+    if not limits.uniform and (array.shape or ())[-len(field.shape) :] != field.shape:
+        return array.value
+    if not array.hidden:
+        values = on_host(leaf, dtype)
+        if not limits.outside(values).any():
+            return array.value
+        if limits.non_finite(values).any():
+            raise Refusal("clipping would hide the NaN or infinity beside it")
+    return array.backend.clip(array.value, limits.low, limits.high)

@@ -1,0 +1,73 @@
+"""`guard` and `stats`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, TypeVar
+
+from specguard.checking import Context
+from specguard.guarding import settings as options
+from specguard.guarding import stored
+from specguard.guarding.attachment import attached
+from specguard.guarding.counters import Stats
+from specguard.guarding.integration import find
+from specguard.guarding.keeper import Guard
+from specguard.guarding.objects import guard_object
+from specguard.guarding.subclass import connect, settings_of
+from specguard.report.text import escape
+from specguard.spec import Spec
+
+_T = TypeVar("_T")
+_Methods = str | Sequence[str] | Mapping[str, Any] | None
+
+
+def guard(
+    buffer: _T,
+    spec: Any = None,
+    *,
+    on_violation: Literal["raise", "warn", "drop"] = "raise",
+    adapt: bool | Sequence[str] = False,
+    values: bool | int = True,
+    quarantine: str | os.PathLike[str] | None = None,
+    insert: _Methods = None,
+    sample: _Methods = None,
+) -> _T:
+    """Check everything that goes into and comes out of a buffer.
+
+    A class gives a subclass with the same constructor. An object gives the object to use from now on.
+
+    Args:
+        spec: a `Spec`, a path or a library's own spec. By default the buffer's own layout, or else what the
+            first insert shows.
+        on_violation: "raise"; "warn", which writes anyway; or "drop", which skips the insert.
+        adapt: True, or a list of adapters, to mend what can be mended.
+        values: False to read no values, or N to read them on every Nth call.
+        quarantine: a folder in which to save the first few offending records.
+        insert, sample: for a class of your own, the methods that carry data: a name, a list of names, or a
+            mapping of names to their leading axes.
+    """
+    settings = options.parse(spec, on_violation, adapt, values, quarantine, insert, sample)
+    if isinstance(buffer, type):
+        return stored.guarded_class(buffer, settings)  # type: ignore[return-value]
+    return guard_object(buffer, settings)
+
+
+def stats(buffer: Any) -> Stats:
+    """What the guard of `buffer` has counted so far, in this process."""
+    if isinstance(buffer, type) or settings_of(type(buffer)) is None:
+        raise TypeError(
+            f"this {escape(type(buffer).__name__)} is not guarded; pass an object that specguard.guard gave or built"
+        )
+    return (attached(buffer) or connect(buffer)).guard.counters.snapshot()
+
+
+def contents(buffer: Any, spec: Spec) -> Iterator[tuple[Any, Spec, Context]]:
+    """What a guarded or bare buffer holds, each record with the spec and the context to check it in."""
+    cls, own = type(buffer), settings_of(type(buffer)) or options.Settings()
+    settings = options.Settings(spec, insert=own.insert, sample=own.sample)
+    kind = find(cls, settings) or find(cls, options.Settings(insert=(("", ()),)))
+    assert kind is not None
+    integration = kind(Guard(settings, escape(cls.__name__)))
+    for record, port in integration.contents(buffer):
+        yield record, port.seen(spec), port.context(inserting=True)

@@ -1,0 +1,27 @@
+"""Which integration belongs to which object.
+
+The link is kept here and not on the object, because libraries save, track and search their `__dict__`.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from specguard.guarding.integration import Integration
+
+_ATTACHED: dict[int, tuple[weakref.ref[Any], Integration]] = {}
+
+
+def attached(buffer: Any) -> Integration | None:
+    entry = _ATTACHED.get(id(buffer))
+    return entry[1] if entry is not None and entry[0]() is buffer else None
+
+
+def attach(buffer: Any, integration: Integration) -> None:
+    key, table = id(buffer), _ATTACHED  # the module's names may be gone when the interpreter exits
+    table[key] = (weakref.ref(buffer, lambda _: table.pop(key, None)), integration)
+
+
+def detach(buffer: Any) -> None:
+    _ATTACHED.pop(id(buffer), None)

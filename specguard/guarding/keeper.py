@@ -1,0 +1,311 @@
+"""The guard of one buffer: check first, then write."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from specguard.adapting import ADAPTERS, Mended, mend
+from specguard.arrays import tf_graph
+from specguard.checking import Engine
+from specguard.guarding import learning
+from specguard.guarding.contradiction import contradictions
+from specguard.guarding.counters import Counters
+from specguard.guarding.history import History
+from specguard.guarding.policy import Case, Policy
+from specguard.guarding.port import Port
+from specguard.guarding.settings import Settings
+from specguard.report import OK, Path, Report, SpecError, warn
+from specguard.spec import Spec
+from specguard.spec.model import label
+
+#: Called with (guard, "insert" or "sample", record) for each record that is about to be checked.
+LISTENERS: list[Callable[[Guard, str, Any], None]] = []
+_MOST_PORTS = 64
+
+
+class Guard:
+    """An integration hands each record here, with its port and the function that writes it."""
+
+    def __init__(self, settings: Settings, subject: str, counters: Counters | None = None) -> None:
+        self.settings = settings
+        self.counters = counters or Counters()
+        self.policy = Policy(settings, self.counters, subject)
+        #: The buffer's method that was called last.
+        self.method = ""
+        self.spec: Spec | None = None
+        #: With a learned spec, the paths that it passes over; otherwise None.
+        self.learned: frozenset[Path] | None = None
+        self._holder: weakref.ref[Any] | None = None
+        self._history: History | None = None
+        self._engines: dict[tuple[Port, str, bool], Engine] = {}
+        self._turns = {"insert": itertools.count(), "sample": itertools.count()}
+        if settings.spec is not None:
+            self.use(settings.spec, label(settings.spec))
+
+    # What an integration tells its guard when the buffer is built.
+
+    def use(self, spec: Spec, name: str, learned: frozenset[Path] | None = None) -> None:
+        """Check against `spec` from now on. `name` is what messages call it."""
+        self.spec, self.learned, self._engines = spec, learned, {}
+        self.policy.spec_name, self.policy.note = name, "" if learned is None else learning.NOTE
+        self._history = History(spec, self._holder)
+
+    def declare(self, declared: Spec, name: str) -> None:
+        """Take the buffer's own layout as the spec or, if the user gave one, say where they contradict."""
+        given = self.settings.spec
+        if given is None:
+            self.use(declared, name)
+        elif lines := list(contradictions(given._sized, declared._sized)):
+            shown = "".join(f"\n  {line}" for line in lines[:10])
+            problem = f"{label(given)} contradicts {name} of {self.policy.subject}:{shown}"
+            if self.settings.on_violation != "warn":
+                raise SpecError(f"{problem}\nFix: change the spec, or build the buffer from it.")
+            warn(problem)
+
+    def refuse_drop(self, reason: str) -> None:
+        if self.settings.on_violation == "drop":
+            raise ValueError(
+                f"on_violation='drop' cannot be used on {self.policy.subject}: {reason}. Use 'raise' or 'warn'."
+            )
+
+    def may_keep_references(self, buffer: Any) -> None:
+        """Watch for reused arrays, if the first insert shows that `buffer` keeps them and does not copy."""
+        self._holder = weakref.ref(buffer)
+        if self.spec is not None:
+            self._history = History(self.spec, self._holder)
+
+    def child(self, subject: str) -> Guard:
+        """A guard for something that this buffer makes, such as a writer: the same counters, its own streams."""
+        child = Guard(self.settings, subject, self.counters)
+        if self.spec is not None:
+            child.use(self.spec, self.policy.spec_name, self.learned)
+        return child
+
+    def forget(self) -> None:
+        """Mark a gap: the next insert does not follow the last, as after the buffer is cleared or loaded."""
+        if self._history is not None:
+            self._history.forget()
+
+    # The calls.
+
+    def insert(
+        self,
+        record: Any,
+        port: Port,
+        write: Callable[[Any], Any],
+        streams: Sequence[int] | None = None,
+        dropped: Callable[[], Any] | None = None,
+        write_rows: Callable[[list[Any]], Any] | None = None,
+    ) -> Any:
+        """Check `record`, then return `write` of it, or of what the adapters made of it.
+
+        `streams` numbers the envs in the record, where it holds only some. A dropped insert returns
+        `dropped()`, or None. The rows of a split batch go to `write_rows`, or to `write` one by one.
+        """
+
+        def write_all(records: list[Any], split: bool) -> Any:
+            return write_rows(records) if split and write_rows else [write(step) for step in records][-1]
+
+        if tf_graph.is_symbolic(record):
+            return self._in_graph(record, port, "insert", write_all)
+        mended = self._admit(record, port, "insert", streams)
+        if mended is None:
+            return dropped and dropped()
+        result = write_all(mended.records, mended.split)
+        self._passed("insert", mended.records[-1], mended.changes)
+        return result
+
+    def insert_steps(self, records: Sequence[Any], port: Port, write: Callable[[list[Any]], Any]) -> Any:
+        """One call that carries a list of records. If one is turned away, none is written."""
+        steps, changes = self._admit_all(records, port, "insert")
+        if steps is None:
+            return None
+        result = write(steps)
+        self._passed("insert", steps[-1] if steps else None, changes)
+        return result
+
+    def sample(self, record: Any, port: Port) -> Any:
+        """Check a sample, and return it or what the adapters made of it."""
+        if tf_graph.is_symbolic(record):
+            return self._in_graph(record, port, "sample", lambda records, _: records[0])
+        return self.sample_steps((record,), port)[0]
+
+    def sample_steps(self, records: Sequence[Any], port: Port) -> list[Any]:
+        """The same for one sample that is a list of records."""
+        steps, changes = self._admit_all(records, port, "sample")
+        self._passed("sample", None, changes)
+        return steps or []
+
+    def verify(self, record: Any, port: Port, direction: str = "insert") -> bool:
+        """Check data that cannot be adapted and is no call of its own. False means that it is to be dropped."""
+        if self.spec is None:
+            return True
+        engine = self._engine(port, direction, bool(self.settings.values))
+        return self.judge(self._softened(engine.check(record), record, port), record, port, direction)
+
+    def judge(self, report: Report, record: Any, port: Port, direction: str = "insert") -> bool:
+        """Apply the policy to faults that an integration found by itself."""
+        return report is OK or self.policy.passes(Case(direction, record, port.context(False), report))
+
+    # The inside.
+
+    def _admit_all(
+        self, records: Sequence[Any], port: Port, direction: str
+    ) -> tuple[list[Any] | None, list[Any]]:
+        steps, changes, values = [], [], self._reads_values(direction)
+        for record in records:
+            mended = self._admit(record, port, direction, None, values)
+            if mended is None:
+                return None, []
+            steps += mended.records
+            changes += mended.changes
+        return steps, list(dict.fromkeys(changes)) if changes else changes
+
+    def _admit(
+        self,
+        record: Any,
+        port: Port,
+        direction: str,
+        streams: Sequence[int] | None,
+        values: bool | None = None,
+    ) -> Mended | None:
+        """What to write, or None to drop it."""
+        for listener in LISTENERS:
+            listener(self, direction, record)
+        guessing = self.spec is None
+        if guessing and not (direction == "insert" and self._learn(record, port)):
+            return self._unjudged(record, port, direction)
+        engine = self._engine(port, direction, self._reads_values(direction) if values is None else values)
+        mended = self._mended(record, port, engine)
+        if direction == "insert" and self.settings.values:
+            mended = self._with_history(mended, port, streams, engine.values)
+        if mended.report is OK:
+            return mended
+        passes = False
+        try:
+            passes = self.policy.passes(self._case(direction, record, port, engine, mended.report))
+        finally:
+            if not passes and direction == "insert":
+                self.forget()
+                if guessing:  # a record that was turned away teaches nothing
+                    self.spec = None
+        if not passes:
+            return None
+        return mended if mended.report.ok else Mended([record], mended.report, [])
+
+    def _mended(self, record: Any, port: Port, engine: Engine) -> Mended:
+        report = engine.check(record)
+        if report is OK:
+            return Mended([record], OK, [])
+        if self.settings.adapt and not (self.learned is not None and port.converts):
+            mended = mend(record, engine, self.settings.adapt, port.splits)
+            if mended.report.ok or self.learned is None:
+                return mended
+        return Mended([record], self._softened(report, record, port), [])
+
+    def _with_history(
+        self, mended: Mended, port: Port, streams: Sequence[int] | None, values: bool
+    ) -> Mended:
+        history, (records, report, changes, split) = self._history, mended
+        assert history is not None and self.spec is not None
+        if not values:
+            history.forget()
+        for row, record in enumerate(records):
+            report = history.aliasing(report, record)
+            if values and self.spec.roles and not port.partial:
+                report = history.trajectory(
+                    report, record, port.leading, port.ordered, [row] if split else streams
+                )
+            if history.watches_reuse and "copy" in self.settings.adapt:
+                records[row], copies = history.copied(record)
+                changes += [copy for copy in copies if copy not in changes]
+            elif history.watches_reuse:
+                report = history.reused(report, record)
+        return mended if report is mended.report else mended._replace(report=report)
+
+    def _case(self, direction: str, record: Any, port: Port, engine: Engine, report: Report) -> Case:
+        def remedy() -> frozenset[str]:
+            if report.ok or any(
+                f.code == "trajectory" or f.problem == "shared memory" for f in report.violations
+            ):
+                return frozenset()
+            mended = mend(record, engine, ADAPTERS, port.splits)
+            adapters = {adapter for _, adapter in mended.changes}
+            adapters |= {"copy" for fault in report.violations if fault.code == "aliasing"}
+            return frozenset(adapters) - self.settings.adapt if mended.report.ok else frozenset()
+
+        return Case(direction, record, engine.context, report, remedy)
+
+    def _passed(self, direction: str, record: Any, changes: list[tuple[Path, str]]) -> None:
+        self.counters.count(direction)
+        if changes:
+            self.policy.adapted(changes)
+        if self._holder is not None and record is not None and self._history is not None:
+            self._history.written(record)
+
+    def _in_graph(
+        self, record: Any, port: Port, direction: str, use: Callable[[list[Any], bool], Any]
+    ) -> Any:
+        """Judge what tracing shows now, and the values each time that the graph runs."""
+        if tf_graph.under_xla():  # no Python can run there: this one check of the structure is all
+            admitted = self._admit(record, port, direction, None)
+            return admitted and use(admitted.records, admitted.split)
+        mended = Mended([record], OK, [])
+        if self.spec is not None:
+            engine = self._engine(port, direction, bool(self.settings.values))
+            mended = self._mended(record, port, engine)
+            if not mended.report.ok and self.settings.on_violation == "raise":
+                self.policy.passes(
+                    self._case(
+                        direction, record, port, engine, dataclasses.replace(mended.report, unchecked=())
+                    )
+                )
+
+        def at_run_time(values: Any) -> bool:
+            admitted = self._admit(values, port, direction, None)
+            if admitted is not None:
+                self._passed(direction, None, admitted.changes)
+            return admitted is not None
+
+        verdict = tf_graph.gate(record, at_run_time)
+        may_drop = self.settings.on_violation == "drop" and direction == "insert"
+        if may_drop and not mended.report.ok:
+            return verdict
+        records, split = (mended.records, mended.split) if mended.report.ok else ([record], False)
+        return tf_graph.when(verdict, lambda: use(tf_graph.after(verdict, records), split), may_drop)
+
+    def _learn(self, record: Any, port: Port) -> bool:
+        try:
+            spec, opaque = learning.learn(record, port)
+        except ValueError:
+            return False
+        self.use(spec, "the first insert", opaque)
+        return True
+
+    def _unjudged(self, record: Any, port: Port, direction: str) -> Mended:
+        report = Report(unchecked=(((), "no spec was given, and none could be learned yet"),))
+        self.judge(report, record, port, direction)
+        return Mended([record], report, [])
+
+    def _softened(self, report: Report, record: Any, port: Port) -> Report:
+        if self.learned is None or self.spec is None or report.ok:
+            return report
+        return learning.softened(report, record, self.spec, port)
+
+    def _reads_values(self, direction: str) -> bool:
+        every = self.settings.values
+        return every == 1 or (every > 1 and next(self._turns[direction]) % every == 0)
+
+    def _engine(self, port: Port, direction: str, values: bool) -> Engine:
+        engine = self._engines.get((port, direction, values))
+        if engine is None:
+            assert self.spec is not None
+            if len(self._engines) >= _MOST_PORTS:
+                self._engines = {}
+            context = port.context(direction == "insert", self.learned or frozenset())
+            engine = self._engines[port, direction, values] = Engine(port.seen(self.spec), context, values)
+        return engine

@@ -1,0 +1,56 @@
+"""A spec learned from the first insert, which is only a guess."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from specguard.arrays import containers, describe
+from specguard.guarding.port import Port
+from specguard.inference import Inference
+from specguard.report import Path, Report, Violation
+from specguard.spec import Field, Spec
+from specguard.spec.editing import at, changed, map_fields
+
+NOTE = "The spec was learned from the first insert, which may be the wrong one. Pass a spec to guard() to be sure."
+_INFO = Field(fields={}, extra="allow", optional=True)
+
+
+def learn(record: Any, port: Port) -> tuple[Spec, frozenset[Path]]:
+    """The spec of `record`, and the paths of what no field can describe. Raises `ValueError` if there is none."""
+    inference = Inference(values=False)
+    inference.add(record, port.leading, port.ignore)
+    root, scalars = inference.spec().root, dict(port.scalars)
+
+    def loosened(path: Path, field: Field) -> Field:
+        if field.kind == "group":
+            return _INFO if path[-1:] in (("info",), ("infos",)) else changed(field, extra="forbid")
+        if field.dtype in (("int",), ("float",)):  # a Python number: a first reward of 0 promises no integers
+            return changed(field, dtype=scalars.get(type(containers.get(record, path)), ("float", "int")))
+        return field
+
+    return Spec(map_fields(root, loosened)), frozenset(inference.opaque)
+
+
+def softened(report: Report, record: Any, spec: Spec, port: Port) -> Report:
+    """The report with warnings in place of the faults that a wrong guess would explain."""
+    faults = report.violations
+    if port.converts:
+        faults = tuple(fault for fault in faults if fault.code in ("non_finite", "device"))
+    soft = tuple(fault for fault in faults if _is_soft(fault, record, spec, port))
+    hard = tuple(fault for fault in faults if fault not in soft)
+    return dataclasses.replace(report, violations=hard, warnings=(*report.warnings, *soft))
+
+
+def _is_soft(fault: Violation, record: Any, spec: Spec, port: Port) -> bool:
+    value, field = containers.get(record, fault.path), at(spec.root, fault.path)
+    array = describe(value)
+    if fault.code == "non_finite":  # infinity has uses, as in masked logits; NaN has none
+        return array is not None and not (array.numpy() != array.numpy()).any()
+    if not port.flexible:
+        return False
+    if fault.code == "shape" and array is not None and field is not None:
+        return len(array.shape or ()) == len(port.leading) + len(field.shape)
+    if fault.code == "dtype":
+        return field is not None and not field.shape
+    return fault.code in ("structure", "missing_field", "unexpected_field")

@@ -1,0 +1,36 @@
+"""Guarding an object that already exists."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from specguard.guarding import stored
+from specguard.guarding.attachment import attach, attached, detach
+from specguard.guarding.keeper import Guard
+from specguard.guarding.settings import Settings
+from specguard.guarding.subclass import connect, prepared
+
+
+def guard_object(buffer: Any, settings: Settings, guard: Guard | None = None) -> Any:
+    """The guarded object: `buffer` itself or, where its class cannot be swapped, a copy.
+
+    `guard` is for an object that shares another's counters; see `Guard.child`. If the guard cannot be built,
+    `buffer` is left as it was.
+    """
+    old, previous = type(buffer), attached(buffer)
+    cls = stored.guarded_class(old, settings)
+    try:
+        object.__setattr__(buffer, "__class__", cls)
+    except TypeError:  # built-in types, and classes with __slots__
+        copy = stored.copy_as(buffer, cls)
+        prepared(copy, connect(copy, guard))
+        return copy
+    try:
+        prepared(buffer, connect(buffer, guard))
+    except BaseException:
+        object.__setattr__(buffer, "__class__", old)
+        detach(buffer)
+        if previous is not None:
+            attach(buffer, previous)
+        raise
+    return buffer

@@ -1,0 +1,147 @@
+"""Offending records on disk: one .npz file each, which holds no pickle.
+
+The member `specguard.json` is UTF-8 JSON with `format`, `message`, `violations`, the check's `context`, and
+`record`: a tree whose nodes are {"group": {...}}, {"tuple": [...]}, {"list": [...]}, {"scalar": value},
+{"array": member, "dtype": name}, {"object": type name} or null.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+import uuid
+import zipfile
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from specguard.arrays import PYTHON, containers, describe
+from specguard.arrays.numpy_backend import Bfloat16
+from specguard.checking import Context, parse_leading
+from specguard.report import Report
+
+FORMAT = 1
+#: Records saved by one guard, at the most.
+MOST_RECORDS = 10
+_MANIFEST = "specguard.json"
+_MOST_NODES = 100_000
+_SCALARS = {"bool": bool, "int": int, "float": float}
+
+
+class Quarantined(NamedTuple):
+    record: Any
+    context: Context
+    #: As `Violation.to_dict` gave them when the record was turned away.
+    violations: list[dict[str, Any]]
+    message: str
+
+
+class Unsaved:
+    """Stands for an object that was no data, and so was not saved."""
+
+
+def save(folder: str, record: Any, context: Context, report: Report, message: str) -> str:
+    writer = _Writer()
+    manifest = {
+        "format": FORMAT,
+        "message": message,
+        "violations": [violation.to_dict() for violation in report.violations],
+        "context": {
+            "leading": context.leading,
+            "ignore": sorted(context.ignore, key=str),
+            "scalars": {kind.__name__: dtype for kind, dtype in context.scalars},
+            "partial": context.partial,
+        },
+        "record": writer.node(record, ()),
+    }
+    os.makedirs(folder, exist_ok=True)
+    path = os.path.join(folder, f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}.npz")
+    with open(f"{path}.part", "wb") as stream:
+        np.savez(
+            stream, **writer.arrays, **{_MANIFEST: np.frombuffer(json.dumps(manifest).encode(), np.uint8)}
+        )
+    os.replace(f"{path}.part", path)
+    return path
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.arrays: dict[str, Any] = {}
+        self._nodes = 0
+
+    def node(self, value: Any, above: tuple[int, ...]) -> Any:
+        self._nodes += 1
+        array = describe(value)
+        if value is None:
+            return None
+        if array is not None and array.backend is PYTHON and not isinstance(value, bytes | complex):
+            return {"scalar": value}
+        if array is not None and not array.hidden:
+            values, member = array.numpy(), f"a{len(self.arrays)}"
+            if values.dtype.hasobject:
+                text = [x.decode("utf-8", "replace") if isinstance(x, bytes) else x for x in values.flat]
+                values = (
+                    np.array(text, str).reshape(values.shape)
+                    if array.dtype == "string"
+                    else np.zeros(values.shape, bool)
+                )
+            self.arrays[member] = values
+            return {"array": member, "dtype": array.dtype}
+        walkable = id(value) not in above and len(above) < containers.MAX_DEPTH and self._nodes < _MOST_NODES
+        inside = containers.children(value) if walkable else None
+        if inside is None:
+            return {"object": type(value).__name__}
+        nodes = {key: self.node(child, (*above, id(value))) for key, child in inside.items()}
+        if containers.kind(value) is not None:
+            return {"group": nodes}
+        return {"list" if isinstance(value, list) else "tuple": list(nodes.values())}
+
+
+def is_quarantined(path: str | os.PathLike[str]) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return f"{_MANIFEST}.npy" in archive.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
+def load(path: str | os.PathLike[str]) -> Quarantined:
+    """Raises `ValueError` for a file that is no whole quarantined record."""
+    try:
+        with np.load(path, allow_pickle=False) as members:
+            manifest = json.loads(members[_MANIFEST].tobytes())
+            if manifest["format"] > FORMAT:
+                raise ValueError(
+                    f"its format {manifest['format']} is newer than this specguard reads; upgrade it"
+                )
+            saved = manifest["context"]
+            context = Context(
+                parse_leading(saved["leading"]),
+                tuple((_SCALARS[kind], dtype) for kind, dtype in saved["scalars"].items()),
+                frozenset(map(tuple, saved["ignore"])),
+                bool(saved["partial"]),
+            )
+            return Quarantined(
+                _value(manifest["record"], members), context, manifest["violations"], manifest["message"]
+            )
+    except ValueError:
+        raise
+    except Exception as error:  # a damaged archive fails in many ways
+        raise ValueError(f"the quarantined record is damaged ({type(error).__name__})") from None
+
+
+def _value(node: Any, members: Any) -> Any:
+    if node is None or "scalar" in node:
+        return node and node["scalar"]
+    if "array" in node:
+        values = members[node["array"]]
+        if node["dtype"] == "bfloat16":
+            return values.astype(np.float32).view(Bfloat16)
+        return values.astype(object) if node["dtype"] == "object" else values
+    if "group" in node:
+        return {key: _value(child, members) for key, child in node["group"].items()}
+    if "object" in node:
+        return type(str(node["object"]), (Unsaved,), {})()
+    items = [_value(child, members) for child in node.get("list", node.get("tuple"))]
+    return items if "list" in node else tuple(items)

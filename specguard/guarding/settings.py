@@ -1,0 +1,81 @@
+"""The arguments of `guard`, checked and frozen."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from specguard.adapting import parse_adapters
+from specguard.checking import Leading, parse_leading
+from specguard.conversion import as_spec
+from specguard.report.text import unknown
+from specguard.spec import Spec
+
+_POLICIES = ("raise", "warn", "drop")
+Methods = tuple[tuple[str, Leading], ...]
+
+
+@dataclass(frozen=True)
+class Settings:
+    spec: Spec | None = None
+    on_violation: str = "raise"
+    adapt: frozenset[str] = frozenset()
+    #: Values are read on every Nth call, and never at 0.
+    values: int = 1
+    quarantine: str | None = None
+    #: For a user's own class: each method's name and leading axes.
+    insert: Methods = ()
+    sample: Methods = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return parse, tuple(self.arguments().values())
+
+    def arguments(self) -> dict[str, Any]:
+        """What `parse` takes to make these settings again."""
+        return {
+            "spec": self.spec,
+            "on_violation": self.on_violation,
+            "adapt": sorted(self.adapt),
+            "values": self.values or False,
+            "quarantine": self.quarantine,
+            "insert": dict(self.insert),
+            "sample": dict(self.sample),
+        }
+
+
+def parse(
+    spec: Any = None,
+    on_violation: Any = "raise",
+    adapt: Any = False,
+    values: Any = True,
+    quarantine: Any = None,
+    insert: Any = None,
+    sample: Any = None,
+) -> Settings:
+    # Stored pickles call this function by name, with its arguments in this order.
+    if on_violation not in _POLICIES:
+        raise ValueError(unknown("on_violation", on_violation, _POLICIES))
+    if not isinstance(values, int) or (values < 1 and values is not False):
+        raise ValueError(f"values is True, False or a whole number from 1, got {values!r}")
+    folder = None if quarantine is None else os.path.abspath(os.fsdecode(quarantine))
+    return Settings(
+        None if spec is None else as_spec(spec),
+        on_violation,
+        parse_adapters(adapt),
+        int(values),
+        folder,
+        _methods("insert", insert, ()),
+        _methods("sample", sample, ("batch",)),
+    )
+
+
+def _methods(option: str, value: Any, leading: Leading) -> Methods:
+    if isinstance(value, str | list | tuple):
+        value = dict.fromkeys([value] if isinstance(value, str) else value, leading)
+    if not isinstance(value or {}, Mapping) or not all(isinstance(name, str) for name in value or {}):
+        raise TypeError(
+            f"{option}= takes a method's name, a list of names, or a mapping of names to leading axes"
+        )
+    return tuple((name, parse_leading(axes)) for name, axes in (value or {}).items())

@@ -1,0 +1,118 @@
+"""Guarded objects and classes that survive pickle and copy, with their spec, options and counters.
+
+Stored pickles name `restore`, `guarded_class` and `reduce` here, `settings.parse` and `subclass.Method`.
+Those stay where they are, with the arguments that they have.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import functools
+import importlib
+import sys
+from typing import Any
+
+from specguard.guarding import settings as options
+from specguard.guarding.attachment import attached
+from specguard.guarding.settings import Settings
+from specguard.guarding.subclass import GuardedType, bare, connect, make_class, settings_of
+
+FORMAT = 1
+#: Stands for the object's own class among the parts of its pickle.
+_OWN_CLASS = ...
+
+
+def guarded_class(base: type | tuple[str, str], settings: Settings) -> type:
+    return make_class(_resolved(base), settings, reduce)
+
+
+def reduce(buffer: Any, protocol: int) -> Any:
+    cls = type(buffer)
+    base: Any = next(ancestor for ancestor in cls.__mro__ if settings_of(ancestor) is None)
+    constructor, arguments, state, items, entries = _parts(
+        buffer, base.__reduce_ex__(buffer, max(protocol, 2))
+    )
+    guard = (attached(buffer) or connect(buffer)).guard
+    saved = {
+        "format": FORMAT,
+        "settings": guard.settings.arguments(),
+        # A user's own subclass of a guarded class has its doors already.
+        "inherited": bare(cls) is cls,
+        "counters": guard.counters.state(),
+        "learned": None if guard.learned is None or guard.spec is None else (guard.spec, list(guard.learned)),
+    }
+    return restore, (_reference(bare(cls)), saved, constructor, arguments, items, entries), state
+
+
+def restore(
+    base: Any, saved: dict[str, Any], constructor: Any, arguments: Any, items: Any, entries: Any
+) -> Any:
+    if saved["format"] > FORMAT:
+        raise ValueError(
+            f"this guarded buffer has format {saved['format']}, newer than specguard reads; upgrade it"
+        )
+    cls = base if saved["inherited"] else guarded_class(base, options.parse(**saved["settings"]))
+    buffer = _built(cls, constructor, arguments, items, entries)
+    guard = (attached(buffer) or connect(buffer)).guard
+    guard.counters.restore(saved["counters"])
+    if saved["learned"] is not None:
+        guard.use(saved["learned"][0], "the first insert", frozenset(saved["learned"][1]))
+    return buffer
+
+
+def copy_as(buffer: Any, cls: type) -> Any:
+    """A shallow copy of a bare object, as an instance of its guarded class."""
+    constructor, arguments, state, items, entries = _parts(buffer, buffer.__reduce_ex__(4))
+    new = _built(cls, constructor, arguments, items, entries)
+    if state is not None and hasattr(new, "__setstate__"):
+        new.__setstate__(state)
+    elif state is not None:
+        for attributes in state if isinstance(state, tuple) else (state,):
+            for name, value in (attributes or {}).items():
+                object.__setattr__(new, name, value)
+    return new
+
+
+def _parts(buffer: Any, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+    constructor, arguments, state, items, entries = (*reduced, None, None, None)[:5]
+    constructor, *arguments = (
+        _OWN_CLASS if part is type(buffer) else part for part in (constructor, *arguments)
+    )
+    return constructor, tuple(arguments), state, list(items or ()), list(entries or ())
+
+
+def _built(cls: Any, constructor: Any, arguments: Any, items: Any, entries: Any) -> Any:
+    constructor, *arguments = (cls if part is _OWN_CLASS else part for part in (constructor, *arguments))
+    buffer = constructor(*arguments)
+    # Past the doors: these were checked when they first went in.
+    base: Any = next(ancestor for ancestor in cls.__mro__ if settings_of(ancestor) is None)
+    for item in items:
+        base.append(buffer, item)
+    for key, value in entries:
+        base.__setitem__(buffer, key, value)
+    return buffer
+
+
+def _reference(base: type) -> type | tuple[str, str]:
+    """After `Memory = guard(Memory)` the name leads to the guarded class, and pickle would refuse the bare one."""
+    try:
+        named = functools.reduce(getattr, base.__qualname__.split("."), sys.modules[base.__module__])
+    except (KeyError, AttributeError):
+        return base
+    shadowed = named is not base and isinstance(named, type) and bare(named) is base
+    return (base.__module__, base.__qualname__) if shadowed else base
+
+
+def _resolved(base: type | tuple[str, str]) -> Any:
+    if isinstance(base, type):
+        return base
+    return functools.reduce(getattr, base[1].split("."), importlib.import_module(base[0]))
+
+
+def _reduce_class(cls: type) -> Any:
+    return (
+        cls.__qualname__ if bare(cls) is cls else (guarded_class, (_reference(bare(cls)), settings_of(cls)))
+    )
+
+
+copyreg.pickle(GuardedType, _reduce_class)

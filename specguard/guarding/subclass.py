@@ -1,0 +1,147 @@
+"""Guarded classes: a cached subclass whose methods pass through an integration's doors.
+
+A subclass keeps `isinstance`, checkpoints and special methods working, which a proxy or a patched instance
+does not. An object that already exists has its class swapped.
+"""
+
+from __future__ import annotations
+
+import abc
+import functools
+import weakref
+from collections.abc import Callable
+from threading import get_ident
+from types import MethodType
+from typing import Any
+
+from specguard.arrays import tf_graph
+from specguard.guarding.attachment import attach, attached
+from specguard.guarding.integration import Integration, find
+from specguard.guarding.keeper import Guard
+from specguard.guarding.settings import Settings
+from specguard.report.text import escape
+from specguard.spec import dumps
+
+_CLASSES: weakref.WeakValueDictionary[Any, type] = weakref.WeakValueDictionary()
+#: The ids of the objects whose constructor is running.
+_BUILDING: set[int] = set()
+
+
+class GuardedType(abc.ABCMeta):
+    """Lets pickle find a guarded class, which no module holds."""
+
+
+def settings_of(cls: type) -> Settings | None:
+    return getattr(cls, "__specguard__", None)
+
+
+def bare(cls: type) -> type:
+    """The class that `cls` guards, or `cls` itself."""
+    return cls.__bases__[0] if "__specguard__" in vars(cls) else cls
+
+
+def make_class(cls: type, settings: Settings, reducer: Callable[[Any, int], Any]) -> type:
+    base, spec = bare(cls), settings.spec
+    # Equal specs may differ in the order of their fields and in their file, and both show.
+    key = (base, settings, spec and (dumps(spec), spec._file))
+    known = _CLASSES.get(key)
+    if known is not None:
+        return known
+    kind = find(base, settings)
+    if kind is None:
+        name = escape(base.__name__)
+        raise TypeError(
+            f"specguard does not know {name}. Name the methods that carry its data:\n"
+            f'    specguard.guard({name}, spec, insert="push", sample="sample")'
+        )
+    namespace = {
+        **{name: Method(base, settings, name) for name in (*kind.doors(base, settings), "__init__")},
+        **{name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")},
+        "__reduce_ex__": reducer,
+        "__specguard__": settings,
+    }
+    meta: Any = GuardedType if type(base) in (type, abc.ABCMeta) else type(base)
+    guarded = _CLASSES[key] = meta(base.__name__, (base,), namespace)
+    return guarded
+
+
+def connect(buffer: Any, guard: Guard | None = None) -> Integration:
+    """Give an object of a guarded class a new integration."""
+    cls, settings = type(buffer), settings_of(type(buffer))
+    kind = settings and find(cls, settings)
+    assert settings is not None and kind is not None
+    integration = kind(guard or Guard(settings, escape(cls.__name__)))
+    attach(buffer, integration)
+    return integration
+
+
+def prepared(buffer: Any, integration: Integration | None = None) -> Integration:
+    """The integration of an object of a guarded class, set up."""
+    integration = integration or attached(buffer) or connect(buffer)
+    if not integration.ready:
+        integration.inside.add(get_ident())
+        try:
+            integration.setup(buffer)
+        finally:
+            integration.inside.discard(get_ident())
+        integration.ready = True
+    return integration
+
+
+class Method:
+    """A method of a guarded class. cloudpickle saves such a class by value, and this as no more than its name."""
+
+    def __init__(self, base: type, settings: Settings, name: str) -> None:
+        self._origin = (base, settings, name)
+        if name == "__init__":
+            function = _constructor(base)
+        else:
+            kind = find(base, settings)
+            assert kind is not None
+            function = _door(
+                base, name, kind.doors(base, settings)[name], name in kind.early or "*" in kind.early
+            )
+        self._function = tf_graph.unconverted(functools.wraps(getattr(base, name), updated=())(function))
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self._function if instance is None else MethodType(self._function, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Method, self._origin
+
+
+def _constructor(base: Any) -> Callable[..., Any]:
+    def construct(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        outermost = id(self) not in _BUILDING
+        _BUILDING.add(id(self))
+        try:
+            base.__init__(self, *args, **kwargs)
+        finally:
+            if outermost:
+                _BUILDING.discard(id(self))
+        if outermost:
+            prepared(self)
+
+    return construct
+
+
+def _door(base: type, name: str, door: Callable[..., Any], early: bool) -> Callable[..., Any]:
+    def through(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        call: Callable[..., Any] = MethodType(getattr(base, name), self)
+        if tf_graph.tracing():
+            call = tf_graph.converted(call)
+        integration, thread = attached(self) or connect(self), get_ident()
+        if thread in integration.inside:
+            return call(*args, **kwargs)
+        if not (integration.ready or early):
+            if id(self) in _BUILDING:
+                return call(*args, **kwargs)
+            prepared(self, integration)
+        integration.guard.method = name
+        integration.inside.add(thread)
+        try:
+            return door(integration, self, call, *args, **kwargs)
+        finally:
+            integration.inside.discard(thread)
+
+    return through

@@ -1,0 +1,190 @@
+"""`infer`: a spec from data."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from specguard.arrays import PYTHON, Array, containers, describe, dtypes
+from specguard.checking import Leading, parse_leading
+from specguard.report import Path, warn
+from specguard.report.text import brackets, dotted, listing
+from specguard.spec import Field, Spec
+from specguard.spec.editing import at
+from specguard.spec.field import MAX_LEVELS
+
+#: A longer list is taken for data, not for a tuple of fields.
+_LONGEST_TUPLE = 64
+_PYTHON_DTYPES = {"bool": "bool", "int": "int", "float": "float", "complex": "complex128"}
+_USUAL_NAMES = {
+    "observation": ("observation", "observations", "obs", "state", "states"),
+    "next_observation": (
+        *("next_observation", "next_observations", "next_obs", "obs_next", "new_obs"),
+        *("next_state", "next_states", "next.observation"),
+    ),
+    "action": ("action", "actions", "act"),
+    "reward": ("reward", "rewards", "rew", "next.reward"),
+    "terminated": ("next.terminated", "terminated", "terminals", "terminations", "terminateds"),
+    "truncated": ("next.truncated", "truncated", "timeouts", "truncations", "truncateds"),
+    "done": ("next.done", "done", "dones"),
+    "discount": ("discount",),
+    "step_type": ("step_type",),
+    "next_step_type": ("next_step_type",),
+    "episode_id": ("episode_id", "eps_id", "collector.traj_ids"),
+}
+
+
+class _Seen:
+    """What has been seen at one path."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.kinds: set[Any] = set()
+        self.inside: dict[Any, _Seen] = {}
+        self.dtypes: dict[str, None] = {}
+        self.shape: tuple[int | None, ...] = ()
+        self.low, self.high = math.inf, -math.inf
+
+
+class Inference:
+    """Builds a spec from one record after another."""
+
+    def __init__(self, bounds: bool = False, roles: bool = False, values: bool = True) -> None:
+        self._bounds, self._roles, self._values = bounds, roles, values
+        self._root = _Seen()
+        self._ignore: frozenset[Path] = frozenset()
+        #: The paths that held NaN or infinity.
+        self.non_finite: list[Path] = []
+        #: The paths of what no field can describe, once `spec` has run. Their groups get `extra: allow`.
+        self.opaque: list[Path] = []
+
+    def add(self, record: Any, leading: Any = (), ignore: frozenset[Path] = frozenset()) -> None:
+        """Take in a record, less the keys in `ignore`."""
+        self._ignore = ignore
+        self._add(self._root, record, (), parse_leading(leading))
+
+    def _add(self, seen: _Seen, value: Any, path: Path, leading: Leading) -> None:
+        if value is None:
+            return
+        seen.count += 1
+        array = describe(value)
+        inside = None if array is not None or len(path) >= MAX_LEVELS else containers.children(value)
+        if array is not None:
+            self._add_array(seen, array, path, leading)
+        elif (
+            inside is None
+            or (0 in inside and len(inside) > _LONGEST_TUPLE)
+            or self._holds_itself(value, inside)
+        ):
+            seen.kinds.add("opaque")
+        else:
+            seen.kinds.add(("tuple", len(inside)) if 0 in inside else "group")
+            for key, child in inside.items():
+                if (*path, key) not in self._ignore:
+                    self._add(seen.inside.setdefault(key, _Seen()), child, (*path, key), leading)
+
+    @staticmethod
+    def _holds_itself(value: Any, inside: Any) -> bool:
+        return any(child is value for child in inside.values())
+
+    def _add_array(self, seen: _Seen, array: Array, path: Path, leading: Leading) -> None:
+        dtype = array.dtype.rpartition(" ")[2]
+        if array.backend is PYTHON:
+            dtype = _PYTHON_DTYPES.get(dtype, "string")
+        if dtype not in dtypes.NAMES or array.shape is None:
+            seen.kinds.add("opaque")
+            return
+        if len(array.shape) < len(leading):
+            raise ValueError(f"{dotted(path)} is {array}, which lacks the leading axes {brackets(leading)}")
+        shape = array.shape[len(leading) :]
+        if seen.dtypes and len(shape) == len(seen.shape):
+            shape = tuple(size if size == old else None for size, old in zip(shape, seen.shape, strict=True))
+        seen.kinds.add(("array", len(shape)))
+        seen.shape, seen.dtypes[dtype] = shape, None
+        is_float = dtype == "float" or dtype in dtypes.FLOAT_MAX
+        wanted = is_float or (self._bounds and "int" in dtype)
+        if self._values and wanted and not array.hidden and 0 not in array.shape:
+            values = array.numpy()
+            if is_float and not (np.isfinite(values.min()) and np.isfinite(values.max())):
+                self.non_finite += [] if path in self.non_finite else [path]
+                values = values[np.isfinite(values)]
+            if self._bounds and values.size:
+                seen.low, seen.high = min(seen.low, values.min().item()), max(seen.high, values.max().item())
+
+    def spec(self) -> Spec:
+        self.opaque = []
+        root = self._field(self._root, (), optional=False)
+        if root is None:
+            raise ValueError("the data holds no arrays or numbers to infer a spec from")
+        return Spec(root, roles=_usual_roles(root) if self._roles else None)
+
+    def _field(self, seen: _Seen, path: Path, optional: bool) -> Field | None:
+        if len(seen.kinds) != 1 or "opaque" in seen.kinds:
+            return None
+        if seen.dtypes:
+            names = tuple(seen.dtypes)
+            bounded = seen.low <= seen.high and not {"bool", "string", *dtypes.COMPLEX} & set(names)
+            bounds = _round_bounds(seen.low, seen.high, names) if bounded else {}
+            return Field(names, seen.shape, optional=optional, **bounds)
+        fields = {
+            key: self._field(child, (*path, key), child.count < seen.count)
+            for key, child in seen.inside.items()
+        }
+        unknown = [(*path, key) for key, field in fields.items() if field is None]
+        if "group" not in seen.kinds:
+            return None if unknown else Field(items=list(fields.values()), optional=optional)
+        self.opaque += unknown
+        known = {key: field for key, field in fields.items() if field is not None}
+        return Field(fields=known, extra="allow" if unknown else "forbid", optional=optional)
+
+
+def _round_bounds(low: float, high: float, names: tuple[str, ...]) -> dict[str, Any]:
+    """Round numbers around what was seen: the next record may lie a little outside the range so far."""
+    members = dtypes.members(names)
+    if all(name in dtypes.INT_RANGE for name in members):
+        bounds = {
+            "min": 0 if low >= 0 else -_round_up(-low),
+            "max": high if 0 <= high < 32 else _round_up(high),
+        }
+    else:
+        bounds = {"min": 0 if low >= 0 else -_round_up(-low), "max": _round_up(high)}
+    return {
+        key: bound for key, bound in bounds.items() if all(dtypes.in_range(name, bound) for name in members)
+    }
+
+
+def _round_up(number: float) -> int:
+    """The first of 1, 2, 5, 10, 20 ... that is not below `number`."""
+    scale = 10 ** max(len(str(int(number))) - 1, 0) if number > 0 else 1
+    return next(step * scale for step in (1, 2, 5, 10) if step * scale >= number)
+
+
+def _usual_roles(root: Field) -> dict[str, str]:
+    roles = {}
+    for role, names in _USUAL_NAMES.items():
+        for name in names:
+            field = at(root, tuple(name.split(".")))
+            if field is not None and (
+                "observation" in role or role == "action" or field.dtype not in (None, ("string",))
+            ):
+                roles[role] = name
+                break
+    return roles
+
+
+def infer(data: Any, leading: Any = (), *, bounds: bool = False, roles: bool = False) -> Spec:
+    """A spec of the structure, dtypes and shapes of `data`, less its `leading` axes.
+
+    `bounds` adds round bounds around the values, and `roles` gives roles to fields with the usual names.
+    NaN and infinity get a `SpecWarning`, and are not written in as allowed.
+    """
+    inference = Inference(bounds, roles)
+    inference.add(data, leading)
+    spec = inference.spec()
+    if inference.non_finite:
+        warn(
+            f"{listing(map(dotted, inference.non_finite))}: holds NaN or infinity, which the inferred spec forbids"
+        )
+    return spec

@@ -1,0 +1,53 @@
+"""Looking into the storage of a user's own class."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+from typing import Any
+
+from specguard.arrays import containers, describe
+from specguard.guarding import Port
+from specguard.integrations.custom.arguments import as_record
+from specguard.integrations.custom.samples import is_batch, is_step_list
+from specguard.spec import Field
+
+
+def is_preallocated(buffer: Any) -> bool:
+    """Whether the buffer has arrays with a row for each step, and so cannot hold steps of another form."""
+    for value in getattr(buffer, "__dict__", {}).values():
+        for inner in (value, *(containers.keyed(value) or {}).values()):
+            array = describe(inner)
+            if array is not None and len(array.shape or ()) > 1:
+                return True
+    return False
+
+
+def stored(buffer: Any, root: Field) -> Iterator[tuple[Any, Port]]:
+    """What a hand-written buffer holds: a list or deque of steps, or an array for each field."""
+    attributes = getattr(buffer, "__dict__", {})
+    for holder in (buffer, *attributes.values()):
+        if isinstance(holder, list | collections.deque):
+            steps = [step for step in holder if step is not None]
+            if steps and is_step_list(steps, root):
+                yield from ((as_record(step, root)[0], Port()) for step in steps)
+                return
+    sized = hasattr(type(buffer), "__len__")
+    if sized and len(buffer) == 0:
+        return
+    for holder in (attributes, *filter(None, map(containers.keyed, attributes.values()))):
+        spellings = {name: (name, f"{name}s", f"_{name}", f"{name}_buf") for name in root.fields or ()}
+        found = {
+            name: next((holder[key] for key in keys if key in holder), None)
+            for name, keys in spellings.items()
+        }
+        if sized and found and all(value is not None for value in found.values()):
+            yield (
+                containers.map_leaves(found, lambda _, x: x[: len(buffer)] if is_batch(x) else x),
+                Port(("rows",)),
+            )
+            return
+    raise TypeError(
+        f"cannot find the steps that {type(buffer).__name__} holds: it has no list or deque of steps, "
+        "nor a __len__ and an array named after each field"
+    )
