@@ -1,0 +1,109 @@
+"""A stored array that is read a few rows at a time."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import pathlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specguard.arrays.numpy_backend import Bfloat16
+from specguard.report.text import brackets, quote
+from specguard.sources.base import SourceError
+
+#: Slices of the first axes. All but the last have length 1, so the rows lie side by side in C order.
+Key = tuple[slice, ...]
+#: NumPy has no bfloat16. Its bits travel under this dtype until a chunk is handed over.
+BFLOAT16 = np.dtype([("bfloat16", "<u2")])
+_TORCH_DTYPES = (
+    *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
+    *("float16", "float32", "float64", "complex64", "complex128"),
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[Key], NDArray[Any]]
+    #: Whether it is a Python list, so that each cell is a value of its own, with its own dtype and shape.
+    cells: bool = False
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> Column:
+        return cls(array.shape, array.dtype, lambda key: array[(*key, ...)])  # type: ignore[arg-type]
+
+    def rows(self, key: Key) -> Any:
+        return presented(self.read(key[: len(self.shape)]))
+
+    def outline(self) -> Any:
+        """An array of this shape and dtype that takes no memory."""
+        cell = np.zeros((), self.dtype)
+        if self.dtype == object and 0 not in self.shape:  # text passes as text
+            cell[()] = self.read((slice(0, 1),)[: len(self.shape)]).flat[0]
+        return np.broadcast_to(presented(cell), self.shape, subok=True)
+
+    def reshaped(self, rank: int, own: tuple[int, ...]) -> Column:
+        """The same rows, each with the shape `own` after `rank` leading axes."""
+
+        def read(key: Key) -> NDArray[Any]:
+            rows = self.read(key)
+            return rows.reshape(rows.shape[:rank] + own)
+
+        return Column(self.shape[:rank] + own, self.dtype, read)
+
+    def between(self, start: int, stop: int) -> Column:
+        """Rows `start` to `stop`, counted from 0 again."""
+
+        def read(key: Key) -> NDArray[Any]:
+            first, last, _ = key[0].indices(stop - start)
+            return self.read((slice(start + first, start + last), *key[1:]))
+
+        return Column((stop - start, *self.shape[1:]), self.dtype, read)
+
+
+def presented(array: NDArray[Any]) -> Any:
+    """`array` as the engine takes it."""
+    if array.dtype != BFLOAT16:
+        return array
+    bits = np.asarray(array.view("<u2").astype(np.uint32) << np.uint32(16))  # the top half of a float32
+    return bits.view(np.float32).view(Bfloat16)
+
+
+def torch_dtype(name: Any) -> np.dtype[Any]:
+    plain = str(name).removeprefix("torch.")
+    if plain not in (*_TORCH_DTYPES, "bfloat16"):
+        raise SourceError(f"it holds a tensor of dtype {quote(name)}, which specguard does not read")
+    return BFLOAT16 if plain == "bfloat16" else np.dtype(plain)
+
+
+def mapped(path: pathlib.Path) -> Any:
+    """A file's bytes, paged in on demand and read-only. They stay mapped while an array refers to them."""
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
+
+
+def checked_size(name: str, shape: Any, dtype: np.dtype[Any], held: int) -> int:
+    """The bytes of an array that a header describes, which must be no more than are there."""
+    if not isinstance(shape, list | tuple) or not all(type(size) is int and size >= 0 for size in shape):
+        raise SourceError(f"the header of {quote(name)} is damaged: it gives no valid shape")
+    size = math.prod(shape) * dtype.itemsize
+    if size > held:
+        raise SourceError(
+            f"{quote(name)} is cut short: its header claims {brackets(shape)}, "
+            f"which is {size:,} bytes, and only {max(held, 0):,} are there"
+        )
+    return size
+
+
+def viewed(name: str, data: Any, shape: Any, dtype: np.dtype[Any], fortran: bool = False) -> NDArray[Any]:
+    """Raw bytes as an array, without a copy."""
+    size = checked_size(name, shape, dtype, len(data))
+    if not size:
+        return np.zeros(shape, dtype)
+    return np.frombuffer(data, dtype, math.prod(shape)).reshape(shape, order="F" if fortran else "C")

@@ -1,0 +1,74 @@
+"""What the formats built on HDF5 share."""
+
+from __future__ import annotations
+
+import math
+import pathlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from specguard.report import Path
+from specguard.report.text import brackets, dotted, escape, quote
+from specguard.sources.base import Request, SourceError, require
+from specguard.sources.columns import Column
+from specguard.spec.field import MAX_LEVELS
+
+_MAGIC = b"\x89HDF\r\n\x1a\n"
+#: No real data shrinks more than this. HDF5 makes up what a file lacks, so a false shape would scan for ever.
+_MOST_COMPRESSION = 5000
+_ALWAYS_PLAUSIBLE = 1 << 26
+
+
+def matches(path: pathlib.Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(4096 + len(_MAGIC))
+    return any(head.startswith(_MAGIC, offset) for offset in (0, 512, 1024, 2048, 4096))
+
+
+def opened(path: pathlib.Path, request: Request, extra: str = "hdf5") -> Any:
+    h5py = require("h5py", extra, "HDF5")
+    try:
+        # Without a lock, a run that is about to write to the file is not turned away.
+        return request.resources.enter_context(h5py.File(path, "r", locking=False))
+    except OSError as error:
+        raise SourceError(f"the HDF5 file cannot be opened: {escape(str(error)[:200])}") from None
+
+
+def datasets(
+    group: Any, skipped: dict[str, str], path: Path = (), _above: tuple[Any, ...] = ()
+) -> Iterator[tuple[Path, Any]]:
+    """Every dataset below `group` whose data lies in this file."""
+    import h5py
+
+    for name in group:
+        here = (*path, name)
+        item = None if isinstance(group.get(name, getlink=True), h5py.ExternalLink) else group.get(name)
+        if isinstance(item, h5py.Group):
+            if item.id in (*_above, group.id) or len(here) >= MAX_LEVELS:
+                skipped[dotted(here)] = "a group that contains itself, or lies too deep"
+            else:
+                yield from datasets(item, skipped, here, (*_above, group.id))
+        elif (
+            not isinstance(item, h5py.Dataset)
+            or item.shape is None
+            or item.is_virtual
+            or item.external
+            or item.file.id != group.file.id
+        ):
+            skipped[dotted(here)] = "no data in this file"
+        else:
+            yield here, item
+
+
+def column(dataset: Any) -> Column:
+    import h5py
+
+    size = math.prod(dataset.shape) * dataset.dtype.itemsize
+    if size > _ALWAYS_PLAUSIBLE and size > dataset.file.id.get_filesize() * _MOST_COMPRESSION:
+        raise SourceError(
+            f"{quote(dataset.name)} claims {brackets(dataset.shape)}, which is far more than the file holds"
+        )
+    dtype = np.dtype("S1") if h5py.check_string_dtype(dataset.dtype) else dataset.dtype
+    return Column(dataset.shape + dtype.shape, dtype.base, lambda key: np.asarray(dataset[key]))

@@ -1,0 +1,81 @@
+"""`.npy` files, alone or in a folder."""
+
+from __future__ import annotations
+
+import io
+import pathlib
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from specguard.report import Path
+from specguard.report.text import quote
+from specguard.sources import pickles, tables
+from specguard.sources.base import Request, Source, SourceError
+from specguard.sources.columns import Column, mapped, viewed
+
+MAGIC = b"\x93NUMPY"
+
+
+def header(name: str, file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether the order is Fortran's, and the dtype. `file` is left at the first value."""
+    try:
+        major, _ = npy_format.read_magic(file)
+        parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about headers from Python 2, and escapes in damaged ones
+            return parse(file)
+    except Exception as error:
+        raise SourceError(f"the header of {quote(name)} is damaged: {quote(error, 100)}") from None
+
+
+def whole(name: str, data: Any, shape: Any, fortran: bool, dtype: np.dtype[Any]) -> Column:
+    """The column in `data`, which starts after the header."""
+    if not dtype.hasobject:
+        return Column.of(viewed(name, data, shape, dtype, fortran))
+    array = pickles.unwrapped(pickles.load(io.BytesIO(data)))
+    if isinstance(array, pickles.Stub):
+        pickles.refuse_calls(array)
+    if not isinstance(array, np.ndarray):
+        raise SourceError(f"{quote(name)} is damaged: it holds no array")
+    return Column.of(array)
+
+
+def named(name: str, column: Column) -> dict[Path, Column]:
+    """The column under its name, or each field of a structured array under its own."""
+    if column.dtype.names is None:
+        return {(name,): column}
+
+    def part(key: str) -> Column:
+        dtype = column.dtype[key]
+        return Column(column.shape + dtype.shape, dtype.base, lambda rows: column.read(rows)[key])
+
+    prefix = f"{name}/" if name else ""
+    return {
+        path: inner for key in column.dtype.names for path, inner in named(prefix + key, part(key)).items()
+    }
+
+
+def _column(path: pathlib.Path) -> Column:
+    data = mapped(path)
+    layout = header(path.name, data or io.BytesIO())
+    return whole(path.name, memoryview(data)[data.tell() :], *layout)
+
+
+def read_file(path: pathlib.Path, request: Request) -> Source:
+    column = _column(path)
+    return tables.plain("NumPy .npy", named("" if column.dtype.names else path.stem, column), request)
+
+
+def read_folder(folder: pathlib.Path, request: Request) -> Source:
+    columns, skipped = {}, {}
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        if path.is_file() and not path.name.startswith("."):
+            if path.suffix == ".npy":
+                columns.update(named(name.removesuffix(".npy"), _column(path)))
+            else:
+                skipped[name] = "not a .npy file"
+    return tables.plain("folder of .npy files", columns, request, skipped=skipped)

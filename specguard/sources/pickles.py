@@ -1,0 +1,183 @@
+"""Reading a pickle as plain data. Nothing that it names is imported or called, not even NumPy."""
+
+from __future__ import annotations
+
+import math
+import pickle
+import re
+import struct
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from specguard.report.text import quote
+from specguard.sources.base import SourceError
+from specguard.sources.columns import viewed
+
+_DTYPE_CODE = re.compile(r"[biufcSUO][0-9]{1,9}")
+
+
+class Stub:
+    """Stands in for an object of any class, and keeps what it would have been built from."""
+
+    #: The dotted name of the class or function. Each name gets a subclass.
+    name: ClassVar[str] = ""
+    args: tuple[Any, ...]
+    state: Any
+    items: list[Any]
+    entries: dict[Any, Any]
+    #: Whether loading would have called `name`, as opposed to making a bare instance of it.
+    called: bool
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Stub:
+        self = super().__new__(cls)
+        self.args, self.state, self.items, self.entries, self.called = args, None, [], {}, False
+        return self
+
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        self.called = True
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.entries[key] = value
+
+    def extend(self, items: Any) -> None:
+        self.items.extend(items)
+
+    @property
+    def attributes(self) -> dict[Any, Any]:
+        parts = self.state if isinstance(self.state, tuple) else (self.state,)  # with slots, a pair of dicts
+        return {key: value for part in parts if isinstance(part, dict) for key, value in part.items()}
+
+
+class _Unpickler(pickle._Unpickler):
+    """The pure-Python unpickler: the C one allocates whatever a damaged size or memo index asks for."""
+
+    dispatch = dict(pickle._Unpickler.dispatch)  # noqa: RUF012
+    read: Any
+    append: Any
+    stack: list[Any]
+
+    def __init__(self, file: Any, persistent: Callable[[Any], Any] | None) -> None:
+        super().__init__(file, encoding="latin1")
+        self._stubs: dict[str, type[Stub]] = {}
+        self._persistent = persistent
+
+    def find_class(self, module: str, name: str) -> type[Stub]:
+        full = f"{module}.{name}".replace("numpy._core.", "numpy.core.").replace("__builtin__.", "builtins.")
+        if full not in self._stubs:
+            self._stubs[full] = type("Stub", (Stub,), {"name": full})
+        return self._stubs[full]
+
+    def persistent_load(self, pid: Any) -> Any:
+        if self._persistent is None:
+            raise pickle.UnpicklingError("it refers to data outside itself")
+        return self._persistent(pid)
+
+    def get_extension(self, code: int) -> None:
+        raise pickle.UnpicklingError("it uses an extension code")  # whose cache holds real classes
+
+    def _load_bytearray(self) -> None:
+        (size,) = struct.unpack("<Q", self.read(8))
+        self.append(self.read(min(size, 1 << 62)))
+
+    def _load_state(self) -> None:
+        state, target = self.stack.pop(), self.stack[-1]
+        if not isinstance(target, Stub):
+            raise pickle.UnpicklingError("it sets the state of something that has none")
+        target.state = state
+
+    dispatch[pickle.BYTEARRAY8[0]] = _load_bytearray  # type: ignore[assignment]
+    dispatch[pickle.BUILD[0]] = _load_state  # type: ignore[assignment]
+
+
+def load(file: Any, persistent: Callable[[Any], Any] | None = None) -> Any:
+    """Built-in values, with a `Stub` for each object. `file.read(n)` must not allocate `n` bytes up front."""
+    try:
+        return _Unpickler(file, persistent).load()
+    except SourceError:
+        raise
+    except (EOFError, struct.error):
+        raise SourceError("the pickle is cut short") from None
+    except Exception as error:
+        raise SourceError(f"the pickle is damaged or cut short: {quote(error, 100)}") from None
+
+
+def unwrapped(value: Any) -> Any:
+    """What a stub stands for, if it is on the allow-list: NumPy data and the standard containers.
+
+    Only the top level is resolved. Any other stub comes back as it is.
+    """
+    if not isinstance(value, Stub):
+        return value
+    match value.name, value.args:
+        case "numpy.core.multiarray._reconstruct", _:
+            _, shape, dtype, fortran, data = value.state
+            return _array(data, dtype, shape, bool(fortran))
+        case "numpy.core.numeric._frombuffer", (data, dtype, shape, order, *axes):
+            if order == "K" and axes:
+                return _array(data, dtype, shape, False).transpose(axes[0])
+            return _array(data, dtype, shape, order == "F")
+        case "numpy.core.multiarray.scalar", (dtype, data):
+            return _array(data, dtype, (), False)[()]
+        case "_codecs.encode", (str(text), "latin1"):
+            return text.encode("latin1")
+        case "builtins.bytes", ():
+            return b""
+        case "collections.OrderedDict" | "collections.defaultdict", _:
+            return value.entries
+        case "collections.deque", _:
+            return value.items
+        case "specguard.guarding.stored.restore", _:
+            return unwrapped(_unguarded(value))
+    return value
+
+
+def _unguarded(guarded: Stub) -> Any:
+    """The stub that the buffer would have been pickled as without its guard."""
+    _, _, _, _, items, entries = guarded.args
+    plain = Stub.__new__(Stub)
+    plain.state = guarded.state
+    plain.items, plain.entries = [*(items or ()), *guarded.items], {**dict(entries or ()), **guarded.entries}
+    return plain
+
+
+def _array(data: Any, stub: Any, shape: Any, fortran: bool) -> Any:
+    code, order = stub.args[0], stub.state[1]
+    if stub.name != "numpy.dtype" or not _DTYPE_CODE.fullmatch(code) or order not in ("<", ">", "|", "="):
+        raise SourceError(f"it holds an array of dtype {quote(code)}, which specguard does not read")
+    if code[0] != "O":
+        return viewed("an array", unwrapped(data), shape, np.dtype(order + code), fortran)
+    if not isinstance(data, list) or len(data) != math.prod(shape):
+        raise SourceError("the pickle is damaged: an object array has the wrong length")
+    cells = np.empty(len(data), object)
+    for position, cell in enumerate(data):
+        cells[position] = plain(cell)
+    return cells.reshape(shape)
+
+
+def plain(value: Any, convert: Callable[[Any], Any] = unwrapped, _depth: int = 0) -> Any:
+    """`value` as arrays, scalars and built-in containers throughout. An object becomes its attributes."""
+    if _depth > 32:
+        raise SourceError("the pickle is nested more than 32 levels deep, or contains itself")
+    value = convert(value)
+    if isinstance(value, Stub):
+        refuse_calls(value)
+        # A namedtuple is pickled as its values, without their names.
+        value = value.args or value.attributes or value.entries or value.items
+    if isinstance(value, dict):
+        return {str(key): plain(inner, convert, _depth + 1) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(plain(inner, convert, _depth + 1) for inner in value)
+    return value
+
+
+def refuse_calls(value: Stub) -> None:
+    if value.called:
+        raise SourceError(
+            f"loading it would call {quote(value.name)}, which is not on the allow-list; "
+            "save plain arrays or tensors, in dicts, lists, tuples or deques"
+        )

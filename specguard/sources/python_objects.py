@@ -1,0 +1,133 @@
+"""Hand-written memories, pickled or saved with `torch.save`: a set of columns, or a list of steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from specguard.arrays import containers
+from specguard.report import Path
+from specguard.report.text import dotted, listing, plural
+from specguard.sources import pickles, tables
+from specguard.sources.base import Chunk, Request, Source, SourceError
+from specguard.sources.columns import Column, presented
+from specguard.spec import Field
+from specguard.spec.field import MAX_FIELDS, MAX_LEVELS, children
+
+Unwrap = Callable[[Any], Any]
+#: Settings that a memory often keeps beside its data. They are passed over, like everything else, uncalled.
+_SETTINGS = (
+    "torch.",
+    "numpy.",
+    "random.",
+    "gymnasium.",
+    "gym.",
+    "pathlib.",
+    "builtins.set",
+    "builtins.range",
+)
+
+
+def read(kind: str, value: Any, unwrap: Unwrap, request: Request) -> Source:
+    skipped: dict[str, str] = {}
+    columns, lists = contents(value, unwrap, skipped)
+    declared = {} if request.spec is None else request.spec.fields
+    for path in [path for path in lists if _is_column(path, lists, declared)]:
+        columns[path] = _stacked([pickles.plain(item, unwrap) for item in lists.pop(path)])
+    has_rows = any(c.shape and (path[0] in declared or not lists) for path, c in columns.items() if path)
+    if has_rows or () in columns:
+        skipped.update(dict.fromkeys(map(dotted, lists), "a list, and not in the spec"))
+        return tables.plain(
+            kind, {path or ("data",): c for path, c in columns.items()}, request, skipped=skipped
+        )
+    if len(lists) != 1:
+        found = (
+            f"several lists ({listing(map(dotted, lists))})" if lists else "no arrays and no list of steps"
+        )
+        raise SourceError(f"it holds {found}; save a dict of arrays, or one list or deque of steps")
+    skipped.update(dict.fromkeys(map(dotted, columns), "not part of the list of steps"))
+    (steps,) = lists.values()
+    return list_of_steps(kind, steps, unwrap, request, skipped)
+
+
+def contents(
+    value: Any, unwrap: Unwrap, skipped: dict[str, str]
+) -> tuple[dict[Path, Column], dict[Path, list[Any]]]:
+    """The arrays and the lists in `value`, by path."""
+    columns, lists, pending = {}, {}, [((), value)]
+    for path, item in pending:
+        item = unwrap(item)
+        if isinstance(item, pickles.Stub) and not item.name.startswith(_SETTINGS):
+            pickles.refuse_calls(item)
+            item = item.items or item.attributes or item.entries or item.args
+        if len(path) > MAX_LEVELS or len(pending) > MAX_FIELDS:
+            raise SourceError("it is nested too deeply, contains itself, or has too many fields")
+        if isinstance(item, dict):
+            pending += [((*path, str(key)), inner) for key, inner in item.items()]  # type: ignore[misc]
+        elif isinstance(item, tuple):
+            pending += [((*path, position), inner) for position, inner in enumerate(item)]  # type: ignore[misc]
+        elif isinstance(item, list):
+            lists[path] = item
+        elif isinstance(item, np.ndarray | np.generic | bool | int | float):
+            columns[path] = Column.of(np.asarray(item))
+        elif path and item is not None:
+            skipped[dotted(path)] = "not an array"
+    return columns, lists  # type: ignore[return-value]
+
+
+def _is_column(path: Path, lists: dict[Path, list[Any]], declared: Any) -> bool:
+    """Whether a list holds one field of each step, as in `{"obs": [...], "action": [...]}`."""
+    if declared or not path:
+        return bool(path) and path[0] in declared
+    return len(lists) > 1 and len({len(items) for items in lists.values()}) == 1
+
+
+def _stacked(items: list[Any]) -> Column:
+    cells = np.empty(len(items), object)
+    for position, item in enumerate(items):
+        cells[position] = item
+    return Column(cells.shape, cells.dtype, lambda key: cells[key], cells=True)
+
+
+def list_of_steps(
+    kind: str,
+    steps: Sequence[Any],
+    unwrap: Unwrap,
+    request: Request,
+    skipped: dict[str, str],
+    cursor: int = 0,
+) -> Source:
+    """Each entry is one step, or with `--leading` a batch of them. None marks an unfilled slot."""
+    root = None if request.spec is None else request.spec._sized
+    rows = [row for run in tables.ring(len(steps), cursor) for row in range(run.start, run.stop)]
+    rows = [row for row in rows if steps[row] is not None]
+    if len(rows) < len(steps):
+        skipped[plural(len(steps) - len(rows), "row")] = "not filled"
+    inner = (request.leading or ())[1:]
+    ordered = request.leading is None or "time" in request.leading
+
+    def chunks() -> Iterator[Chunk]:
+        for row in rows:
+            record = _named(pickles.plain(steps[row], unwrap), root)
+            arrays = (leaf for _, leaf in containers.leaves(record) if np.ndim(leaf) >= len(inner))
+            shape = tuple(np.shape(next(arrays, np.zeros([1] * len(inner))))[: len(inner)]) if inner else ()
+            axes, follows = tuple(map(str, inner)), "time" not in inner
+            yield Chunk(record, inner, shape, (0,) * len(inner), axes, {"row": row}, follows=follows)
+
+    return Source(
+        kind, request.spec, len(rows), chunks(), ordered, skipped=skipped, assumed=not request.leading
+    )
+
+
+def _named(value: Any, field: Field | None) -> Any:
+    """`value` with the spec's names, in the spec's order, on the tuples that stand for its groups."""
+    inner = {} if field is None else children(field)
+    if isinstance(value, tuple) and field is not None and field.fields and len(value) == len(inner):
+        value = dict(zip(inner, value, strict=True))
+    if isinstance(value, dict):
+        return {key: _named(item, inner.get(key)) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(_named(item, inner.get(position)) for position, item in enumerate(value))
+    return presented(value) if isinstance(value, np.ndarray) else value

@@ -1,0 +1,138 @@
+"""Telling a source's format from its content."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import pathlib
+import zipfile
+from collections.abc import Iterable, Iterator
+
+from specguard.report.text import escape
+from specguard.sources import (
+    hdf5,
+    hdf5_arrays,
+    minari_dataset,
+    npy,
+    npz,
+    python_objects,
+    quarantined,
+    reverb_checkpoint,
+    reverb_table,
+    safetensors_file,
+    sb3_pickle,
+    tianshou_hdf5,
+    torch_file,
+    torchrl_dumps,
+)
+from specguard.sources.base import Chunk, Request, Source, SourceError
+from specguard.sources.columns import mapped
+from specguard.sources.pickles import load, unwrapped
+
+_FORMATS = "npz, npy, pt, pickle, safetensors or HDF5"
+
+
+@contextlib.contextmanager
+def open_source(location: str, request: Request) -> Iterator[Source]:
+    """The source at a path or a `reverb://` address. Whatever goes wrong in reading is a `SourceError`."""
+    with contextlib.ExitStack() as resources:
+        with _explained():
+            source = _open(location, dataclasses.replace(request, resources=resources))
+        source.chunks = _explaining(source.chunks)
+        yield source
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except SourceError:
+        raise
+    except MemoryError:
+        raise SourceError("reading it takes more memory than there is") from None
+    except Exception as error:  # on damaged input, parsers raise nearly anything
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            raise SourceError(f"{error.strerror}: {escape(error.filename)}") from None
+        cause = escape(f"{type(error).__name__}: {error}"[:200])
+        raise SourceError(f"it is damaged or cut short ({cause})") from None
+
+
+def _explaining(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    with _explained():
+        yield from chunks
+
+
+def _open(location: str, request: Request) -> Source:
+    if location.startswith(reverb_table.SCHEME):
+        return reverb_table.read(location, request)
+    path = pathlib.Path(location)
+    if not location or not os.path.exists(location):
+        raise SourceError("there is no such file or folder")
+    if path.is_dir():
+        return _folder(path, request)
+    if not path.is_file():
+        raise SourceError("it is a pipe or a device; save it to a file first")
+    return _file(path, request)
+
+
+def _folder(path: pathlib.Path, request: Request) -> Source:
+    for reader in (reverb_checkpoint, minari_dataset, torchrl_dumps, quarantined):
+        if (found := reader.find(path)) is not None:
+            return reader.read(found, request)
+    if any(path.glob("*.npy")) or any(path.glob("*/*.npy")):
+        return npy.read_folder(path, request)
+    if not any(path.iterdir()):
+        raise SourceError("the folder is empty")
+    raise SourceError(
+        "the folder holds no .npy files, TorchRL dump, Minari dataset, Reverb checkpoint or quarantined "
+        "records; to check the files in it, name each of them"
+    )
+
+
+def _file(path: pathlib.Path, request: Request) -> Source:
+    with path.open("rb") as file:
+        head = file.read(16)
+    if not head:
+        raise SourceError("the file is empty")
+    if head.startswith(npy.MAGIC):
+        return npy.read_file(path, request)
+    if safetensors_file.matches(head):
+        return safetensors_file.read(path, request)
+    if head.startswith((b"PK\3\4", b"PK\5\6")):
+        return _archive(path, request)
+    if hdf5.matches(path):
+        return _hdf5(path, request)
+    if head.startswith(torch_file.OLD_MAGIC):
+        raise SourceError("it is in the format of torch before 1.6; load it and torch.save it again")
+    if head[:2] in (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"):
+        value = unwrapped(load(mapped(path)))
+        if sb3_pickle.matches(value):
+            return sb3_pickle.read(value, request)
+        return python_objects.read("pickle", value, unwrapped, request)
+    if head.startswith(b"version https://"):
+        raise SourceError("it is a Git LFS pointer and not the data; run git lfs pull")
+    if head.startswith(b"\x1f\x8b"):
+        raise SourceError("it is compressed with gzip; unpack it first")
+    raise SourceError(f"it is not a file that specguard reads ({_FORMATS})")
+
+
+def _archive(path: pathlib.Path, request: Request) -> Source:
+    try:
+        archive = request.resources.enter_context(zipfile.ZipFile(path))
+    except zipfile.BadZipFile:
+        raise SourceError("the archive is cut short or damaged: its list of members is unreadable") from None
+    if torch_file.matches(archive):
+        return torch_file.read(path, archive, request)
+    if "policy.pth" in archive.namelist():
+        raise SourceError("it is a Stable-Baselines3 model, which holds no buffer; use save_replay_buffer")
+    if (records := quarantined.find(path)) is not None:
+        return quarantined.read(records, request)
+    return npz.read(archive, request)
+
+
+def _hdf5(path: pathlib.Path, request: Request) -> Source:
+    if path.name == minari_dataset.DATA and (folder := minari_dataset.find(path.parent)) is not None:
+        return minari_dataset.read(folder, request)
+    file = hdf5.opened(path, request)
+    return (tianshou_hdf5 if tianshou_hdf5.matches(file) else hdf5_arrays).read(file, request)

@@ -1,0 +1,188 @@
+"""Holding every chunk of a source against the spec, and counting each fault once per field."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specguard.checking import Context, Engine
+from specguard.checking.limits import limits_of
+from specguard.checking.structure import Leaf, Walk
+from specguard.checking.values import judged_as, on_host
+from specguard.report import Violation
+from specguard.report.text import dotted
+from specguard.sources import conventions
+from specguard.sources.base import Chunk, Request, Scope, Source, SourceError
+from specguard.sources.profiles import Profile
+from specguard.sources.recognition import open_source
+from specguard.sources.results import FIRST_FEW, STRETCHES, Audit, Fault
+from specguard.trajectory import Evidence, Tracker
+
+_OF_VALUES = ("non_finite", "bounds")
+#: With one of these in a field that plays a role, steps cannot be compared.
+_UNREADABLE = ("batch_axis", "shape", "structure", "missing_field")
+_OTHER_AXES = (
+    "If the file's arrays have other leading axes than one of rows, name them: --leading batch,time."
+)
+_NO_ORDER = "If the file's rows are not in order of time, pass --leading batch."
+
+
+def scan(
+    location: str,
+    request: Request,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+    profile: bool = False,
+) -> Audit:
+    """Check one source against `request.spec`. A source that cannot be read gives an audit with an error."""
+    audit = Audit(location)
+    try:
+        with open_source(location, request) as source:
+            audit.kind, audit.skipped = source.kind, source.skipped
+            scanner = _Scanner(source, audit, profile)
+            for chunk in source.chunks:
+                scanner.take(chunk)
+                progress(audit.rows, source.rows)
+            if not audit.rows and source.declared is None:
+                raise SourceError("it holds no rows, so nothing was checked")
+    except SourceError as error:
+        audit.error = str(error)
+    return audit
+
+
+class _Scanner:
+    def __init__(self, source: Source, audit: Audit, profile: bool) -> None:
+        assert source.spec is not None
+        self._source, self._audit, self._profile = source, audit, profile
+        self._spec = conventions.anywhere(source.spec)
+        if self._spec is not source.spec:
+            audit.skipped["devices"] = "saved data is read on the CPU"
+        self._engines: dict[tuple[Context, bool], Engine] = {}
+        self._faults: dict[Any, Fault] = {}
+        self._tracker = Tracker(self._spec, Evidence.STORED if source.ordered else Evidence.NONE)
+        if self._spec.roles and not source.ordered and source.rows:
+            audit.skipped["rules across steps"] = "the rows have no known order"
+        #: The fields that the latest outline found fault with, by code.
+        self._outlined: set[Any] = set()
+
+    def take(self, chunk: Chunk) -> None:
+        partial = chunk.scope is Scope.TAIL
+        context = chunk.context or Context(chunk.leading, (), self._source.ignore, partial, autograd=False)
+        values = chunk.scope not in (Scope.OUTLINE, Scope.SIGNATURE)
+        if (context, values) not in self._engines:
+            self._engines[context, values] = Engine(self._spec, context, values)
+        report = self._engines[context, values].check(chunk.record)
+        found = report.violations
+        for path, reason in report.unchecked:
+            self._audit.skipped[dotted(path)] = reason
+        if chunk.scope is Scope.OUTLINE:
+            self._outlined = {(fault.code, fault.path) for fault in found}
+        leaves = Walk(self._spec._sized, chunk.record, context).leaves if found or self._profile else []
+        by_path = {leaf.path: leaf for leaf in leaves}
+        for fault in found:
+            if fault.code in _OF_VALUES:
+                self._count(fault, chunk, _rows_with(fault, by_path[fault.path], len(chunk.leading)))
+            elif self._is_news(fault, chunk):
+                self._count(fault, chunk, None)
+        seen = {(fault.code, fault.path) for fault in found}
+        for fault in chunk.recorded:
+            if (fault.code, fault.path) not in seen:
+                self._count(fault, chunk, None)
+        if self._profile:
+            self._describe(len(context.leading), leaves, seen, values)
+        if self._spec.roles and chunk.rows and chunk.context is None:
+            self._follow(chunk, found)
+        self._audit.rows += chunk.rows
+
+    def _is_news(self, fault: Violation, chunk: Chunk) -> bool:
+        if chunk.scope in (Scope.VALUES, Scope.TAIL):
+            # An object array's first cell may be text and a later one not.
+            return fault.code == "dtype" and (fault.code, fault.path) not in self._outlined
+        return True
+
+    def _follow(self, chunk: Chunk, found: Iterable[Violation]) -> None:
+        unreadable = any(
+            fault.code in _UNREADABLE and fault.path[: len(path)] == path[: len(fault.path)]
+            for fault in found
+            for path in self._spec.roles.values()
+        )
+        if unreadable or not chunk.follows:
+            self._tracker.forget()
+        if unreadable:
+            self._audit.skipped["trajectory rules"] = "a field that they need is missing or misshapen"
+            return
+        if None in chunk.leading and "time" not in chunk.leading and self._source.ordered:
+            return  # columns of different lengths, which do not line up into steps
+        for finding in self._tracker.observe(chunk.record, chunk.leading):
+            mask = np.zeros(chunk.shape, bool)
+            mask[tuple(np.array(finding.positions, np.intp).T)] = True
+            self._count(finding.violation, chunk, mask, finding.rule, finding.weak)
+
+    def _count(
+        self,
+        violation: Violation,
+        chunk: Chunk,
+        mask: NDArray[Any] | None,
+        rule: str = "",
+        weak: bool = False,
+    ) -> None:
+        """Add the rows of `mask`, or with None all rows of the chunk."""
+        key = (violation.code, violation.path, rule, weak)
+        if key not in self._faults:
+            self._faults[key] = Fault(self._reworded(violation, chunk, rule))
+            (self._audit.warnings if weak else self._audit.violations).append(self._faults[key])
+        fault = self._faults[key]
+        if chunk.scope is Scope.SIGNATURE:
+            return
+        if mask is None:
+            count = math.prod(chunk.shape)
+            few: Iterable[Any] = (np.unravel_index(n, chunk.shape) for n in range(count))
+            starts, stops = np.array([0]), np.array([count])
+        else:
+            starts = np.flatnonzero(mask)
+            count, stops = len(starts), starts + 1
+            few = (np.unravel_index(n, mask.shape) for n in starts)
+        fault.rows += count
+        fault.first += map(chunk.place, itertools.islice(few, FIRST_FEW - len(fault.first)))
+        scale = STRETCHES / max(self._source.rows, 1)
+        low = np.minimum((self._audit.rows + starts) * scale, STRETCHES - 1).astype(int)
+        high = np.ceil((self._audit.rows + stops) * scale).astype(int)
+        low, firsts = np.unique(low, return_index=True)
+        for start, stop in zip(low, np.maximum.reduceat(high, firsts), strict=True):
+            fault.stretches[start:stop] = True
+
+    def _reworded(self, violation: Violation, chunk: Chunk, rule: str) -> Violation:
+        """The violation, with nothing in it that depends on where chunks begin and end."""
+        hint = violation.hint
+        if self._source.assumed and violation.code == "batch_axis":
+            hint += "\n" + _OTHER_AXES
+        elif self._source.assumed and rule in ("continuity", "step_order", "episode_ids"):
+            hint += "\n" + _NO_ORDER
+        return dataclasses.replace(
+            violation,
+            actual=violation.actual.rsplit(" (first of ", 1)[0],
+            hint=hint,
+            index=None if violation.index is None else chunk.index(violation.index),
+        )
+
+    def _describe(self, rank: int, leaves: list[Leaf], seen: set[Any], values: bool) -> None:
+        for leaf in leaves:
+            if leaf.path not in self._audit.profiles:
+                self._audit.profiles[leaf.path] = Profile()
+            profile = self._audit.profiles[leaf.path]
+            profile.describe(leaf, rank)
+            if values:
+                profile.add(leaf, ("bounds", leaf.path) in seen)
+
+
+def _rows_with(fault: Violation, leaf: Leaf, rank: int) -> NDArray[np.bool_]:
+    dtype = judged_as(leaf)
+    assert dtype is not None
+    limits, x = limits_of(leaf.field, dtype), on_host(leaf, dtype)
+    bad = limits.non_finite(x) if fault.code == "non_finite" else limits.outside(x)
+    return np.asarray(bad.any(axis=tuple(range(rank, bad.ndim))))

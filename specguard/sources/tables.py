@@ -1,0 +1,207 @@
+"""Columns that share their rows: most formats come down to this."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from specguard.checking import Leading
+from specguard.report import Path
+from specguard.report.text import dotted, plural
+from specguard.sources import conventions, nesting
+from specguard.sources.base import Chunk, Request, Scope, Source, SourceError
+from specguard.sources.columns import Column, Key
+from specguard.spec import Field, Spec
+from specguard.spec.editing import at
+
+CHUNK_BYTES = 8 << 20
+CHUNK_ROWS = 1 << 16
+
+
+class Run(NamedTuple):
+    """Filled rows that lie side by side."""
+
+    start: int
+    stop: int
+    #: Whether they continue the previous run, as after a ring buffer's wrap point.
+    follows: bool = False
+
+
+def ring(filled: int, cursor: int, offset: int = 0) -> list[Run]:
+    """The rows of a ring buffer, oldest first. `cursor` is where the next one would go."""
+    if 0 < cursor < filled:
+        return [Run(offset + cursor, offset + filled), Run(offset, offset + cursor, True)]
+    return [Run(offset, offset + filled)]
+
+
+@dataclass
+class Table:
+    columns: Mapping[Path, Column]
+    spec: Spec | None
+    leading: Leading = ("time",)
+    #: None: every row is filled.
+    runs: Sequence[Run] | None = None
+    ignore: frozenset[Path] = frozenset()
+    skipped: dict[str, str] = field(default_factory=dict)
+    within: Mapping[str, int | str] = field(default_factory=dict)
+    first_axis: str = "row"
+
+    def __post_init__(self) -> None:
+        self._root = None if self.spec is None else self.spec._sized
+        paths = nesting.spec_paths(self.columns, self._root)
+        named = {paths[name]: column for name, column in self.columns.items()}
+        wanted = {path: column for path, column in named.items() if self._wanted(path)}
+        self.shape = self._commonest(wanted or named)
+        self._shown: dict[Path, Column] = {}
+        for path, column in named.items():
+            declared = self._root is not None and path in wanted
+            if not declared and (column.shape[: len(self.shape)] != self.shape):
+                self.skipped[dotted(path)] = "not one value per row"
+                wanted.pop(path, None)
+            elif path in wanted or not self._passed_over(path):
+                self._shown[path] = column
+        self._read = wanted
+        if self.runs is None:
+            lengths = [c.shape[0] for c in wanted.values() if c.shape and 0 not in c.shape]
+            self._runs = [Run(0, max([*lengths, self.shape[0]]))] if self.shape else []
+        else:
+            self._runs = list(self.runs)
+            if any(not 0 <= run.start <= run.stop <= self.shape[0] for run in self._runs):
+                raise SourceError(f"it claims filled rows outside the {self.shape[0]:,} that it holds")
+        filled = sum(run.stop - run.start for run in self._runs)
+        self.rows = filled * math.prod(self.shape[1:]) if self.shape else int(bool(named))
+        if self.shape and filled < self.shape[0]:
+            self.skipped[plural(math.prod(self.shape) - self.rows, "row")] = "not filled"
+
+    def source(self, kind: str, assumed: bool = False) -> Source:
+        spec = None if self.spec is None else conventions.arrays_only(self.spec)
+        ordered = "time" in self.leading
+        return Source(kind, spec, self.rows, self.chunks(), ordered, self.ignore, self.skipped, None, assumed)
+
+    def _wanted(self, path: Path) -> bool:
+        if self._root is None:
+            return not any(path[:length] in self.ignore for length in range(len(path) + 1))
+        return at(self._root, path) is not None
+
+    def _passed_over(self, path: Path) -> bool:
+        """Whether an array that the spec does not declare is no fault either."""
+        if self._root is None:
+            return True
+        known = max(length for length in range(len(path)) if at(self._root, path[:length]) is not None)
+        parent, stray = at(self._root, path[:known]), path[: known + 1]
+        if (
+            parent is not None
+            and parent.kind == "group"
+            and (parent.extra == "allow" or stray in self.ignore)
+        ):
+            self.skipped[dotted(stray)] = "not in the spec"
+        return False
+
+    def _commonest(self, columns: Mapping[Path, Column]) -> tuple[int, ...]:
+        rank = len(self.leading)
+        shapes = Counter(column.shape[:rank] for column in columns.values() if len(column.shape) >= rank)
+        # With no column of that rank there is still something to judge: the missing axes.
+        return shapes.most_common(1)[0][0] if shapes else (int(bool(columns)),) * rank
+
+    def chunks(self) -> Iterator[Chunk]:
+        cells = {path for path, column in self._read.items() if self._holds_cells(path, column)}
+        outline = nesting.assemble({path: c.outline() for path, c in self._shown.items()}, self._root)
+        if not self.leading:
+            whole = {
+                path: c.rows(()) if path in self._read else c.outline() for path, c in self._shown.items()
+            }
+            yield Chunk(nesting.assemble(whole, self._root), within=self.within)
+            return
+        for run in self._runs:
+            if not cells and self._shown:
+                yield self._chunk(outline, (slice(run.start, run.stop),), Scope.OUTLINE)
+            for key, follows in self._keys(run):
+                values = {path: column.rows(key) for path, column in self._read.items()}
+                if cells:
+                    yield from self._single_steps(values, self._chunk(None, key, Scope.ALL, follows))
+                else:
+                    yield self._chunk(nesting.assemble(values, self._root), key, Scope.VALUES, follows)
+
+    def _chunk(self, record: Any, key: Key, scope: Scope, follows: bool = False) -> Chunk:
+        shape = (*(part.stop - part.start for part in key), *self.shape[len(key) :])
+        origin = (*(part.start for part in key), *[0] * (len(self.shape) - len(key)))
+        names = (name if isinstance(name, str) else f"axis{n + 1}" for n, name in enumerate(self.leading[1:]))
+        axes = (self.first_axis, *names)
+        return Chunk(record, self.leading, shape, origin, axes, self.within, scope, follows)
+
+    def _keys(self, run: Run) -> Iterator[tuple[Key, bool]]:
+        size = sum(math.prod(column.shape[1:]) * column.dtype.itemsize for column in self._read.values())
+        inner = math.prod(self.shape[1:])
+        if not inner:
+            return
+        along_time = self.leading[0] == "time"
+        if size > CHUNK_BYTES and len(self.shape) > 1 and not along_time:  # long episodes, one to a row
+            step = max(CHUNK_BYTES * self.shape[1] // size, 1)
+            for row in range(run.start, run.stop):
+                for start in range(0, self.shape[1], step):
+                    key = (slice(row, row + 1), slice(start, min(start + step, self.shape[1])))
+                    yield key, start > 0 and self.leading[1] == "time"
+            return
+        step = max(min(CHUNK_BYTES // size, CHUNK_ROWS // inner) if size else run.stop, 1)
+        for start in range(run.start, run.stop, step):
+            yield (
+                (slice(start, min(start + step, run.stop)),),
+                along_time and (run.follows or start > run.start),
+            )
+
+    def _holds_cells(self, path: Path, column: Column) -> bool:
+        """Whether it is an object array that stands for values which no plain array could hold."""
+        if column.dtype != object or len(self.leading) != 1 or column.shape != self.shape:
+            return False
+        if any(other.shape[:1] != self.shape for other in self._shown.values()):
+            return False
+        declared = None if self._root is None else at(self._root, path)
+        return column.cells or declared is None or _varies(declared)
+
+    def _single_steps(self, values: Mapping[Path, Any], rows: Chunk) -> Iterator[Chunk]:
+        strays = {path: column.outline() for path, column in self._shown.items() if path not in values}
+        for (row,) in np.ndindex(rows.shape):
+            step = nesting.assemble({path: x[row] for path, x in {**strays, **values}.items()}, self._root)
+            yield Chunk(step, within=rows.place((row,)), follows=rows.follows or row > 0)
+
+
+def _varies(declared: Field) -> bool:
+    return declared.kind != "array" or declared.optional or not all(type(n) is int for n in declared.shape)
+
+
+def plain(kind: str, columns: Mapping[Path, Column], request: Request, **keys: Any) -> Source:
+    """Arrays from a format that says nothing about their axes."""
+    leading = ("time",) if request.leading is None else request.leading
+    if not columns:
+        raise SourceError("it holds no arrays")
+    runs = _hand_written_ring(columns) if leading else None
+    return Table(columns, request.spec, leading, runs, **keys).source(kind, assumed=request.leading is None)
+
+
+_CURSORS = ("pos", "position", "ptr", "idx", "index", "cursor", "head")
+_SIZES = ("size", "len", "length", "count", "filled")
+
+
+def _hand_written_ring(columns: Mapping[Path, Column]) -> list[Run] | None:
+    """The filled rows, where a write position was saved with a size or a `full` flag that agrees with it."""
+    numbers = {
+        str(path[0]).strip("_"): int(column.read(()))
+        for path, column in columns.items()
+        if len(path) == 1 and not column.shape and column.dtype.kind in "biu"
+    }
+    lengths = {column.shape[0] for column in columns.values() if column.shape}
+    cursor = next((numbers[name] for name in _CURSORS if name in numbers), None)
+    if cursor is None or len(lengths) != 1:
+        return None
+    (capacity,) = lengths
+    size = next((numbers[name] for name in _SIZES if name in numbers), None)
+    if "full" in numbers:
+        size = capacity if numbers["full"] else cursor
+    if size is None or not 0 <= cursor <= size <= capacity or size not in (cursor, capacity):
+        return None
+    return ring(size, cursor)

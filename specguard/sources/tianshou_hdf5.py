@@ -1,0 +1,70 @@
+"""What Tianshou's `save_hdf5` writes: a buffer's attributes, with the steps under `_meta`."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy as np
+
+from specguard.report import Path
+from specguard.report.text import dotted
+from specguard.sources import conventions, hdf5, pickles
+from specguard.sources.base import Request, Source, SourceError
+from specguard.sources.columns import Column
+from specguard.sources.tables import Run, Table, ring
+from specguard.spec.editing import at, map_arrays, without_leading
+
+_ADDED: frozenset[Path] = frozenset({("policy",), ("info",), ("done",), ("weight",)})
+_CAST = {"rew": "float64", "terminated": "bool", "truncated": "bool", "done": "bool"}
+
+
+def matches(file: Any) -> bool:
+    return "_meta" in file and "maxsize" in file.attrs and "last_index" in file
+
+
+def read(file: Any, request: Request) -> Source:
+    spec, columns, skipped = request.spec, {}, dict[str, str]()
+    for path, dataset in hdf5.datasets(file["_meta"], skipped):
+        if dataset.attrs.get("__data_type__", "ndarray") in ("ndarray", "Tensor"):
+            columns[path] = hdf5.column(dataset)
+        elif path[:1] in _ADDED and (spec is None or at(spec.root, path) is None):
+            skipped[dotted(path)] = "pickled, and not in the spec"
+        else:
+            columns[path] = _unpickled(path, dataset)
+    if not columns:
+        raise SourceError("the buffer is empty, so nothing was checked")
+    for name, dtype in _CAST.items():
+        spec = conventions.stored_as(spec, (name,), dtype)
+    spec = conventions.maybe_scaled(spec, ("act",))
+    if not file.attrs.get("_save_obs_next", True):
+        spec = conventions.not_saved(spec, ("obs_next",), skipped, "not saved with ignore_obs_next")
+    if file.attrs.get("_save_only_last_obs", False):
+        for name in ("obs", "obs_next"):
+            spec = conventions.edited(spec, (name,), lambda f: map_arrays(f, lambda a: without_leading(a, 1)))
+    table = Table(columns, spec, request.leading or ("time",), _runs(file), _ADDED, skipped)
+    return table.source("Tianshou buffer")
+
+
+def _unpickled(path: Path, dataset: Any) -> Column:
+    array = pickles.unwrapped(pickles.load(io.BytesIO(hdf5.column(dataset).read(()).tobytes())))
+    if isinstance(array, pickles.Stub):
+        pickles.refuse_calls(array)
+    if not isinstance(array, np.ndarray):
+        raise SourceError(f"{dotted(path)} is pickled, and is no array")
+    return Column.of(array)
+
+
+def _runs(file: Any) -> list[Run]:
+    """A vector buffer is a row of ring buffers, one for each env."""
+
+    def numbers(name: str) -> list[int]:
+        return hdf5.column(file[name]).read(()).ravel().tolist()
+
+    vector = "_offset" in file
+    offsets = numbers("_offset") if vector else [0]
+    lengths = numbers("_lengths") if vector else [int(file.attrs["_size"])]
+    parts = zip(offsets, lengths, numbers("last_index"), strict=True)
+    return [
+        run for offset, length, last in parts if length for run in ring(length, last - offset + 1, offset)
+    ]

@@ -1,0 +1,95 @@
+"""Which rows of a TorchRL storage are filled, and its saved form as a `state_dict`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from specguard.checking import Leading
+from specguard.report import Path
+from specguard.sources import pickles, python_objects
+from specguard.sources.base import Request, Source, SourceError
+from specguard.sources.columns import Column
+from specguard.sources.tables import Table, ring
+
+_BOOKKEEPING: frozenset[Path] = frozenset({("index",), ("priority_weight",), ("_weight",), ("td_error",)})
+_ADDED = _BOOKKEEPING | {("collector",)}
+
+
+def source(
+    kind: str,
+    columns: Mapping[Path, Column],
+    batch: tuple[int, ...],
+    length: int,
+    cursor: int | None,
+    request: Request,
+    skipped: dict[str, str],
+) -> Source:
+    """`batch` is the storage's batch size. `length` and `cursor` are as it and its writer saved them."""
+    if not columns or not length:
+        raise SourceError("the buffer is empty, so nothing was checked")
+    leading = request.leading or _leading(batch, length, cursor)
+    # A storage with ndim > 1 puts time first, and counts every element in its length.
+    rows = length // max(math.prod(batch[1:]), 1) if leading[0] == "time" else length
+    ignore = _BOOKKEEPING if request.spec is None else _ADDED
+    return Table(columns, request.spec, leading, ring(rows, cursor or 0), ignore, skipped).source(kind)
+
+
+def _leading(batch: tuple[int, ...], length: int, cursor: int | None) -> Leading:
+    if len(batch) <= 1:
+        return ("batch",) if cursor is None else ("time",)  # other writers keep rows in no order of time
+    envs = math.prod(batch[1:])
+    others = ("env", *(f"env{n}" for n in range(2, len(batch))))
+    if length > batch[0] or (cursor and length == cursor * envs):
+        return ("time", *others)
+    if cursor is None and length % max(envs, 1) == 0:
+        raise SourceError(
+            "the storage does not say what its ndim was; pass --leading time,env for 2, or batch,time for 1"
+        )
+    return ("batch", *others[:-1], "time")
+
+
+def is_state_dict(value: Any) -> bool:
+    return isinstance(value, dict) and "_storage" in value and ("_writer" in value or "_len" in value)
+
+
+def read_state_dict(state: dict[str, Any], unwrap: python_objects.Unwrap, request: Request) -> Source:
+    kind, skipped = "TorchRL state dict", dict[str, str]()
+    cursor = unwrap(state.get("_writer", {})).get("_cursor")
+    storage = unwrap(state["_storage"]) if "_writer" in state else state
+    data = unwrap(storage["_storage"])
+    if isinstance(data, list):
+        steps = [_nested(unwrap(step)) for step in data]
+        result = python_objects.list_of_steps(kind, steps, unwrap, request, skipped, cursor or 0)
+        result.ignore = _ADDED
+        return result
+    columns, _ = python_objects.contents(_nested(data), unwrap, skipped)
+    columns = {path or ("data",): column for path, column in columns.items()}
+    batch = _batch_size(storage["_storage"], columns)
+    return source(kind, columns, batch, int(storage["_len"]), cursor, request, skipped)
+
+
+def _nested(data: Any) -> Any:
+    """A TensorDict's state dict joins its keys with dots."""
+    if not isinstance(data, dict):
+        return data
+    tree: dict[str, Any] = {}
+    for name, value in data.items():
+        *groups, last = str(name).split(".")
+        branch = tree
+        for group in groups:
+            branch = branch.setdefault(group, {})
+        if last not in ("__batch_size", "__device"):
+            branch[last] = value
+    return tree
+
+
+def _batch_size(saved: Any, columns: Mapping[Path, Column]) -> tuple[int, ...]:
+    metadata = (
+        pickles.unwrapped(saved.attributes.get("_metadata")) if isinstance(saved, pickles.Stub) else None
+    )
+    size = pickles.unwrapped((metadata or {}).get("", {})).get("batch_size")
+    if isinstance(size, pickles.Stub):  # a torch.Size
+        size = size.args[0]
+    return tuple(size) if size else next((column.shape[:1] for column in columns.values()), ())
