@@ -10,14 +10,17 @@ from specguard.conversion import common
 from specguard.report import SpecError
 from specguard.spec import Field
 
-_TRAJECTORY = {"step_type", "observation", "action", "policy_info", "next_step_type", "reward", "discount"}
+#: The fields of TF-Agents' Trajectory, in its order.
+TRAJECTORY = ("step_type", "observation", "action", "policy_info", "next_step_type", "reward", "discount")
 
 
 def read(source: Any, inner: Callable[[Any], Field]) -> Field | None:
-    name = type(source).__name__
-    if not name.endswith(("Spec", "Array")):
+    name, kinds = type(source).__name__, {base.__name__ for base in type(source).__mro__}
+    if not kinds & {"Array", "ArraySpec", "DenseSpec"}:
+        if "TypeSpec" in kinds:
+            raise SpecError(f"a {name} has no counterpart in a spec")
         return None
-    if name in ("RaggedTensorSpec", "SparseTensorSpec") or getattr(source.shape, "rank", 0) is None:
+    if getattr(source.shape, "rank", 0) is None:
         raise SpecError(f"a {name} with no fixed rank has no counterpart in a spec")
     dtype = "string" if source.dtype == object else source.dtype  # noqa: E721
     return common.bounded(
@@ -39,7 +42,7 @@ def write(field: Field, leading: Leading, target: str) -> Any:
     inside = common.each_child(field, lambda child: write(child, leading, target))
     if field.kind == "tuple" or not inside:
         return tuple(inside.values())
-    if inside.keys() == _TRAJECTORY:
+    if inside.keys() == set(TRAJECTORY):
         # Reverb matches by position, and TF-Agents' Trajectory has another order than a dict's sorted keys.
         try:
             from tf_agents.trajectories import Trajectory

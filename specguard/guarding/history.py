@@ -26,11 +26,12 @@ class _Thread(threading.local):
 
 
 class History:
-    def __init__(self, spec: Spec, holder: weakref.ref[Any] | None) -> None:
-        """`holder` is the buffer, if it might keep the arrays that it is given."""
+    def __init__(self, spec: Spec, holder: weakref.ref[Any] | None, kept: set[Path] | None) -> None:
+        """`holder` is the buffer, if it might keep the arrays that it is given, and `kept` which, if known."""
         self._thread = _Thread(spec)
         self._holder = holder if spec.rules.get("reused_array", True) else None
         self._reused = ReusedArrays()
+        self._reused.kept = kept
 
     def aliasing(self, report: Report, record: Any) -> Report:
         shared = self._thread.shared

@@ -40,6 +40,7 @@ class Guard:
         #: With a learned spec, the paths that it passes over; otherwise None.
         self.learned: frozenset[Path] | None = None
         self._holder: weakref.ref[Any] | None = None
+        self._kept: set[Path] | None = None
         self._history: History | None = None
         self._engines: dict[tuple[Port, str, bool], Engine] = {}
         self._turns = {"insert": itertools.count(), "sample": itertools.count()}
@@ -52,7 +53,7 @@ class Guard:
         """Check against `spec` from now on. `name` is what messages call it."""
         self.spec, self.learned, self._engines = spec, learned, {}
         self.policy.spec_name, self.policy.note = name, "" if learned is None else learning.NOTE
-        self._history = History(spec, self._holder)
+        self._history = History(spec, self._holder, self._kept)
 
     def declare(self, declared: Spec, name: str) -> None:
         """Take the buffer's own layout as the spec or, if the user gave one, say where they contradict."""
@@ -61,7 +62,7 @@ class Guard:
             self.use(declared, name)
         elif lines := list(contradictions(given._sized, declared._sized)):
             shown = "".join(f"\n  {line}" for line in lines[:10])
-            problem = f"{label(given)} contradicts {name} of {self.policy.subject}:{shown}"
+            problem = f"{self.policy.spec_name} contradicts {name} of {self.policy.subject}:{shown}"
             if self.settings.on_violation != "warn":
                 raise SpecError(f"{problem}\nFix: change the spec, or build the buffer from it.")
             warn(problem)
@@ -72,11 +73,11 @@ class Guard:
                 f"on_violation='drop' cannot be used on {self.policy.subject}: {reason}. Use 'raise' or 'warn'."
             )
 
-    def may_keep_references(self, buffer: Any) -> None:
-        """Watch for reused arrays, if the first insert shows that `buffer` keeps them and does not copy."""
-        self._holder = weakref.ref(buffer)
+    def may_keep_references(self, buffer: Any, paths: set[Path] | None = None) -> None:
+        """Watch for reused arrays at `paths`; by default, where the first insert shows that `buffer` keeps them."""
+        self._holder, self._kept = weakref.ref(buffer), paths
         if self.spec is not None:
-            self._history = History(self.spec, self._holder)
+            self._history = History(self.spec, self._holder, paths)
 
     def child(self, subject: str) -> Guard:
         """A guard for something that this buffer makes, such as a writer: the same counters, its own streams."""
@@ -147,6 +148,10 @@ class Guard:
         engine = self._engine(port, direction, bool(self.settings.values))
         return self.judge(self._softened(engine.check(record), record, port), record, port, direction)
 
+    def fits(self, record: Any, port: Port) -> bool:
+        """Whether the record has the port's form, whatever its values. It counts and raises nothing."""
+        return self.spec is not None and self._engine(port, "sample", False).check(record).ok
+
     def judge(self, report: Report, record: Any, port: Port, direction: str = "insert") -> bool:
         """Apply the policy to faults that an integration found by itself."""
         return report is OK or self.policy.passes(Case(direction, record, port.context(False), report))
@@ -201,7 +206,7 @@ class Guard:
         report = engine.check(record)
         if report is OK:
             return Mended([record], OK, [])
-        if self.settings.adapt and not (self.learned is not None and port.converts):
+        if self.settings.adapt and not port.fixed and not (self.learned is not None and port.converts):
             mended = mend(record, engine, self.settings.adapt, port.splits)
             if mended.report.ok or self.learned is None:
                 return mended
@@ -212,7 +217,7 @@ class Guard:
     ) -> Mended:
         history, (records, report, changes, split) = self._history, mended
         assert history is not None and self.spec is not None
-        if not values:
+        if not values or port.alone:
             history.forget()
         for row, record in enumerate(records):
             report = history.aliasing(report, record)
@@ -229,6 +234,8 @@ class Guard:
 
     def _case(self, direction: str, record: Any, port: Port, engine: Engine, report: Report) -> Case:
         def remedy() -> frozenset[str]:
+            if port.fixed:
+                return frozenset()
             if report.ok or any(
                 f.code == "trajectory" or f.problem == "shared memory" for f in report.violations
             ):

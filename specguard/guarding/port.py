@@ -26,12 +26,16 @@ class Port(NamedTuple):
     partial: bool = False
     #: Whether each insert continues the one before. If not, only the rules within a step apply.
     ordered: bool = True
+    #: Whether each record is a sequence of its own, which follows no earlier insert.
+    alone: bool = False
     #: Whether a batch may be handed to this one-step method row by row.
     splits: bool = False
     #: Whether the storage holds steps that differ in size or keys. It softens a learned spec.
     flexible: bool = False
     #: Whether samples may have been converted in any way, so that a learned spec says nothing of their form.
     converts: bool = False
+    #: Whether the record only mirrors the data, so that no adapter can change what is written.
+    fixed: bool = False
 
     def context(self, inserting: bool, ignore: frozenset[Path] = frozenset()) -> Context:
         return Context(self.leading, self.scalars, self.ignore | ignore, self.partial, autograd=inserting)

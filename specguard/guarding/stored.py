@@ -15,7 +15,7 @@ from typing import Any
 from specguard.guarding import settings as options
 from specguard.guarding.attachment import attached
 from specguard.guarding.settings import Settings
-from specguard.guarding.subclass import GuardedType, bare, connect, make_class, settings_of
+from specguard.guarding.subclass import GuardedType, bare, connect, make_class, settings_of, unguarded
 
 FORMAT = 1
 #: Stands for the object's own class among the parts of its pickle.
@@ -28,7 +28,7 @@ def guarded_class(base: type | tuple[str, str], settings: Settings) -> type:
 
 def reduce(buffer: Any, protocol: int) -> Any:
     cls = type(buffer)
-    base: Any = next(ancestor for ancestor in cls.__mro__ if settings_of(ancestor) is None)
+    base = unguarded(cls)
     constructor, arguments, state, items, entries = _parts(
         buffer, base.__reduce_ex__(buffer, max(protocol, 2))
     )
@@ -85,7 +85,7 @@ def _built(cls: Any, constructor: Any, arguments: Any, items: Any, entries: Any)
     constructor, *arguments = (cls if part is _OWN_CLASS else part for part in (constructor, *arguments))
     buffer = constructor(*arguments)
     # Past the doors: these were checked when they first went in.
-    base: Any = next(ancestor for ancestor in cls.__mro__ if settings_of(ancestor) is None)
+    base = unguarded(cls)
     for item in items:
         base.append(buffer, item)
     for key, value in entries:

@@ -40,6 +40,11 @@ def bare(cls: type) -> type:
     return cls.__bases__[0] if "__specguard__" in vars(cls) else cls
 
 
+def unguarded(cls: type) -> Any:
+    """The nearest class with no doors, which for a user's subclass of a guarded class lies further up."""
+    return next(ancestor for ancestor in cls.__mro__ if settings_of(ancestor) is None)
+
+
 def make_class(cls: type, settings: Settings, reducer: Callable[[Any, int], Any]) -> type:
     base, spec = bare(cls), settings.spec
     # Equal specs may differ in the order of their fields and in their file, and both show.

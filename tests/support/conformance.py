@@ -36,7 +36,8 @@ class Subject:
     #: What the buffer can do, of:
     #: "keys" (a record may lack a key or have another), "pickle", "save" (see `saved_and_loaded`),
     #: "declares" (it has a layout of its own), "drop", "torch" (it takes tensors), "references" (it keeps
-    #: arrays), "sample", "contents", "rows" (a step that lacks the leading axes can be passed at all).
+    #: arrays), "sample", "contents", "rows" (a step that lacks the leading axes can be passed at all),
+    #: "declares_late" and "drop_late" (it finds its layout, or refuses "drop", only when it makes a writer).
     can = frozenset({"keys", "pickle", "drop", "sample", "contents", "rows"})
     #: Passed to every `guard` call.
     options = {}  # noqa: RUF012
@@ -230,9 +231,10 @@ class Checks:
 
     def test_with_no_spec_it_guards_by_its_own_layout_or_the_first_insert(self, subject):
         buffer = filled(subject, subject.build(specguard.guard(subject.cls(), **subject.options), VECTOR))
-        error = rejects(subject, buffer, subject.with_obs(subject.obs(shape=(3, 1))), "shape", subject.path)
-        assert ("first insert" in str(error)) == ("declares" not in subject.can)
-        rejects(subject, buffer, subject.with_obs(_poked(subject, np.nan)), "non_finite", subject.path)
+        path = getattr(subject, "learned_path", subject.path)
+        error = rejects(subject, buffer, subject.with_obs(subject.obs(shape=(3, 1))), "shape", path)
+        assert ("first insert" in str(error)) == subject.can.isdisjoint({"declares", "declares_late"})
+        rejects(subject, buffer, subject.with_obs(_poked(subject, np.nan)), "non_finite", path)
 
     @needs("declares")
     def test_a_spec_that_contradicts_its_layout_is_refused_at_once(self, subject):
@@ -250,7 +252,9 @@ class Checks:
     def test_drop_skips_the_insert_or_is_refused_at_once(self, subject):
         if "drop" not in subject.can:
             with pytest.raises(ValueError, match="'drop' cannot be used"):
-                subject.guarded(on_violation="drop")
+                buffer = subject.guarded(on_violation="drop")
+                assert "drop_late" in subject.can
+                subject.insert(buffer, subject.good())
             return
         buffer = subject.guarded(on_violation="drop")
         with pytest.warns(SpecWarning, match="dropped"):

@@ -1,0 +1,181 @@
+"""The items of one table, going in and coming out."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from specguard.arrays import describe
+from specguard.conversion import as_spec
+from specguard.guarding import Guard, Port
+from specguard.integrations.reverb import signatures
+from specguard.integrations.reverb.signatures import SCALARS, lined_up, without_empties
+from specguard.report import Path, Report
+from specguard.spec import Field, Spec
+from specguard.spec.editing import at, changed, map_arrays, without_leading
+from specguard.spec.field import walk
+
+_STEP = Port(view=without_empties, scalars=SCALARS, ordered=False)
+_SEQUENCE = _STEP._replace(leading=(None,))
+
+
+def less_time(root: Field) -> Field:
+    return without_empties(map_arrays(root, lambda array: without_leading(array, 1)))
+
+
+def _form_only(root: Field) -> Field:
+    return map_arrays(root, lambda array: changed(array, min=None, max=None, finite=False))
+
+
+class Table:
+    """Holds items against the signature, and against the spec of a step where the item is made of steps."""
+
+    def __init__(self, name: str, signature: Any, steps: Guard) -> None:
+        self._steps = steps.child(signatures.subject(name))
+        #: Whether each step was checked when it was appended, which leaves only its form to check here.
+        self._has_spec = steps.spec is not None and steps.learned is None
+        self._items = Guard(
+            dataclasses.replace(steps.settings, spec=None), signatures.subject(name), steps.counters
+        )
+        self._paths: list[Path] | None = None
+        self._time: Port | None = None
+        self._open_ended = False
+        if signature is not None:
+            self._adopt(signatures.columns(signature), as_spec(signature).root, "its signature", None)
+
+    def _adopt(self, paths: list[Path], root: Field, name: str, learned: frozenset[Path] | None) -> None:
+        self._paths = paths
+        self._items.use(Spec(_form_only(root) if self._has_spec else root), name, learned)
+        firsts = {field.shape[:1] for _, field in walk(root) if field.kind == "array"}
+        # Taking a shared first axis for time tells a batched step from a wrong shape.
+        self._time = (
+            _STEP._replace(leading=first, view=less_time)
+            if len(firsts) == 1 and (first := firsts.pop())
+            else None
+        )
+        self._open_ended = self._time is not None and self._time.leading == (None,)
+
+    def columns(self) -> list[Field]:
+        """The signature's arrays, in Reverb's order."""
+        spec = self._items.spec
+        return [at(spec.root, path) or spec.root for path in self._paths or ()] if spec else []
+
+    def insert_step(self, data: Any, write: Callable[[Any], Any], splits: bool = False) -> Any:
+        """An item of one step, whose signature has no time axis."""
+        guard = self._steps if self._has_spec else self._items
+        paths = self._step_columns() if self._has_spec else self._paths
+        record, back = data, None
+        if paths is not None and guard.spec is not None:
+            record, back, report = lined_up(data, paths, guard.spec._sized)
+            if not guard.judge(report, data, _STEP):
+                return None
+
+        def checked_write(step: Any) -> Any:
+            step = step if back is None else back(step)
+            return write(step) if not self._has_spec or self.holds_step(step) else None
+
+        return guard.insert(record, _STEP._replace(splits=splits, flexible=True, ordered=True), checked_write)
+
+    def holds_step(self, data: Any) -> bool:
+        """Whether a step that cannot be changed any more may go in."""
+        if self._paths is None or self._items.spec is None:
+            return True
+        record, _, report = lined_up(data, self._paths, self._items.spec.root)
+        return self._items.judge(report, data, _STEP) and (not report.ok or self._items.verify(record, _STEP))
+
+    def insert_item(self, item: Any, write: Callable[[], Any]) -> Any:
+        """An item made of a trajectory writer's columns."""
+        import tree
+
+        if self._items.spec is None:
+            if self._has_spec:
+                return write()
+            layout = as_spec(tree.map_structure(_layout, item)).root
+            self._adopt(signatures.columns(item), layout, "the first insert", frozenset())
+        assert self._items.spec is not None and self._paths is not None
+        root = self._items.spec.root
+        bounded = any(field.min is not None or field.max is not None for _, field in walk(root))
+        reads = bool(self._items.settings.values) and not self._has_spec
+        data = tree.map_structure(lambda column: _values(column, reads, bounded), item)
+        record, _, report = lined_up(data, self._paths, root)
+        timed = self._time is not None and not any(column.is_squeezed for column in tree.flatten(item))
+        port = ((timed and self._time) or _STEP)._replace(fixed=True, flexible=True)
+        if not self._items.judge(report, data, port):
+            return None
+        if self._has_spec or not report.ok:  # the steps were the inserts
+            return write() if not report.ok or self._items.verify(record, port) else None
+        return self._items.insert(record, port, lambda _: write())
+
+    def sample(self, items: list[Any], timesteps: bool) -> list[Any]:
+        """Check one sample: a whole item, or a list of its `timesteps`."""
+        readings = []
+        for guard, paths, port in self._readings(timesteps):
+            assert guard.spec is not None
+            lined = [lined_up(item, paths, guard.spec._sized) for item in items]
+            if not any(fault.code != "structure" for fault in lined[0][2].violations):
+                readings.append((guard, port, lined))
+        if not readings:
+            reason = "items that neither a signature nor the spec describes"
+            self._steps.judge(Report(unchecked=(((), reason),)), items, _STEP, "sample")
+            self._steps.counters.count("sample")
+            return items
+        guard, port, lined = next((r for r in readings if r[0].fits(r[2][0][0], r[1])), readings[0])
+        records = [record for record, _, _ in lined]
+        checked = guard.sample_steps(records, port) if len(records) > 1 else [guard.sample(records[0], port)]
+        return [back(record) for record, (_, back, _) in zip(checked, lined, strict=True)]
+
+    def _readings(self, timesteps: bool) -> list[tuple[Guard, list[Path], Port]]:
+        """What a sample may be, likeliest first. An item need not be made of whole steps, nor keep its time axis."""
+        readings = []
+        spec = self._steps.spec
+        if self._has_spec and spec is not None:
+            own = [signatures.spec_columns(spec._sized, ordered) for ordered in (False, True)]
+            named = self._paths is not None and signatures.is_named(self._paths)
+            orders = own if not named else [self._paths] if set(self._paths or ()) == set(own[0]) else []
+            ports = (_STEP,) if timesteps else (_SEQUENCE, _STEP)
+            readings += [(self._steps, paths or [], port) for paths in orders for port in ports]
+        if self._paths is not None:
+            of_item = [self._time and self._time._replace(leading=())] if timesteps else [self._time or _STEP]
+            # The older writer's signatures describe a step, and its items have a time axis on top.
+            of_step = [] if self._open_ended else [_STEP if timesteps else _SEQUENCE]
+            readings += [
+                (self._items, self._paths, port._replace(flexible=True)) for port in of_item + of_step if port
+            ]
+        return readings
+
+    def _step_columns(self) -> list[Path]:
+        assert self._steps.spec is not None
+        own = signatures.spec_columns(self._steps.spec._sized)
+        return self._paths if self._paths is not None and set(self._paths) == set(own) else own
+
+
+def _layout(column: Any) -> Field:
+    array = describe(np.zeros((), column.dtype))
+    dtype = "string" if array is None or array.dtype == "object" else array.dtype
+    return Field(dtype, column.shape if column.is_squeezed else (None, *column.shape[1:]))
+
+
+def _values(column: Any, reads: bool, bounded: bool) -> Any:
+    """The column's values where they matter, since reading them means decompressing; else only its form."""
+    dtype = np.dtype(column.dtype)
+    if reads and (dtype.kind in "fcV" or (bounded and dtype.kind in "iub")):
+        return column.numpy()
+    return np.broadcast_to(np.zeros((), "S1" if dtype.kind == "O" else dtype), column.shape)
+
+
+class Tables:
+    """The tables of one server, each read when first needed."""
+
+    def __init__(self, address: str, guard: Guard) -> None:
+        self._address, self._guard = address, guard
+        self._tables: dict[str | None, Table] = {}
+
+    def __getitem__(self, name: str | None) -> Table:
+        """None is for a table whose name is not known until a graph runs."""
+        if name not in self._tables:
+            signature = None if name is None else signatures.fetch(self._address, name)
+            self._tables[name] = Table(name or "?", signature, self._guard)
+        return self._tables[name]
