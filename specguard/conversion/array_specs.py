@@ -22,7 +22,7 @@ def read(source: Any, inner: Callable[[Any], Field]) -> Field | None:
         return None
     if getattr(source.shape, "rank", 0) is None:
         raise SpecError(f"a {name} with no fixed rank has no counterpart in a spec")
-    dtype = "string" if source.dtype == object else source.dtype  # noqa: E721
+    dtype = "string" if source.dtype == object else source.dtype
     return common.bounded(
         dtype, source.shape, getattr(source, "minimum", None), getattr(source, "maximum", None)
     )

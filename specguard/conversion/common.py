@@ -43,7 +43,9 @@ def bounds(field: Field, dtype: str) -> tuple[NDArray[Any], NDArray[Any]] | None
     low, high = field.min, field.max
     if field.values is not None and dtype != "string":
         low, high = min(field.values) if low is None else low, max(field.values) if high is None else high
-    if low is None and high is None:
+    if (low is None and high is None) or (
+        dtype == "bool" and not np.any(low) and np.all(np.array(high) != 0)
+    ):
         return None
     least, most = (-np.inf, np.inf) if dtype in dtypes.FLOAT_MAX else _span(dtype)
     host = dtypes.on_host(dtype)

@@ -42,13 +42,25 @@ def as_spec(source: Any, leading: Any = ()) -> Spec:
     """
     if isinstance(source, str | os.PathLike):
         source = load(source)
-    elif type(source) is dict and isinstance(source.get("fields"), dict):
+    elif type(source) is dict and isinstance(source.get("fields"), dict) and not _is_nest(source):
         source = from_document(source)
     if isinstance(source, Spec):
         return source
     root = _field(source, 0)
     cut = len(parse_leading(leading))
-    return Spec(map_arrays(root, lambda array: without_leading(array, cut)) if cut else root)
+    if _reader(source) == "torchrl_specs" and root.kind == "group":
+        cut -= len(source.shape)  # a Composite's own batch axes are off already
+    return Spec(map_arrays(root, lambda array: without_leading(array, cut)) if cut > 0 else root)
+
+
+def _is_nest(source: Any) -> bool:
+    """Whether a dict holds a library's specs, one of whose groups happens to be named `fields`."""
+    return any(_reader(leaf) and hasattr(leaf, "shape") for _, leaf in containers.leaves(source))
+
+
+def _reader(source: Any) -> str | None:
+    packages = (base.__module__.partition(".")[0] for base in type(source).__mro__)
+    return next((_READERS[package] for package in packages if package in _READERS), None)
 
 
 def _field(source: Any, level: int) -> Field:
@@ -56,13 +68,10 @@ def _field(source: Any, level: int) -> Field:
         raise SpecError(TOO_DEEP)
     if isinstance(source, Field | Spec | str):
         return as_field(source)
-    for base in type(source).__mro__:
-        reader = _READERS.get(base.__module__.partition(".")[0])
-        if reader is not None:
-            field = _module(reader).read(source, lambda inner: _field(inner, level + 1))
-            if field is not None:
-                return field
-            break
+    if (reader := _reader(source)) is not None:
+        field = _module(reader).read(source, lambda inner: _field(inner, level + 1))
+        if field is not None:
+            return field
     inside = {} if source is None and level else containers.children(source)
     if inside is None:
         raise SpecError(f"expected a Spec, a path or a library's spec, got {sketch(source)}")

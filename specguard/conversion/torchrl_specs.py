@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from specguard.arrays import dtypes
 from specguard.checking import Leading
 from specguard.conversion import common
 from specguard.report import SpecError
 from specguard.spec import Field
 from specguard.spec.editing import map_arrays, without_leading
+from specguard.spec.spelling import under
+
+_RESERVED = {"shape", "device", "dtype", "space"}
 
 
 def read(source: Any, inner: Callable[[Any], Field]) -> Field | None:
@@ -19,10 +23,7 @@ def read(source: Any, inner: Callable[[Any], Field]) -> Field | None:
 
     if isinstance(source, data.Composite):
         # Its own shape is a batch size, which every entry's shape begins with.
-        group = Field(
-            fields={key: _entry(value, inner) for key, value in source.items() if value is not None}
-        )
-        return map_arrays(group, lambda array: without_leading(array, len(source.shape)))
+        return map_arrays(_entry(source, inner), lambda array: without_leading(array, len(source.shape)))
     if not isinstance(source, data.TensorSpec):
         return None
     dtype, shape = source.dtype, tuple(source.shape)
@@ -42,9 +43,15 @@ def _entry(source: Any, inner: Callable[[Any], Field]) -> Field:
     """An entry of a Composite, with its batch axes still in every shape."""
     from torchrl import data
 
-    if isinstance(source, data.Composite):
-        return Field(fields={key: _entry(value, inner) for key, value in source.items() if value is not None})
-    return inner(source)
+    if not isinstance(source, data.Composite):
+        return inner(source)
+    entries = {key: value for key, value in source.items() if value is not None}
+    fields = {}
+    for key, value in entries.items():
+        if not isinstance(value, data.NonTensor):  # it may hold any object, so it is let through unchecked
+            with under(key):
+                fields[key] = _entry(value, inner)
+    return Field(fields=fields, extra="forbid" if len(fields) == len(entries) else "allow")
 
 
 def write(field: Field, leading: Leading, target: str) -> Any:
@@ -57,10 +64,12 @@ def write(field: Field, leading: Leading, target: str) -> Any:
         common.refuse(target, "a leading axis with no size")
     device = None if field.device == "any" else field.device
     if field.kind == "group":
+        for name in sorted(_RESERVED & (field.fields or {}).keys()):
+            common.refuse(target, f"a field named '{name}'")
         inside = common.each_child(field, lambda child: write(child, leading, target))
         return data.Composite(inside, shape=leading, device=device)
     name = common.one_dtype(field, target)
-    if name in ("string", "uint16", "uint32", "uint64"):
+    if name in ("string", "uint16", "uint32", "uint64", *dtypes.COMPLEX):
         common.refuse(target, f"a {name} field")
     shape = [dim if isinstance(dim, int) else -1 for dim in (*leading, *field.shape)]
     dtype, bounds = getattr(torch, name), common.bounds(field, name)
@@ -69,4 +78,7 @@ def write(field: Field, leading: Leading, target: str) -> Any:
     low, high = (torch.from_numpy(bound).to(dtype) for bound in bounds)
     if name == "int64" and not low.any() and not high.ndim and high < 2**63 - 1:
         return data.Categorical(int(high) + 1, shape, dtype=dtype, device=device)
-    return data.Bounded(low, high, shape, dtype=dtype, device=device)
+    full = [abs(size) for size in shape]  # Bounded broadcasts only single numbers, and takes -1 for 1
+    return data.Bounded(
+        low.expand(full).clone(), high.expand(full).clone(), shape, dtype=dtype, device=device
+    )

@@ -62,7 +62,7 @@ def dtype_names(value: Any) -> tuple[str, ...]:
 def _dtype_name(value: Any) -> str:
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         with contextlib.suppress(TypeError):  # abstract types such as np.floating go by their name
-            if value not in (np.floating, np.integer):
+            if value is not np.floating and value is not np.integer:
                 value = dtypes.of_numpy(np.dtype(value))
     if isinstance(value, type):
         value = value.__name__
