@@ -15,7 +15,7 @@ from specguard.report.text import dotted
 from specguard.spec import Field, Spec, spelling
 from specguard.spec.spelling import Dim
 from specguard.strategies import episodes
-from specguard.strategies.domains import domain_of, draw_array
+from specguard.strategies.domains import Numbers, domain_of, draw_array
 from specguard.strategies.drafts import Column, can_make, finished, framework_named
 from specguard.strategies.formats import spelled_out
 
@@ -43,17 +43,13 @@ class Recipe:
     framework: str
     #: The length of a run of steps that must all be told apart, and so never share one value throughout.
     run: int | None = None
+    #: Whether the run's steps, from the second on, hold the extremes of each field.
+    extreme: bool = False
 
     @classmethod
     def of(cls, spec: Any, leading: Any, framework: str) -> Recipe:
         axes = () if leading is None else spelling.shape(leading)
         return cls(as_spec(spec), axes, framework_named(framework))
-
-
-@st.composite
-def runs(draw: st.DrawFn, spec: Spec, length: int) -> Any:
-    """Drafts of `length` consecutive steps, along one leading axis."""
-    return draw_draft(draw, Recipe(spec, ("time",), "numpy", length))
 
 
 def draw_draft(draw: st.DrawFn, recipe: Recipe) -> Any:
@@ -112,6 +108,8 @@ class _Drafter:
 
     def _column(self, field: Field, path: Path, device: str | None) -> Column:
         names = [name for name in spelled_out(field.dtype) if can_make(name, self._recipe.framework)]
+        if self._recipe.run is not None and "float" in (field.dtype or ()):
+            names = [name for name in names if name != "bfloat16"]  # few who write `float` have it in mind
         if not names:
             raise InvalidArgument(f"{dotted(path)}: bfloat16 in NumPy needs `pip install ml_dtypes`")
         domains = {name: domain for name in names if not (domain := domain_of(field, name)).is_empty}
@@ -123,4 +121,7 @@ class _Drafter:
         dtype = self._dtypes[options]
         shape = (*self._lead, *(self._size(dim, _OWN_SIZES) for dim in field.shape))
         values = draw_array(self._draw, domains[dtype], shape, varied=self._recipe.run is not None)
+        if self._recipe.extreme and isinstance(domain := domains[dtype], Numbers):
+            for step, ends in zip(range(1, len(values)), domain.extremes(), strict=False):
+                values[step, ...] = ends
         return Column(field, domains[dtype], dtype, values, device)

@@ -113,10 +113,13 @@ class _Declarer:
                 played, top["roles"] = self._roles()
                 fields.update(played)
             root = Field(fields=fields, **self._group_keys())
-        if self._uses(one_in=8):
+        if self._uses():
             top["name"] = draw(self._names)
             top["sources"] = draw(st.lists(st.just("runs/latest.npz") | st.text(min_size=1), max_size=2))
-            top["rules"] = draw(st.dictionaries(st.sampled_from(RULES), st.booleans(), max_size=2))
+        if self._uses(one_in=8):
+            top["rules"] = draw(
+                st.dictionaries(st.sampled_from(RULES), st.booleans(), min_size=1, max_size=2)
+            )
         return Spec(root, dims=self._dims, **top)
 
     def _children(self, level: int, most: int) -> dict[str, Field]:

@@ -89,6 +89,12 @@ class Numbers:
             return snapped(np.clip(random.uniform(low, high, shape), low, high), self.dtype).astype(kind)
         return np.asarray(random.integers(np.array(low, kind), np.array(high, kind), shape, kind, True))
 
+    def extremes(self) -> list[Any]:
+        """The least and the greatest values of each element, then any that are not finite."""
+        if self._choices is not None:
+            return [min(self._choices), max(self._choices)]
+        return [self._low, self._high, *self._specials]
+
     def strangers(self, shape: tuple[int, ...], index: tuple[int, ...]) -> list[Any]:
         """Finite values of the dtype that this element may not have, the nearest first."""
         low, high = self._bounds_at(shape, index)
@@ -176,10 +182,10 @@ def draw_array(draw: st.DrawFn, domain: Domain, shape: tuple[int, ...], varied: 
     size = math.prod(shape)
     if not size:
         return domain.noise(np.random.default_rng(0), shape)
+    # The plain value is drawn even where noise replaces it, so that noise is the longer choice and shrinks away.
+    values = domain.filled(draw(domain.cells(shape, (0,) * len(shape))), shape)
     if varied or (size > 1 and draw(st.booleans())):
         values = domain.noise(np.random.default_rng(draw(st.integers(0, 2**32 - 1))), shape)
-    else:
-        values = domain.filled(draw(domain.cells(shape, (0,) * len(shape))), shape)
     for _ in range(_MOST_PICKED_CELLS if size > 1 else 0):
         if not draw(st.booleans()):
             break

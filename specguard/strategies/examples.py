@@ -1,0 +1,43 @@
+"""Generated runs of steps as plain lists, for use outside a Hypothesis test."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hypothesis import HealthCheck, Phase, Verbosity, given, settings
+from hypothesis import strategies as st
+
+from specguard.spec import Spec
+from specguard.strategies.conforming import Recipe, draw_draft
+from specguard.strategies.drafts import columns
+
+_MOST_BYTES = 64 << 20
+
+
+def runs(spec: Spec, length: int, framework: str, count: int, extreme: bool = False) -> list[Any]:
+    """Up to `count` drafts of consecutive steps, the same each time. Large steps come in shorter runs."""
+    (single,) = _drawn(Recipe(spec, ("time",), framework, 1), 1)
+    step_bytes = sum(column.values.nbytes for _, column in columns(single))
+    length = min(length, max(_MOST_BYTES // (count * max(step_bytes, 1)), 12))
+    return _drawn(Recipe(spec, ("time",), framework, length, extreme), count)
+
+
+def _drawn(recipe: Recipe, count: int) -> list[Any]:
+    drafts = []
+
+    @settings(
+        parent=settings.get_profile("default"),
+        max_examples=count,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+        verbosity=Verbosity.quiet,
+    )
+    @given(st.data())
+    def collect(data: st.DataObject) -> None:
+        drafts.append(draw_draft(data.draw, recipe))
+
+    collect()
+    return drafts
