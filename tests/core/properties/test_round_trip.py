@@ -1,0 +1,21 @@
+import collections
+import copy
+
+from hypothesis import assume, given
+
+from specguard import strategies, testing
+from specguard.spec.editing import is_empty
+from tests.support.generated import share
+
+
+@share(0.06)
+@given(strategies.specs(without=["any_root"]))
+def test_a_faithful_buffer_passes_the_round_trip_for_any_spec(spec):
+    assume(not is_empty(spec.root))
+    testing.assert_round_trip(
+        lambda: collections.deque(maxlen=3),
+        spec,
+        insert=lambda steps, step: steps.append(copy.deepcopy(step)),
+        sample=lambda steps: list(steps),
+        steps=5,
+    )
