@@ -1,0 +1,114 @@
+"""What the integrations that work with Gymnasium's spaces share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from specguard.arrays import containers, describe, dtypes
+from specguard.conversion import as_spec
+from specguard.report import Path, SpecError, Violation
+from specguard.spec import Field, Spec
+from specguard.spec.editing import at, changed, map_arrays, unbounded
+
+#: How far an observation may lie outside its Box, as a share of the Box's width, and still only warn.
+_STRAY = 0.5
+
+
+def is_a(value: Any, name: str) -> bool:
+    """`isinstance` by the name of the class, which needs no import."""
+    return any(base.__name__ == name for base in type(value).__mro__)
+
+
+def of_space(space: Any, lenient: bool) -> Field:
+    """The field of a space. A lenient one also takes the other dtypes that the space's own `contains` takes."""
+    field = as_spec(space)._sized
+    return _lenient(field, space) if lenient else field
+
+
+def _lenient(field: Field, space: Any) -> Field:
+    if field.fields is not None:
+        return changed(
+            field, fields={key: _lenient(inner, space[key]) for key, inner in field.fields.items()}
+        )
+    if field.items is not None:
+        return changed(field, items=[_lenient(inner, space[key]) for key, inner in enumerate(field.items)])
+    if is_a(space, "Discrete") or is_a(space, "MultiDiscrete"):
+        return also(field, "int")
+    if is_a(space, "MultiBinary"):
+        return also(field, "int", "bool")
+    return also(field, "float32") if field.dtype == ("float64",) else field
+
+
+def retyped(field: Field, *names: str) -> Field:
+    """`field` with these dtypes in each array. Bounds that one of them cannot hold go."""
+
+    def one(array: Field) -> Field:
+        try:
+            return changed(array, dtype=names)
+        except SpecError:
+            return changed(unbounded(array), dtype=names)
+
+    return map_arrays(field, one)
+
+
+def also(field: Field, *names: str) -> Field:
+    """`field` with these dtypes allowed in each array, after its own."""
+
+    def one(array: Field) -> Field:
+        own = array.dtype or ()
+        new = [name for name in names if not set(dtypes.members((name,))) <= set(dtypes.members(own))]
+        return retyped(array, *own, *new) if new else array
+
+    return map_arrays(field, one)
+
+
+def rearranged(array: Field, move: Callable[[Any], Any], shape: tuple[int, ...]) -> Field:
+    """An array of `shape` with its elements, and so their bounds, laid out as `move` lays out a NumPy array."""
+    bounds = {
+        key: move(np.broadcast_to(np.array(bound, object), shape)).tolist()
+        for key, bound in (("min", array.min), ("max", array.max))
+        if isinstance(bound, tuple)
+    }
+    return changed(array, shape=move(np.broadcast_to(False, shape)).shape, **bounds)
+
+
+def widened(array: Field, low: Any, high: Any) -> Field:
+    """A float array whose bounds take in `low` and `high` as well."""
+    bounds = {
+        key: pick(np.array(bound, float), limit)
+        for key, bound, pick, limit in (
+            ("min", array.min, np.minimum, low),
+            ("max", array.max, np.maximum, high),
+        )
+        if bound is not None
+    }
+    return changed(array, **bounds, values=None)
+
+
+def is_float(field: Field) -> bool:
+    return field.dtype is not None and set(dtypes.members(field.dtype)) <= dtypes.FLOAT_MAX.keys()
+
+
+def strays(spec: Spec, *names: str) -> Callable[[Violation, Any], bool]:
+    """Tells a float observation that lies a little outside its Box from one that lies far outside.
+
+    The Box of a physics simulation is often its author's estimate, and the program is right all the same.
+    """
+
+    def doubts(fault: Violation, record: Any) -> bool:
+        path: Path = fault.path
+        field, array = at(spec._sized, path), describe(containers.get(record, path))
+        if fault.code != "bounds" or path[0] not in names or field is None or array is None:
+            return False
+        if not is_float(field) or field.min is None or field.max is None:
+            return False
+        low, high, values = np.array(field.min, float), np.array(field.max, float), array.numpy()
+        with np.errstate(all="ignore"):
+            margin = _STRAY * (high - low)
+            margin = np.where(np.isfinite(margin), margin, 0)
+            return bool(((values >= low - margin) & (values <= high + margin)).all())
+
+    return doubts
