@@ -1,0 +1,64 @@
+"""The spec as TorchRL's conventions change it."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from specguard.arrays import containers, describe, dtypes
+from specguard.guarding import Port
+from specguard.report import Path
+from specguard.spec import Field
+from specguard.spec.editing import at, changed, map_arrays, map_fields, without_leading
+
+#: What collectors and writers add, and what comes back with a sample that is stored again.
+ADDED: frozenset[Path] = frozenset(
+    {
+        *((name,) for name in ("index", "index_generation", "priority_weight", "_weight", "collector")),
+        ("collector", "traj_ids"),
+        ("collector", "mask"),
+    }
+)
+
+
+def with_extras(root: Field) -> Field:
+    """Any group may have further keys, such as those that samplers add."""
+    return map_fields(
+        root, lambda _, field: changed(field, extra="allow") if field.kind == "group" else field
+    )
+
+
+def as_fill(root: Field) -> Field:
+    """For one number that is written into every element of a field."""
+    return map_arrays(root, lambda array: without_leading(array, len(array.shape)))
+
+
+def converted(sample: Any, root: Field) -> tuple[Any, Port]:
+    """A record and a port for a sample that went through a transform.
+
+    Its dtypes, shapes and ranges are the transform's own affair. The spec's fields must still be finite.
+    """
+    record: dict[str, Any] = {}
+    form = []
+    for path, leaf in containers.leaves(sample):
+        array, field = describe(leaf), at(root, path)
+        if array is None or array.dtype not in dtypes.FLOAT_MAX or field is None or not field.finite:
+            continue
+        *groups, name = names = tuple(map(str, path)) or ("sample",)
+        functools.reduce(lambda inner, key: inner.setdefault(key, {}), groups, record)[name] = leaf
+        form.append((names, len(array.shape or ())))
+    return record, _finite_port(tuple(form))
+
+
+@functools.lru_cache(maxsize=64)
+def _finite_port(form: tuple[tuple[tuple[str, ...], int], ...]) -> Port:
+    def field(members: list[tuple[tuple[str, ...], int]]) -> Field:
+        if members and not members[0][0]:
+            return Field("float", [None] * members[0][1], device="any")
+        keys = dict.fromkeys(path[0] for path, _ in members)
+        return Field(
+            fields={key: field([(p[1:], rank) for p, rank in members if p[0] == key]) for key in keys}
+        )
+
+    root = field(list(form))
+    return Port(view=lambda _: root, converts=True)

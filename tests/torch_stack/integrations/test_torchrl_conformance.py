@@ -1,0 +1,15 @@
+from tests.support.conformance import suite
+from tests.support.subjects import torchrl as subjects
+
+TestConformance = suite(
+    subjects.AddTensorDict(),
+    subjects.ExtendTensorDict(),
+    subjects.Memmap(),
+    subjects.List(),
+    subjects.ExtendList(),
+    subjects.LazyStack(),
+    subjects.Plain(),
+    subjects.Pytree(),
+    subjects.ListOfPytrees(),
+    subjects.Sliced(),
+)
