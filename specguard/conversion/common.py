@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -15,15 +16,14 @@ from specguard.spec.field import child_key, children
 
 
 def bounded(dtype: Any, shape: Any, low: Any, high: Any, **keys: Any) -> Field:
-    """An array field. Libraries write "no bound" as infinity or as the dtype's own limit; here it is left out."""
+    """An array field, without bounds that only say "no bound": infinity, or the dtype's own limit."""
     (name,) = spelling.dtype_names(dtype)
     least, most = _span(name)
-    bounds = {}
-    for key, bound, is_open in (("min", low, lambda x: x <= least), ("max", high, lambda x: x >= most)):
-        array = describe(bound) or describe(np.asarray(bound))
-        if bound is not None and array is not None and not np.all(is_open(array.numpy().astype(object))):
-            bounds[key] = array.numpy()
-    return Field(name, shape, **bounds, **keys)
+    for key, bound, is_open, limit in (("min", low, operator.le, least), ("max", high, operator.ge, most)):
+        array = None if bound is None else describe(bound) or describe(np.asarray(bound))
+        if array is not None and not np.all(is_open(array.numpy().astype(object), limit)):
+            keys[key] = array.numpy()
+    return Field(name, shape, **keys)
 
 
 def _span(dtype: str) -> tuple[Any, Any]:
