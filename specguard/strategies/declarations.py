@@ -187,7 +187,7 @@ class _Declarer:
         cells = [[self._draw(numbers), self._draw(numbers), *inside] for _ in range(math.prod(listed))]
         for key in self._draw(st.sampled_from([("min", "max"), ("min",), ("max",)])):
             ends = [(min if key == "min" else max)(cell) for cell in cells]
-            if set(spelled_out(tuple(names))) <= FLOATS.keys() and self._uses(one_in=10):
+            if self._uses(one_in=10) and set(spelled_out(tuple(names))) <= FLOATS.keys():
                 ends[0] = -math.inf if key == "min" else math.inf
             keys[key] = np.array(ends, object).reshape(listed).tolist()
         return keys

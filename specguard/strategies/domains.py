@@ -15,6 +15,7 @@ from specguard.strategies.formats import COMPLEX_PARTS, FLOATS, carrier, snapped
 #: NumPy's string arrays drop a final NUL, and a lone surrogate has no encoding.
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=6)
 _MOST_PICKED_CELLS = 4
+_SEEDS = st.integers(0, 2**32 - 1)
 
 
 class Numbers:
@@ -142,7 +143,7 @@ class Complexes:
     is_empty = False
 
     def __init__(self, field: Field, dtype: str) -> None:
-        self._dtype, self._finite = dtype, field.finite
+        self._dtype = dtype
         self._part = Numbers(Field(COMPLEX_PARTS[dtype], finite=field.finite), COMPLEX_PARTS[dtype])
 
     def holds(self, values: NDArray[Any]) -> bool:
@@ -175,18 +176,20 @@ def draw_index(draw: st.DrawFn, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def draw_array(draw: st.DrawFn, domain: Domain, shape: tuple[int, ...], varied: bool) -> NDArray[Any]:
-    """One value throughout, or seeded noise, and then a few picked cells.
+    """One value throughout, perhaps under seeded noise, and then a few picked cells.
 
-    So a camera frame costs as few draws as a short vector, and shrinks as quickly.
+    So a camera frame costs as few draws as a short vector, and shrinks as quickly. `varied` insists on noise.
     """
     size = math.prod(shape)
-    if not size:
-        return domain.noise(np.random.default_rng(0), shape)
-    # The plain value is drawn even where noise replaces it, so that noise is the longer choice and shrinks away.
-    values = domain.filled(draw(domain.cells(shape, (0,) * len(shape))), shape)
-    if varied or (size > 1 and draw(st.booleans())):
-        values = domain.noise(np.random.default_rng(draw(st.integers(0, 2**32 - 1))), shape)
-    for _ in range(_MOST_PICKED_CELLS if size > 1 else 0):
+    if varied or not size:
+        values = domain.noise(np.random.default_rng(draw(_SEEDS)), shape)
+    else:
+        values = domain.filled(draw(domain.cells(shape, (0,) * len(shape))), shape)
+        if size > _MOST_PICKED_CELLS and draw(st.booleans()):
+            noise = domain.noise(np.random.default_rng(draw(_SEEDS)), shape)
+            covered = draw(st.integers(0, 2 * size))  # often all of it, and it can shrink to none
+            values.flat[:covered] = noise.flat[:covered]
+    for _ in range(min(_MOST_PICKED_CELLS, size) if size > 1 else 0):
         if not draw(st.booleans()):
             break
         index = draw_index(draw, shape)

@@ -87,6 +87,6 @@ def _settle_flags(singles: dict[str, Column]) -> None:
     causes = [raised[role] for role in ("terminated", "truncated") if role in raised]
     if "done" in raised and causes:
         ended = causes[0] | (causes[1] if len(causes) == 2 else raised["done"])
-        singles["done"].values.flat = ended
+        singles["done"].values.flat[:] = ended
     if "terminated" in raised and "discount" in singles:
         singles["discount"].values.flat[raised["terminated"]] = 0

@@ -35,9 +35,9 @@ def _drawn(recipe: Recipe, count: int) -> list[Any]:
         suppress_health_check=list(HealthCheck),
         verbosity=Verbosity.quiet,
     )
-    @given(st.data())
-    def collect(data: st.DataObject) -> None:
-        drafts.append(draw_draft(data.draw, recipe))
+    @given(st.composite(draw_draft)(recipe))
+    def collect(draft: Any) -> None:
+        drafts.append(draft)
 
     collect()
     return drafts

@@ -83,7 +83,7 @@ def assert_round_trip(
         make_buffer: gives a new, empty buffer each time it is called.
         insert: the method that takes one step, or a function `(buffer, step)`. By default push, add, append,
             insert or store.
-        sample: the method that gives a batch, or a function `(buffer, count)` or `(buffer)`. By default sample.
+        sample: the method that gives a batch, or a function `(buffer, count)` or `(buffer)`.
         framework: "numpy", "torch" or "tensorflow". By default NumPy, and torch for a TorchRL buffer.
         steps: the length of the longest run. Only a buffer of a smaller capacity wraps around.
         overwrite: whether to write over each array after inserting it, as some environments do.

@@ -45,7 +45,7 @@ class Ledger:
         return self.step(self._count)
 
     def faults(self, record: Any, batched: bool) -> list[Violation]:
-        """Those of the first step in `record` that was never inserted. The record's form is known to be right."""
+        """Those of the first step in a well-formed `record` that was never inserted."""
         for row in self._rows(record, batched):
             if _key(row) not in self._inserted:
                 return self._explained(row)

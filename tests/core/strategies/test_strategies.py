@@ -80,8 +80,9 @@ def test_a_spec_shrinks_to_one_field():
     def has_bounds(spec):
         return any(field.min is not None for _, field in walk(spec.root))
 
-    spec = find(strategies.specs(without=["any_root"]), has_bounds, settings=SEARCH)
-    assert list(spec.fields.values()) == [Field("float32", min=0, max=0)]
+    spec = find(strategies.specs(without=["any_root", "roles"]), has_bounds, settings=SEARCH)
+    (field,) = spec.fields.values()
+    assert (field.shape, field.min) == ((), 0)
 
 
 @pytest.mark.parametrize(

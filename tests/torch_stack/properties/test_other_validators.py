@@ -3,7 +3,9 @@
 import warnings
 
 import numpy as np
+import pytest
 from dm_env import specs as dm_specs
+from gymnasium import spaces
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -51,12 +53,10 @@ def test_verdicts_agree_with_dm_env_on_finite_arrays(spec, data):
         )
     ours = specguard.as_spec(theirs)
     for x in array_mutants(spec, data):
-        try:
-            theirs.validate(x)
-        except ValueError:
-            assert codes(x, ours), x
-        else:
+        if dm_env_takes(theirs, x):
             assert codes(x, ours) == (set() if np.isfinite(x).all() else {"non_finite"}), x
+        else:
+            assert codes(x, ours), x
 
 
 @share(0.1)
@@ -94,3 +94,41 @@ def test_what_a_space_samples_conforms(spec, seed):
         assume(False)
     assume(contains(space, sample))
     assert codes(sample, specguard.as_spec(space)) <= {"non_finite"}
+
+
+def dm_env_takes(spec, value):
+    try:
+        spec.validate(value)
+    except ValueError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("value", "by_dm_env", "by_gymnasium", "code"),
+    [
+        (np.array([np.nan]), True, False, "non_finite"),
+        (np.array([np.inf]), True, True, "non_finite"),
+        (np.zeros(1, np.float16), False, True, "dtype"),
+        (np.zeros(1, np.dtype(float).newbyteorder()), False, True, "dtype"),
+        ([0.0], True, True, "structure"),
+    ],
+)
+def test_specguard_is_stricter_where_the_docs_say(value, by_dm_env, by_gymnasium, code):
+    array, box = dm_specs.BoundedArray((1,), float, 0, np.inf), spaces.Box(0, np.inf, (1,), np.float64)
+    assert (dm_env_takes(array, value), contains(box, value)) == (by_dm_env, by_gymnasium)
+    assert codes(value, array) == codes(value, box) == {code}
+
+
+def test_the_other_documented_differences_hold():
+    pair = spaces.Tuple([spaces.Discrete(2)] * 2)
+    for space, value, code in [
+        (spaces.MultiBinary(2), np.ones(2), "dtype"),
+        (pair, np.ones(2, int), "structure"),
+    ]:
+        assert contains(space, value)
+        assert codes(value, space) == {code}
+    assert not dm_env_takes(dm_specs.Array((), np.float32), 0.5)
+    assert not codes(0.5, dm_specs.Array((), np.float32))
+    assert not contains(spaces.Text(2), "long")
+    assert not codes("long", spaces.Text(2))
