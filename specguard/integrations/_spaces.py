@@ -11,10 +11,11 @@ from specguard.arrays import containers, describe, dtypes
 from specguard.conversion import as_spec
 from specguard.report import Path, SpecError, Violation
 from specguard.spec import Field, Spec
-from specguard.spec.editing import at, changed, map_arrays, unbounded
+from specguard.spec.editing import at, changed, map_arrays, map_fields, unbounded
 
 #: How far an observation may lie outside its Box, as a share of the Box's width, and still only warn.
 _STRAY = 0.5
+FLAG = Field(("bool", "int", "float"), min=0, max=1)
 
 
 def is_a(value: Any, name: str) -> bool:
@@ -23,7 +24,7 @@ def is_a(value: Any, name: str) -> bool:
 
 
 def of_space(space: Any, lenient: bool) -> Field:
-    """The field of a space. A lenient one also takes the other dtypes that the space's own `contains` takes."""
+    """The field of a space. A lenient one also takes the other dtypes that the space counts as its own."""
     field = as_spec(space)._sized
     return _lenient(field, space) if lenient else field
 
@@ -66,7 +67,7 @@ def also(field: Field, *names: str) -> Field:
 
 
 def rearranged(array: Field, move: Callable[[Any], Any], shape: tuple[int, ...]) -> Field:
-    """An array of `shape` with its elements, and so their bounds, laid out as `move` lays out a NumPy array."""
+    """An array of `shape` with its elements and their bounds laid out as `move` lays out a NumPy array."""
     bounds = {
         key: move(np.broadcast_to(np.array(bound, object), shape)).tolist()
         for key, bound in (("min", array.min), ("max", array.max))
@@ -86,6 +87,22 @@ def widened(array: Field, low: Any, high: Any) -> Field:
         if bound is not None
     }
     return changed(array, **bounds, values=None)
+
+
+def as_float64(field: Field) -> Field:
+    """A reward that is read as float64, whatever it was. float32(0.1) is then a little more than 0.1."""
+
+    def one(array: Field) -> Field:
+        low, high = (dtypes.rounded(np.array(bound, float), "float32") for bound in (array.min, array.max))
+        values = array.values and [*array.values, *dtypes.rounded(array.values, "float32").tolist()]
+        return changed(widened(changed(array, dtype="float64"), low, high), values=values)
+
+    return map_arrays(field, one)
+
+
+def without_goal_bounds(observation: Field) -> Field:
+    """Hindsight replay puts a goal that was achieved in place of the desired one."""
+    return map_fields(observation, lambda path, f: unbounded(f) if path == ("desired_goal",) else f)
 
 
 def is_float(field: Field) -> bool:

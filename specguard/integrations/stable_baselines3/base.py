@@ -60,7 +60,7 @@ class Buffer(Integration):
 
         assert self.guard.spec is not None
         doubts = None if self.guard.settings.spec else strays(self.guard.spec, "obs", "next_obs")
-        return Port(leading, view, **({"doubts": doubts} if "doubts" in Port._fields else {}))
+        return Port(leading, view, doubts=doubts)
 
     def insert(self, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if len(args) == self._usual and not kwargs:

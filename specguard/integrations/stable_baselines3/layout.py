@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from specguard.arrays import containers
-from specguard.integrations._spaces import also, is_a, is_float, of_space, rearranged, retyped, widened
+from specguard.integrations._spaces import FLAG, also, is_a, is_float, of_space, rearranged, retyped, widened
 from specguard.report import Path
 from specguard.spec import Field, Spec
 from specguard.spec.editing import at, changed, map_fields, unbounded
 
-FLAG = Field(("bool", "int", "float"), min=0, max=1)
 STORED_FLAG = Field("float32", min=0, max=1)
 #: What a spec may hold for the sake of another kind of buffer, or of the env.
 _ELSEWHERE = (

@@ -9,12 +9,12 @@ import numpy as np
 
 from specguard.arrays import containers
 from specguard.guarding import Port, door
-from specguard.integrations._spaces import also, is_a, retyped
+from specguard.integrations._spaces import also, is_a, retyped, without_goal_bounds
 from specguard.integrations.stable_baselines3.base import FLOAT32, Buffer, as_array, as_stored_reward
 from specguard.integrations.stable_baselines3.layout import STORED_FLAG, as_column, with_rounding_room
 from specguard.report import Path
 from specguard.spec import Field
-from specguard.spec.editing import map_fields, unbounded
+from specguard.spec.editing import unbounded
 
 #: The most bytes of observations in one record of `contents`.
 _CHUNK = 2**24
@@ -61,8 +61,7 @@ class Replay(Buffer):
         layout = self.layout
 
         def observation(field: Field) -> Field:
-            if self._relabels:  # a desired goal may be one that was achieved
-                field = map_fields(field, lambda path, f: unbounded(f) if path == ("desired_goal",) else f)
+            field = without_goal_bounds(field) if self._relabels else field
             return layout.normalised(layout.stored_observation(field), normalised)
 
         views = {
