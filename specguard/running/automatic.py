@@ -1,0 +1,115 @@
+"""Guards that the program did not ask for, and so must not be left with."""
+
+from __future__ import annotations
+
+import copyreg
+import sys
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from specguard.guarding import Integration, stored
+from specguard.guarding.attachment import _ATTACHED, attached
+from specguard.guarding.objects import guard_object
+from specguard.guarding.settings import Settings
+from specguard.guarding.subclass import bare, settings_of
+
+_MOST_PARTS = 1024
+
+
+class _Inside(set[int]):
+    """The threads for which a guard's doors stand open: its own, and those inside its holders."""
+
+    def __init__(self) -> None:
+        self.holders: weakref.WeakSet[Integration] = weakref.WeakSet()
+
+    def __contains__(self, thread: object) -> bool:
+        return set.__contains__(self, thread) or any(set.__contains__(h.inside, thread) for h in self.holders)
+
+
+class _EveryThread(set[int]):
+    def __contains__(self, thread: object) -> bool:
+        return True
+
+
+class AutomaticGuards:
+    def __init__(self) -> None:
+        #: The counters of these guards. Writers and datasets that a buffer makes share them.
+        self._counters: weakref.WeakSet[Any] = weakref.WeakSet()
+        #: The counters that each buffer was given, by its id. The program may have guarded it anew since.
+        self.given: dict[int, Any] = {}
+        self._classes: set[type] = set()
+
+    def owns(self, integration: Integration | None) -> bool:
+        return integration is not None and integration.guard.counters in self._counters
+
+    def add(self, buffer: Any, settings: Settings) -> Integration:
+        """Guard `buffer` in place."""
+        if guard_object(buffer, settings) is not buffer:
+            raise TypeError(
+                "its class cannot be swapped, as with __slots__; call specguard.guard on the class"
+            )
+        integration = attached(buffer)
+        assert integration is not None
+        self.given[id(buffer)] = integration.guard.counters
+        weakref.finalize(buffer, self.given.pop, id(buffer), None)
+        self._counters.add(integration.guard.counters)
+        self._classes.add(type(buffer))
+        copyreg.pickle(type(buffer), self._reduce)
+        return integration
+
+    def subordinate(self, part: Integration, holder: Integration) -> None:
+        """From now on, `part` checks only the calls that do not come through `holder`."""
+        if not isinstance(part.inside, _Inside):
+            part.inside = _Inside()
+        part.inside.holders.add(holder)
+
+    def release(self) -> None:
+        for buffer, integration in guarded_objects():
+            if self.owns(integration):
+                # It stays attached, with its doors open, for those who still hold one of its bound methods.
+                integration.inside = _EveryThread()
+                object.__setattr__(buffer, "__class__", bare(type(buffer)))
+        for cls in self._classes:
+            copyreg.dispatch_table.pop(cls, None)
+
+    def _reduce(self, buffer: Any) -> Any:
+        """A saved buffer is bare, to load without specguard. One sent to a new process keeps its guard."""
+        context = sys.modules.get("multiprocessing.context")
+        if not self.owns(attached(buffer)) or (context and context.get_spawning_popen()):
+            return stored.reduce(buffer, 4)
+        base: Any = bare(type(buffer))
+        constructor, arguments, *rest = base.__reduce_ex__(buffer, 4)
+        constructor, *arguments = (
+            base if part is type(buffer) else part for part in (constructor, *arguments)
+        )
+        if (
+            constructor is vars(copyreg)["__newobj__"]
+        ):  # pickle allows that one only with the object's own class
+            constructor = base.__new__
+            if constructor is object.__new__:
+                constructor, arguments = vars(copyreg)["_reconstructor"], [base, object, None]
+        return constructor, tuple(arguments), *rest
+
+
+def guarded_objects() -> list[tuple[Any, Integration]]:
+    alive = ((reference(), integration) for reference, integration in list(_ATTACHED.values()))
+    return [pair for pair in alive if pair[0] is not None]
+
+
+def guarded_parts(buffer: Any) -> list[Integration]:
+    """The guarded objects that `buffer` holds, directly or in a list or dict."""
+    parts = (part for value in getattr(buffer, "__dict__", {}).values() for part in _members(value))
+    found = (attached(part) for part in parts if part is not buffer and settings_of(type(part)) is not None)
+    return [integration for integration in found if integration is not None]
+
+
+def _members(value: Any) -> Iterator[Any]:
+    yield value
+    listed = type(value) in (list, tuple) or (
+        type(value) is np.ndarray and value.dtype == object and value.ndim
+    )
+    if (listed or type(value) is dict) and len(value) <= _MOST_PARTS:
+        yield from value if listed else value.values()

@@ -1,0 +1,110 @@
+"""A fixed-size record of one buffer, which another process can read after this one has died."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from specguard.report import CODES
+
+SIZE = 4096
+MOST_PAGES = 1024
+CALLS = ("insert", "sample", "rejected insert", "rejected sample", "warned", "adapted", "unchecked")
+#: Besides the counts: whether it is a part, which direction came last, and how each last call ended.
+_MARKS = ("aside", "last", "insert state", "sample state")
+AT = {name: at for at, name in enumerate((*CALLS, *CODES, *_MARKS))}
+BEGUN, PASSED, REJECTED = 1, 2, 3
+_NUMBERS = 256
+_TEXTS = {
+    "name": slice(_NUMBERS, 384),
+    "place": slice(384, 512),
+    "refusal": slice(512, 1024),
+    "insert": slice(1024, 2560),
+    "sample": slice(2560, SIZE),
+}
+
+
+@dataclass
+class Row:
+    """A page, read. It holds built-in types only, to travel between pytest's workers."""
+
+    name: str
+    place: str = ""
+    refusal: str = ""
+    #: The last call of each direction: its method on one line, and its fields on the next ones.
+    insert: str = ""
+    sample: str = ""
+    numbers: dict[str, int] = field(default_factory=dict)
+    buffers: int = 1
+
+    def count(self, *names: str) -> int:
+        return sum(self.numbers.get(name, 0) for name in names)
+
+
+class Page:
+    def __init__(self, memory: memoryview) -> None:
+        self._memory = memory
+        self.numbers = memory[:_NUMBERS].cast("q")
+
+    def write(self, key: str, text: str) -> None:
+        room = _TEXTS[key].stop - _TEXTS[key].start
+        data = text.encode("utf-8", "replace")
+        self._memory[_TEXTS[key]] = (
+            data.ljust(room, b"\0") if len(data) <= room else data[: room - 3] + b"..."
+        )
+
+    def read(self) -> Row:
+        texts = {
+            k: bytes(self._memory[at]).rstrip(b"\0").decode("utf-8", "ignore") for k, at in _TEXTS.items()
+        }
+        numbers = {name: self.numbers[at] for name, at in AT.items() if self.numbers[at]}
+        return Row(**texts, numbers=numbers, buffers=1)
+
+
+class Book:
+    """The pages of one process: in a file of `folder` that is mapped to memory, or else in memory alone."""
+
+    def __init__(self, folder: str | None) -> None:
+        self.pages: list[Page] = []
+        self._file = folder and os.path.join(folder, f"{os.getpid()}.pages")
+        self._mapped: memoryview | None = None
+
+    def add(self) -> Page:
+        start, memory = len(self.pages) * SIZE, memoryview(bytearray(SIZE))
+        try:
+            if self._file:
+                with open(self._file, "w+b" if self._mapped is None else "r+b") as file:
+                    if self._mapped is None:
+                        file.truncate(MOST_PAGES * SIZE)
+                        self._mapped = memoryview(mmap.mmap(file.fileno(), 0))
+                    file.seek(start)
+                    file.write(memory)  # on a full disk this raises, where a write to the map would be SIGBUS
+                memory = self._mapped[start : start + SIZE]
+        except OSError:
+            self._file = None
+        self.pages.append(Page(memory))
+        return self.pages[-1]
+
+
+def read_file(path: str) -> Iterator[Row]:
+    with open(path, "rb") as file:
+        while len(data := file.read(SIZE)) == SIZE and any(data):
+            yield Page(memoryview(data)).read()
+
+
+def merged(rows: list[Row]) -> list[Row]:
+    """One row for the buffers of one class that one line built. Parts that nobody called are left out."""
+    groups: dict[tuple[str, str, str], Row] = {}
+    for row in rows:
+        if row.count("aside") and not row.count(*CALLS):
+            continue
+        key = (row.name, row.place, row.refusal)
+        if key in groups:
+            totals = Counter(groups[key].numbers) + Counter(row.numbers)
+            counts = {name: count for name, count in totals.items() if name not in _MARKS}
+            row = Row(*key, numbers=counts, buffers=groups[key].buffers + row.buffers)
+        groups[key] = row
+    return list(groups.values())

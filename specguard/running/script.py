@@ -1,0 +1,56 @@
+"""The child process of `specguard run`: start a session, then become the script, as `python` would."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import faulthandler
+import json
+import os
+import signal
+import sys
+
+from specguard.report.text import escape
+from specguard.running import launching, tracebacks
+from specguard.running.ledger import Ledger
+from specguard.running.options import Named
+from specguard.running.session import Session
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    plan = json.loads(sys.argv[2])
+    del sys.argv[:3]
+    _die_with_parent()
+    if not faulthandler.is_enabled():
+        stack = os.open(os.path.join(plan["folder"], "stack"), os.O_WRONLY | os.O_CREAT)
+        faulthandler.enable(stack, all_threads=False)
+        if hasattr(os, "register_at_fork"):  # a worker's crash is not the script's
+            os.register_at_fork(after_in_child=faulthandler.disable)
+    classes = [Named(*named) for named in plan["classes"]]
+    ledger = Ledger(plan["folder"])
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=ledger.restart)
+    session = Session(ledger, plan["libraries"], plan["spec"], plan["on_violation"], classes)
+    session.start()
+
+    @atexit.register
+    def name_the_missing() -> None:
+        for named in session.missing():
+            ledger.refused(escape(named), "", "the program defined no such class")
+
+    try:
+        launching.launch(plan["module"], classes, session.defined)
+    except BaseException:
+        tracebacks.hide_own_frames()
+        raise  # Python itself then reports it, and sets the exit status
+
+
+def _die_with_parent() -> None:
+    """A supervisor that is killed outright cannot pass that on, and must leave no training run behind."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))

@@ -1,0 +1,99 @@
+"""The parent process of `specguard run`. It outlives the script, and writes the summary."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from specguard.guarding.integration import libraries
+from specguard.report.text import escape
+from specguard.running import pages, signals, summary
+from specguard.running.options import Named
+
+_PACKAGE = Path(__file__).parents[1]
+#: It binds no name, since its namespace becomes the script's, and no user's file can shadow its imports.
+_BOOT = (
+    "exec('import sys; path = sys.path[:]; sys.path[:] = [*filter(None, path), sys.argv[1]]; "
+    "from specguard.running.script import main; sys.path[:] = path; main()', {})"
+)
+_FRAMES_SHOWN = 6
+_NONE_SEEN = "  For a hand-written buffer, name its class and methods: --class module.Memory:push,sample"
+
+
+def run(
+    script: str, arguments: Sequence[str], module: bool, spec: str | None, warn: bool, classes: list[Named]
+) -> NoReturn:
+    with tempfile.TemporaryDirectory(prefix="specguard-", ignore_cleanup_errors=True) as folder:
+        plan = {
+            "folder": folder,
+            "module": module,
+            "libraries": sorted(libraries()),
+            "spec": spec,
+            "on_violation": "warn" if warn else "raise",
+            "classes": classes,
+        }
+        command = [sys.executable, *_flags(), "-c", _BOOT, str(_PACKAGE.parent), json.dumps(plan)]
+        started: list[subprocess.Popen[bytes]] = []
+        with signals.relayed(started):
+            started.append(subprocess.Popen([*command, script, *arguments], close_fds=False))
+            status = started[0].wait()
+            with contextlib.suppress(
+                OSError, AttributeError
+            ):  # with no standard error, the status still counts
+                sys.stderr.write("\n".join(["", *_report(Path(folder), started[0].pid, status), ""]))
+                sys.stderr.flush()
+    if status < 0:
+        signals.die_of(-status)
+    raise SystemExit(status)
+
+
+def _flags() -> list[str]:
+    """The interpreter's own options, as multiprocessing passes them on."""
+    flags: list[str] = vars(subprocess)["_args_from_interpreter_flags"]()
+    return [*flags, "-u"] if getattr(sys.__stdout__, "write_through", False) else flags
+
+
+def _report(folder: Path, pid: int, status: int) -> Iterator[str]:
+    files = {file.stem: list(pages.read_file(str(file))) for file in sorted(folder.glob("*.pages"))}
+    own = files.pop(str(pid), [])
+    others = pages.merged([row for rows in files.values() for row in rows])
+    # Windows has no signals: there a crash is an exit status in the range of NTSTATUS errors.
+    crashed = (status < 0 and -status != signal.SIGINT) or status >= 0xC0000000
+    # Each buffer has last calls of its own, so after a crash none is merged with another.
+    own = [kept for row in own for kept in pages.merged([row])] if crashed else pages.merged(own)
+    if crashed:
+        yield f"specguard: the process was killed by {_cause(status)}"
+        yield from _stack(folder / "stack")
+    yield f"specguard: {summary.heading(own or others)}"
+    yield from summary.table(own, last_calls=crashed)
+    yield from summary.table(others, where="in a child process")
+    if not own and not others:
+        yield _NONE_SEEN
+    elif crashed:
+        yield summary.verdict([*own, *others])
+
+
+def _cause(status: int) -> str:
+    if status > 0:
+        return f"exception {status:#x}"
+    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+    meaning = "often the kernel, when memory runs out" if name == "SIGKILL" else signal.strsignal(-status)
+    return f"{name} ({meaning})"
+
+
+def _stack(file: Path) -> Iterator[str]:
+    """What `faulthandler` wrote as the process died."""
+    lines = file.read_text("utf-8", "replace").splitlines() if file.exists() else []
+    ours = (f'  File "{_PACKAGE}{os.sep}', '  File "<string>"')
+    frames = [line for line in lines if line.startswith("  File ") and not line.startswith(ours)]
+    if frames:
+        yield "  Its Python stack, most recent call first:"
+        yield from (f"  {escape(frame)}" for frame in frames[:_FRAMES_SHOWN])

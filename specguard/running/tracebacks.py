@@ -1,0 +1,45 @@
+"""The traceback of an uncaught error, as it would read without specguard."""
+
+from __future__ import annotations
+
+import sys
+from types import TracebackType
+from typing import Any
+
+
+def hide_own_frames() -> None:
+    """Have the error on its way out reported by the script's own hook, with the script's own frames."""
+    report = sys.excepthook
+
+    def hook(kind: Any, error: BaseException, traceback: TracebackType | None) -> None:
+        sys.excepthook = report
+        while traceback is not None and not _is_own(traceback):  # the line that started this process
+            traceback = traceback.tb_next
+        _clean(error.with_traceback(traceback), set())
+        report(kind, error, error.__traceback__)
+
+    sys.excepthook = hook
+
+
+def _clean(error: BaseException | None, seen: set[int]) -> None:
+    if error is None or id(error) in seen:
+        return
+    seen.add(id(error))
+    kept: list[TracebackType] = []
+    traceback = error.__traceback__
+    while traceback is not None:
+        if not _is_own(traceback):
+            kept.append(traceback)
+        else:  # Python hides the import machinery only where nothing interrupts it
+            while kept and kept[-1].tb_frame.f_code.co_filename.startswith("<frozen importlib"):
+                kept.pop()
+        traceback = traceback.tb_next
+    for old in reversed(kept):
+        traceback = TracebackType(traceback, old.tb_frame, old.tb_lasti, old.tb_lineno)
+    error.with_traceback(traceback)
+    for linked in (error.__cause__, error.__context__):
+        _clean(linked, seen)
+
+
+def _is_own(traceback: TracebackType) -> bool:
+    return str(traceback.tb_frame.f_globals.get("__name__")).startswith("specguard.")

@@ -1,0 +1,65 @@
+"""Which sorts of non-finite value a tensor holds, and whether a layer means to make them."""
+
+from __future__ import annotations
+
+import math
+import re
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from specguard.arrays import PYTHON, Array, containers, describe, dtypes
+from specguard.report import Path
+
+NAN, HIGH, LOW = "NaN", "inf", "-inf"
+_MASKING = re.compile(r"mask|(^|_|-|neg)inf(inity)?($|_)", re.IGNORECASE)
+
+
+def arrays(value: Any) -> Iterator[tuple[Path, Array]]:
+    """The tensors anywhere in `value`."""
+    for path, leaf in containers.leaves(value):
+        array = describe(leaf)
+        if array is not None and array.backend is not PYTHON:
+            yield path, array
+
+
+def sorts(array: Array) -> list[str]:
+    """Empty for a finite tensor, and for one that cannot be read."""
+    if array.dtype not in dtypes.FLOAT_MAX and array.dtype not in dtypes.COMPLEX:
+        return []
+    if array.hidden or array.shape is None or 0 in array.shape:
+        return []
+    try:
+        real = array.dtype not in dtypes.COMPLEX
+        digest = array.backend.extremes([(array.value, len(array.shape))]) if real else None
+        if np.isfinite(digest[0] if digest else array.numpy()).all():
+            return []
+        values = array.numpy()
+    except Exception:  # such as a lazy layer's weight, which has no values yet
+        return []
+    found = {NAN: np.isnan(values), HIGH: np.isinf(values) & (values != -np.inf), LOW: values == -np.inf}
+    return [sort for sort, where in found.items() if where.any()]
+
+
+def masks(layer: Any, packages: tuple[str, ...]) -> bool:
+    """Whether the layer's own code names a mask or infinity.
+
+    Values alone cannot tell the -inf of a masked logit from that of log(0).
+    """
+    classes = [cls for cls in type(layer).__mro__ if cls.__module__.partition(".")[0] not in packages]
+    members = [member for holder in (layer, *classes) for member in vars(holder).values()]
+    functions = (getattr(member, "__func__", member) for member in members)
+    return any(_names_mask(f.__code__) for f in functions if isinstance(f, types.FunctionType))
+
+
+def _names_mask(code: types.CodeType) -> bool:
+    for word in (*code.co_names, *code.co_varnames, *code.co_consts):
+        if isinstance(word, types.CodeType) and _names_mask(word):
+            return True
+        if isinstance(word, float) and math.isinf(word):
+            return True
+        if isinstance(word, str) and " " not in word and _MASKING.search(word):
+            return True
+    return False

@@ -1,0 +1,146 @@
+import pytest
+
+MEMORY = """
+import numpy as np
+
+class Memory:
+    def __init__(self):
+        self.steps = []
+    def push(self, obs, reward):
+        self.steps.append((obs, reward))
+
+def fill(memory, reward=1.0):
+    memory.push(np.zeros(3, np.float32), reward)
+    return memory
+"""
+TESTS = """
+import pytest
+from memory import Memory, fill
+
+@pytest.fixture
+def memory():
+    return Memory()
+
+def test_good(memory):
+    fill(fill(memory))
+
+def test_bad(memory):
+    fill(memory, 9.0)
+"""
+FLAGS = ["--specguard", "--specguard-spec=spec.yaml", "--specguard-class=memory.Memory:push"]
+
+
+@pytest.fixture
+def run(pytester, monkeypatch):
+    # The plugin is then loaded by name, whether or not its entry point is installed.
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    pytester.makepyfile(memory=MEMORY)
+    pytester.makefile(".yaml", spec="fields: {obs: 'float32[3]', reward: {dtype: float32, max: 1}}")
+
+    def run(tests, *arguments):
+        pytester.makepyfile(test_user=tests)
+        return pytester.runpytest_subprocess("-p", "specguard.pytest_plugin", "--strict-markers", *arguments)
+
+    return run
+
+
+def test_unused_it_imports_nothing_and_says_nothing(run):
+    result = run(
+        """
+        import sys
+        def test_light():
+            assert {name for name in sys.modules if "specguard" in name} == {"specguard", "specguard.pytest_plugin"}
+            assert not {"numpy", "torch", "tensorflow", "jax", "click"} & sys.modules.keys()
+        """
+    )
+    result.assert_outcomes(passed=1)
+    result.stdout.no_fnmatch_line("*= specguard =*")
+
+
+def test_the_fixture_offers_the_assertions_and_fails_at_the_users_line(run):
+    result = run(
+        """
+        def test_offers(specguard):
+            specguard.assert_violates({"obs": 1.0, "reward": 0.0}, "spec.yaml", code="shape")
+            assert callable(specguard.assert_buffer_conforms) and callable(specguard.assert_round_trip)
+
+        def test_fails(specguard):
+            specguard.assert_conforms({"reward": 0.0}, "spec.yaml")
+        """
+    )
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*missing_field*", "test_user.py:6: AssertionError"])
+
+
+@pytest.mark.parametrize("workers", [[], ["-p", "xdist", "-n", "2"]], ids=["alone", "xdist"])
+def test_the_flag_guards_every_test_and_ends_with_a_summary(run, workers):
+    result = run(TESTS, *FLAGS, *workers)
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(
+        [
+            "*insert 1 into Memory does not match spec.yaml",
+            "*= specguard =*",
+            "guarded 2 buffers in 2 tests",
+            "  Memory (2 of them): 2 inserts, 0 samples, 1 rejected (bounds 1)",
+            "faults in 1 test",
+            "  test_user.py::test_bad",
+        ]
+    )
+    result.stdout.no_fnmatch_line("*specguard/guarding/*")
+
+
+def test_with_the_warn_flag_tests_pass_and_the_fault_is_listed(run):
+    result = run(TESTS, *FLAGS, "--specguard-warn")
+    result.assert_outcomes(passed=2, warnings=1)
+    result.stdout.fnmatch_lines(["*1 warned (bounds 1)", "*test_user.py::test_bad"])
+
+
+def test_the_marker_guards_its_own_test_and_no_other(run):
+    result = run(
+        """
+        import pytest, specguard
+        from memory import Memory, fill
+
+        @pytest.fixture(scope="module")
+        def shared():
+            return Memory()
+
+        @pytest.mark.specguard("spec.yaml", classes="memory.Memory:push")
+        class TestMarked:
+            def test_raises(self, shared):
+                with pytest.raises(specguard.ValidationError):
+                    fill(shared, 9.0)
+
+            @pytest.mark.specguard(on_violation="warn")
+            def test_warns(self):
+                with pytest.warns(specguard.SpecWarning):
+                    fill(Memory(), 9.0)
+
+            @pytest.mark.specguard(enabled=False)
+            def test_opts_out(self):
+                fill(Memory(), 9.0)
+
+        def test_unmarked(shared):
+            assert type(fill(shared, 9.0)) is type(fill(Memory(), 9.0)) is Memory
+
+        @pytest.mark.specguard(sepc="spec.yaml")
+        def test_misspelt():
+            pass
+
+        @pytest.mark.specguard("absent.yaml")
+        def test_no_spec():
+            pass
+        """
+    )
+    result.assert_outcomes(passed=4, errors=2)
+    result.stdout.fnmatch_lines(["*marker*'sepc'*", "*cannot read the spec*", "guarded 2 buffers in 2 tests"])
+
+
+def test_it_says_so_when_it_saw_no_buffer(run):
+    run("def test_nothing(): pass", "--specguard").stdout.fnmatch_lines(["saw no buffer in 1 test"])
+
+
+def test_a_bad_spec_is_wrong_usage(run):
+    result = run(TESTS, "--specguard-spec=absent.yaml")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*absent.yaml: cannot read the spec*"])

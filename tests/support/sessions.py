@@ -1,0 +1,34 @@
+"""Automatic guarding, in this process and in another."""
+
+import contextlib
+import subprocess
+import sys
+
+from specguard.guarding.integration import libraries
+from specguard.running.ledger import Ledger
+from specguard.running.options import parse_class
+from specguard.running.pages import merged
+from specguard.running.session import Session
+
+RUN = [sys.executable, "-m", "specguard", "run"]
+
+
+@contextlib.contextmanager
+def guarding(*classes, spec=None, on_violation="raise"):
+    """Gives a list, which holds the summary's rows once the block has ended."""
+    ledger, rows = Ledger(), []
+    session = Session(ledger, libraries(), spec, on_violation, map(parse_class, classes))
+    session.start()
+    try:
+        yield rows
+    finally:
+        session.stop()
+        rows += merged(ledger.close())
+
+
+def counts(rows):
+    return [(row.name, row.count("insert"), row.count("sample")) for row in rows]
+
+
+def completed(*command, **options):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=200, **options)
