@@ -114,7 +114,8 @@ def _branch(branches: Mapping[str, Field], value: Any) -> tuple[str, Any] | None
         index = describe(value[0]) if isinstance(value, tuple) and len(value) == 2 else None
         if index is None or index.shape != () or "int" not in index.dtype or index.hidden:
             return None
-        given = {str(index.numpy()): value[1]}
+        number = index.numpy().item()
+        given = {str(number): value[1]} if abs(number) < 2**64 else {}
     elif len(given) > 1 and containers.kind(value) in ("namedtuple", "dataclass"):
         given = {name: item for name, item in given.items() if item is not None}  # these cannot omit a key
     return next(iter(given.items())) if len(given) == 1 and given.keys() <= branches.keys() else None

@@ -61,8 +61,16 @@ def faults(leaves: list[Leaf], unchecked: list[tuple[Path, str]]) -> Iterator[Vi
         except Exception as error:  # such as a deleted JAX buffer
             unchecked.append((leaf.path, f"values that could not be read: {type(error).__name__}"))
             continue
-        if not limits.passes(x):
+        if not limits.passes(x) and not _passes_once_rounded(leaf, dtype, x):
             yield from _explained(leaf, limits, x)
+
+
+def _passes_once_rounded(leaf: Leaf, dtype: str, x: NDArray[Any]) -> bool:
+    """float32(0.1), promoted to float64, is above a bound of 0.1. Its dtype is then its only fault."""
+    allowed = dtypes.members(leaf.field.dtype or ())
+    if dtype in allowed or not {dtype, allowed[0]} <= dtypes.FLOAT_MAX.keys() or not _ends_right(leaf):
+        return False
+    return limits_of(leaf.field, allowed[0]).passes(dtypes.rounded(x, allowed[0]))
 
 
 def _ends_right(leaf: Leaf) -> bool:
@@ -105,7 +113,8 @@ def _explained(leaf: Leaf, limits: Limits, x: NDArray[Any]) -> Iterator[Violatio
 def _first(bad: NDArray[np.bool_], x: NDArray[Any]) -> tuple[tuple[int, ...], str]:
     index = tuple(int(i) for i in np.unravel_index(int(bad.argmax()), bad.shape))
     value, count = x[index], int(np.count_nonzero(bad))
-    text = quote(value) if isinstance(value, str | bytes) else str(value)
+    value = value.decode("utf-8", "replace") if isinstance(value, bytes) else value
+    text = quote(value) if isinstance(value, str) else str(value)
     return index, text + (f" (first of {count:,})" if count > 1 else "")
 
 
