@@ -13,8 +13,9 @@ RAGGED = ("unions", "optional", "extra", "dtype_choices", "open_axes", "any_root
 
 
 def share(fraction):
-    """The profile's settings with a fraction of its examples, for tests whose examples are slow."""
-    return settings(max_examples=max(10, int(settings().max_examples * fraction)))
+    """The profile's settings with a fraction of its examples, which keeps the long profile to some minutes."""
+    floor = 60 * fraction**0.5  # or the quick profile would be left with a handful
+    return settings(max_examples=int(max(floor, settings().max_examples * fraction)))
 
 
 @st.composite

@@ -12,4 +12,4 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_adapting_keeps_the_values_or_raises_and_a_second_time_changes_nothing(form):
-    assert_adapting_keeps_values_and_settles(DTYPES, FORMS[form], 1 if form == "arrays" else 0.5)
+    assert_adapting_keeps_values_and_settles(DTYPES, FORMS[form], 0.25)

@@ -13,7 +13,7 @@ from tests.support.mutants import CONTAINERS, compare, dressed, dressed_mutants,
 def test_the_fast_path_never_accepts_what_the_engine_rejects():
     tally = collections.Counter()
 
-    @share(0.5)
+    @share(0.35)
     @given(trials())
     def run(trial):
         engine, record, faulty, dress = trial

@@ -8,7 +8,7 @@ from specguard.spec.editing import is_empty
 from tests.support.generated import share
 
 
-@share(0.06)
+@share(0.03)
 @given(strategies.specs(without=["any_root"]))
 def test_a_faithful_buffer_passes_the_round_trip_for_any_spec(spec):
     assume(not is_empty(spec.root))

@@ -9,6 +9,7 @@ import specguard
 from specguard import Spec, SpecError, strategies
 from specguard.spec.field import KEYS
 from specguard.spec.model import ROLES, to_document
+from tests.support.generated import share
 
 WORDS = [
     *KEYS,
@@ -55,6 +56,7 @@ def assert_gives_a_spec_or_a_spec_error(text):
     assert isinstance(specguard.check({}, spec), specguard.Report)
 
 
+@share(0.4)
 @given(strategies.specs())
 def test_a_spec_survives_yaml_json_and_pickle(spec):
     text = specguard.dumps(spec)
@@ -76,6 +78,7 @@ def test_arbitrary_text_gives_a_spec_or_a_spec_error(text):
     assert_gives_a_spec_or_a_spec_error(text)
 
 
+@share(0.25)
 @given(strategies.specs(), st.data())
 def test_a_file_with_edited_text_gives_a_spec_or_a_spec_error(spec, data):
     for _ in range(5):
@@ -87,6 +90,7 @@ def test_a_file_with_edited_text_gives_a_spec_or_a_spec_error(spec, data):
         assert_gives_a_spec_or_a_spec_error("".join(tokens))
 
 
+@share(0.25)
 @given(strategies.specs(), st.data())
 def test_a_file_with_any_value_under_any_key_gives_a_spec_or_a_spec_error(spec, data):
     for _ in range(5):

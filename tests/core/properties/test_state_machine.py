@@ -40,4 +40,4 @@ class HandWritten(BufferMachine):
 
 
 TestAHandWrittenBufferHoldsExactlyTheAcceptedSteps = HandWritten.TestCase
-TestAHandWrittenBufferHoldsExactlyTheAcceptedSteps.settings = machine_settings(0.08)
+TestAHandWrittenBufferHoldsExactlyTheAcceptedSteps.settings = machine_settings(0.04)

@@ -1,9 +1,10 @@
 from hypothesis import given
 
 import specguard
-from tests.support.generated import assert_only_fault, conforming, faulty, snapshot
+from tests.support.generated import assert_only_fault, conforming, faulty, share, snapshot
 
 
+@share(0.7)
 @given(conforming())
 def test_conforming_records_pass(case):
     spec, leading, record = case
@@ -11,6 +12,7 @@ def test_conforming_records_pass(case):
     assert report.to_dict() == {"ok": True, "violations": [], "warnings": [], "unchecked": []}
 
 
+@share(0.7)
 @given(faulty())
 def test_a_planted_fault_is_the_one_fault_found(case):
     spec, leading, (record, code, path) = case

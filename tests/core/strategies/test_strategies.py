@@ -11,7 +11,7 @@ import specguard
 from specguard import Field, Spec, strategies
 from specguard.spec.field import KEYS, set_keys, walk
 from specguard.spec.model import to_document
-from tests.support.generated import RAGGED, assert_only_fault
+from tests.support.generated import RAGGED, assert_only_fault, share
 
 SEARCH = settings(max_examples=1000, derandomize=True)
 FLAGS = ("terminated", "truncated", "done")
@@ -44,6 +44,7 @@ def test_specs_use_every_key_of_the_format():
     assert seen >= {*KEYS, "name", "dims", "roles", "rules", "sources"}
 
 
+@share(0.1)
 @given(strategies.specs(dtypes=["float32", "uint8"], without=[*RAGGED, "tuples", "groups"]))
 def test_specs_can_be_narrowed_to_what_a_buffer_stores(spec):
     for field in spec._sized.fields.values():

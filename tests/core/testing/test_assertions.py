@@ -58,9 +58,6 @@ class Memory:
     def __init__(self):
         self.steps = collections.deque(maxlen=10)
 
-    def __len__(self):
-        return len(self.steps)
-
     def push(self, step):
         self.steps.append(step)
 

@@ -36,21 +36,21 @@ def to_jax(x):
     return jnp.asarray(x) if x.dtype.name in JAX_DTYPES else x
 
 
-@share(0.4)
+@share(0.25)
 @given(conforming(framework="torch"))
 def test_conforming_torch_records_pass(case):
     spec, leading, record = case
     assert specguard.check(record, spec, leading) == specguard.Report()
 
 
-@share(0.4)
+@share(0.25)
 @given(faulty(framework="torch"))
 def test_a_fault_planted_in_a_torch_record_is_the_one_fault_found(case):
     spec, leading, (record, code, path) = case
     assert_only_fault(specguard.check(record, spec, leading), code, path)
 
 
-@share(0.4)
+@share(0.25)
 @given(faulty())
 def test_numpy_torch_and_jax_get_the_same_verdict(case):
     spec, leading, (record, _, _) = case
@@ -70,11 +70,11 @@ def test_faults_that_only_tensors_can_have_are_planted(code, data):
 
 def test_adapting_torch_tensors_keeps_the_values_or_raises():
     names = ["float32", "float64", "float16", "bfloat16", "bool", "uint8", "int32", "int64", "uint16"]
-    assert_adapting_keeps_values_and_settles(names, to_torch, 0.5)
+    assert_adapting_keeps_values_and_settles(names, to_torch, 0.3)
 
 
 def test_adapting_jax_arrays_keeps_the_values_or_raises():
-    assert_adapting_keeps_values_and_settles(JAX_DTYPES, jnp.asarray, 0.3)
+    assert_adapting_keeps_values_and_settles(JAX_DTYPES, jnp.asarray, 0.15)
 
 
 def tensor_mutants(record):
