@@ -10,7 +10,7 @@ import numpy as np
 from specguard.arrays import containers, describe, dtypes
 from specguard.conversion import as_spec
 from specguard.report import Path, SpecError, Violation
-from specguard.spec import Field, Spec
+from specguard.spec import Field
 from specguard.spec.editing import at, changed, map_arrays, map_fields, unbounded
 
 #: How far an observation may lie outside its Box, as a share of the Box's width, and still only warn.
@@ -77,7 +77,7 @@ def rearranged(array: Field, move: Callable[[Any], Any], shape: tuple[int, ...])
 
 
 def widened(array: Field, low: Any, high: Any) -> Field:
-    """A float array whose bounds take in `low` and `high` as well."""
+    """An array whose bounds take in `low` and `high` as well."""
     bounds = {
         key: pick(np.array(bound, float), limit)
         for key, bound, pick, limit in (
@@ -109,7 +109,7 @@ def is_float(field: Field) -> bool:
     return field.dtype is not None and set(dtypes.members(field.dtype)) <= dtypes.FLOAT_MAX.keys()
 
 
-def strays(spec: Spec, *names: str) -> Callable[[Violation, Any], bool]:
+def strays(root: Field, *names: str) -> Callable[[Violation, Any], bool]:
     """Tells a float observation that lies a little outside its Box from one that lies far outside.
 
     The Box of a physics simulation is often its author's estimate, and the program is right all the same.
@@ -117,7 +117,7 @@ def strays(spec: Spec, *names: str) -> Callable[[Violation, Any], bool]:
 
     def doubts(fault: Violation, record: Any) -> bool:
         path: Path = fault.path
-        field, array = at(spec._sized, path), describe(containers.get(record, path))
+        field, array = at(root, path), describe(containers.get(record, path))
         if fault.code != "bounds" or path[0] not in names or field is None or array is None:
             return False
         if not is_float(field) or field.min is None or field.max is None:
@@ -126,6 +126,7 @@ def strays(spec: Spec, *names: str) -> Callable[[Violation, Any], bool]:
         with np.errstate(all="ignore"):
             margin = _STRAY * (high - low)
             margin = np.where(np.isfinite(margin), margin, 0)
-            return bool(((values >= low - margin) & (values <= high + margin)).all())
+            near = (values >= low - margin) & (values <= high + margin)
+        return bool((near | (values == 0)).all())  # stacked frames are padded with zeros
 
     return doubts

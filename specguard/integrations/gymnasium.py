@@ -14,7 +14,7 @@ import numpy as np
 from specguard.arrays import containers, sketch
 from specguard.checking import Leading
 from specguard.guarding import Integration, Port, door
-from specguard.integrations._spaces import FLAG, also, as_float64, is_a, of_space, strays
+from specguard.integrations._spaces import FLAG, also, as_float64, is_a, of_space, strays, widened
 from specguard.report import Report, SpecError, Violation
 from specguard.spec import Field, Spec
 from specguard.spec.editing import changed, map_arrays, map_fields, unbounded
@@ -98,7 +98,14 @@ class Env(Integration):
         def dtype_only(field: Field) -> Field:
             return map_arrays(unbounded(field), lambda array: changed(array, finite=False))
 
-        outcome = {self._reward: as_float64, self._terminated: flag, self._truncated: flag}
+        def with_filler(array: Field) -> Field:
+            """The step in which a vector env resets has a reward of 0."""
+            return changed(widened(array, 0, 0), values=array.values and (*array.values, 0))
+
+        def reward(field: Field) -> Field:
+            return map_arrays(as_float64(field), with_filler) if self._vector else as_float64(field)
+
+        outcome = {self._reward: reward, self._terminated: flag, self._truncated: flag}
         self._action_port = self._port(leading, {self._action: lambda field: _taken(field, action_space)})
         self._reset_port = self._port(leading, {self._obs: _same})
         self._step_port = self._port(leading, {self._next_obs: _same, **outcome, "info": _same})
@@ -125,7 +132,7 @@ class Env(Integration):
 
         spec = self.guard.spec
         assert spec is not None
-        doubts = None if self.guard.settings.spec else strays(spec, self._obs, self._next_obs)
+        doubts = None if self.guard.settings.spec else strays(spec._sized, self._obs, self._next_obs)
         ignore = frozenset((name,) for name in views if name not in fields)
         return Port(leading, view, ignore, ordered=False, doubts=doubts)
 

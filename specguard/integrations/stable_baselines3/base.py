@@ -59,7 +59,7 @@ class Buffer(Integration):
             return seen if inserting else map_fields(seen, lambda _, field: changed(field, device=None))
 
         assert self.guard.spec is not None
-        doubts = None if self.guard.settings.spec else strays(self.guard.spec, "obs", "next_obs")
+        doubts = None if self.guard.settings.spec else strays(view(self.guard.spec._sized), "obs", "next_obs")
         return Port(leading, view, doubts=doubts)
 
     def insert(self, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

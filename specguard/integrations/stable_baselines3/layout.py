@@ -9,6 +9,7 @@ import numpy as np
 
 from specguard.arrays import containers
 from specguard.integrations._spaces import FLAG, also, is_a, is_float, of_space, rearranged, retyped, widened
+from specguard.integrations.stable_baselines3.wrappers import is_normalised_image, with_room_for_frames
 from specguard.report import Path
 from specguard.spec import Field, Spec
 from specguard.spec.editing import at, changed, map_fields, unbounded
@@ -19,8 +20,6 @@ _ELSEWHERE = (
     *("next_obs", "done", "episode_start", "value", "log_prob", "advantage", "return"),
     *("terminated", "truncated", "info", "infos"),
 )
-#: Room for the rounding of a trip through `VecNormalize` and back, relative to the size of the bounds.
-_ROUNDING = 1e-4
 
 
 class Layout:
@@ -56,7 +55,7 @@ class Layout:
             wanted = given and at(given, path)
             if path not in self.parts:
                 return field
-            if _is_normalised_image(self.parts[path]):
+            if is_normalised_image(self.parts[path]):
                 return also(unbounded(field), "uint8")
             if wanted is not None and self._is_transposed(path, wanted):
                 return rearranged(field, lambda x: np.moveaxis(x, 0, -1), self.parts[path].shape)
@@ -81,7 +80,7 @@ class Layout:
 
         def one(path: Path, array: Field) -> Field:
             if not self._is_transposed(path, array):
-                return array
+                return with_room_for_frames(array, self.parts[path])
             channels, *size = self.parts[path].shape
             return rearranged(array, lambda x: np.moveaxis(x, -1, 0), (*size, channels))
 
@@ -147,27 +146,6 @@ def as_column(field: Field) -> Field:
     return changed(field, shape=(1,)) if field.dtype and not field.shape else field
 
 
-def with_rounding_room(field: Field) -> Field:
-    """`VecNormalize` normalises an episode's last observation, and the algorithm undoes that, inexactly."""
-
-    def one(_: Path, array: Field) -> Field:
-        bounds = [np.array(bound, float) for bound in (array.min, array.max) if bound is not None]
-        if not is_float(array) or not bounds:
-            return array
-        room = _ROUNDING * np.nan_to_num(np.abs(bounds[0]) + np.abs(bounds[-1]), posinf=0).clip(1, 1e6)
-        return widened(array, bounds[0] - room, bounds[-1] + room)
-
-    return map_fields(field, one)
-
-
 def _fits(field: Field, shape: tuple[int, ...]) -> bool:
     sizes = zip(field.shape, shape, strict=False)
     return len(field.shape) == len(shape) and all(a == b or not isinstance(a, int) for a, b in sizes)
-
-
-def _is_normalised_image(space: Any) -> bool:
-    """`VecNormalize` gives an image such a space, though replay buffers go on getting the raw pixels."""
-    if len(space.shape) != 3 or space.dtype != np.float32:
-        return False
-    top = space.high.flat[0]
-    return bool(top > 1 and (space.high == top).all() and (space.low == -top).all())

@@ -11,7 +11,8 @@ from specguard.arrays import containers
 from specguard.guarding import Port, door
 from specguard.integrations._spaces import also, is_a, retyped, without_goal_bounds
 from specguard.integrations.stable_baselines3.base import FLOAT32, Buffer, as_array, as_stored_reward
-from specguard.integrations.stable_baselines3.layout import STORED_FLAG, as_column, with_rounding_room
+from specguard.integrations.stable_baselines3.layout import STORED_FLAG, as_column
+from specguard.integrations.stable_baselines3.wrappers import with_rounding_room
 from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import unbounded
@@ -50,7 +51,7 @@ class Replay(Buffer):
         layout = self.layout
         views = {
             "obs": layout.observation,
-            "next_obs": lambda field: layout.observation(with_rounding_room(field) if last else field),
+            "next_obs": (lambda f: with_rounding_room(layout.observation(f))) if last else layout.observation,
             "action": lambda field: layout.scaled_action(field, scaled),
             "reward": lambda field: retyped(field, "float32"),
             "done": lambda field: also(field, "bool"),
@@ -66,7 +67,7 @@ class Replay(Buffer):
 
         views = {
             "obs": observation,
-            "next_obs": lambda field: observation(with_rounding_room(field)),
+            "next_obs": lambda field: with_rounding_room(observation(field)),
             "action": self._stored_action,
             "reward": lambda field: as_column(retyped(field if raw_reward else unbounded(field), "float32")),
             "done": lambda _: as_column(STORED_FLAG),
@@ -117,7 +118,7 @@ class Replay(Buffer):
         self._action_dtype, layout = buffer.actions.dtype.name, self.layout
 
         def last_observation(field: Field) -> Field:
-            return layout.stored_observation(with_rounding_room(field))
+            return with_rounding_room(layout.stored_observation(field))
 
         shared = buffer.optimize_memory_usage
         views = {

@@ -38,3 +38,32 @@ class Reach(Noise):
 
     def compute_reward(self, achieved, desired, info):
         return -(np.abs(achieved - desired).sum(-1) > 0.1).astype(np.float64)
+
+
+class Scripted(gymnasium.Env, gymnasium.utils.EzPickle):
+    """Returns whatever its `obs` is set to."""
+
+    action_space, obs = spaces.Discrete(3), None
+
+    def __init__(self, observation_space):
+        gymnasium.utils.EzPickle.__init__(self, observation_space)
+        self.observation_space = observation_space
+
+    def reset(self, *, seed=None, options=None):
+        return self.obs, {}
+
+    def step(self, action):
+        return self.obs, 1, False, False, {}
+
+
+class ScriptedVector(gymnasium.vector.VectorEnv):
+    num_envs, single_action_space, obs = 2, spaces.Discrete(3), None
+
+    def __init__(self, observation_space):
+        self.single_observation_space = observation_space
+
+    def reset(self, *, seed=None, options=None):
+        return self.obs, {}
+
+    def step(self, actions):
+        return self.obs, np.ones(2), np.zeros(2, bool), np.zeros(2, bool), {}

@@ -20,7 +20,7 @@ from tests.support.subjects.gym_envs import Noise
 
 BOX, CHOICES = spaces.Box(-1, 1, (3,)), spaces.Discrete(3)
 OBS = Field("float32[3]", min=-1, max=1)
-SMALL = {"policy_kwargs": {"net_arch": [4]}, "device": "cpu", "seed": 0}
+SMALL = {"device": "cpu", "seed": 0}
 QUICK = {"buffer_size": 100, "learning_starts": 8, "batch_size": 4, **SMALL}
 
 

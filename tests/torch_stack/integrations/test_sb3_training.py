@@ -162,20 +162,18 @@ def test_training_raises_no_alarm_and_ends_with_the_same_weights(run):
         testing.assert_buffer_conforms(buffer, spec)
 
 
-def test_stacked_frames_and_the_rewards_of_subprocesses_raise_no_alarm():
-    envs = make_vec_env(
-        "CliffWalking-v1", 2, seed=0, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"}
-    )
+def test_the_integer_rewards_of_subprocesses_raise_no_alarm():
+    make = noise(reward=-1)
+    envs = make_vec_env(make, 2, seed=0, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"})
     try:
-        whole_rewards = specguard.guard(
-            built(DQN, envs),
-            spec_of(Noise(envs.observation_space, envs.action_space, -1)),
-            on_violation="warn",
-        )
-        with pytest.warns(specguard.SpecWarning, match=r"(?s)bounds.*-100") as caught:
-            whole_rewards.learn(80)
+        model = specguard.guard(built(DQN, envs), spec_of(make())).learn(80)
     finally:
         envs.close()
-    assert len(caught) == 1
-    stacked = specguard.guard(built(DQN, VecFrameStack(make_vec_env("CartPole-v1", 2, seed=0), 3))).learn(80)
-    assert specguard.stats(stacked).inserts == 48 - 8
+    assert specguard.stats(model).inserts == 40
+
+
+@pytest.mark.parametrize("algorithm", [DQN, PPO])
+def test_stacked_frames_raise_no_alarm_though_their_space_has_its_bounds_out_of_order(algorithm):
+    envs = VecFrameStack(make_vec_env(noise(LOPSIDED), 2, seed=0), 3)
+    for spec in (None, spec_of(envs)):
+        assert specguard.stats(specguard.guard(built(algorithm, envs), spec).learn(64)).inserts == 32
