@@ -7,6 +7,7 @@ import functools
 import inspect
 import logging
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -58,8 +59,12 @@ def _wrapped(function: Any, contract: _Contract) -> Any:
             return function(*args, **kwargs)  # to raise its own TypeError
         if tf_graph.tracing():
             return contract.in_graph(record, lambda: tf_graph.converted(function)(*args, **kwargs))
-        sizes = contract.before(record)
-        return contract.after(function(*args, **kwargs), sizes)
+        before, after = contract.before, contract.after
+        compiler = getattr(sys.modules.get("torch"), "compiler", None)
+        if compiler is not None and compiler.is_compiling():  # the checks run between the graphs
+            before, after = compiler.disable(before), compiler.disable(after)
+        sizes = before(record)
+        return after(function(*args, **kwargs), sizes)
 
     async def wait(*args: Any, **kwargs: Any) -> Any:
         record = contract.bind(args, kwargs)
@@ -246,5 +251,7 @@ def _of_a_call(fault: Violation, root: Field, record: Any, sizes: _Sizes) -> Vio
     if len(ours) == len(theirs):  # an open size is whatever stands there once the ones are gone
         for axis, size in zip(ours, theirs, strict=True):
             wanted[axis] = wanted[axis] if isinstance(wanted[axis], int) else size
+    elif [wanted[axis] for axis in ours if isinstance(wanted[axis], int)] == theirs:
+        wanted = [dim if isinstance(dim, int) else 1 for dim in wanted]
     hint = hints.shape(wanted, got, batched=bool(wanted))
     return dataclasses.replace(fault, code="shape", expected=str(field), hint=hint, problem="the wrong shape")

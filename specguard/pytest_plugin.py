@@ -113,6 +113,12 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    hiding = _RUNNING in item.config.stash and not item.config.getoption("fulltrace", False)
+    if hiding and call.excinfo is not None and call.excinfo.type.__module__ == "specguard":
+        from specguard.running.tracebacks import clean
+
+        clean(call.excinfo.value, set())  # a fault is shown at the line that inserted it
+        call.excinfo = pytest.ExceptionInfo.from_exception(call.excinfo.value)
     outcome = yield
     if call.when == "teardown" and _RUNNING in item.config.stash:
         session, ledger = item.config.stash[_RUNNING]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,7 +37,7 @@ class KerasNetwork(Network):
             return {}
 
     def constants(self, layer: Any) -> list[Any]:
-        return [value for value in vars(layer).values() if not getattr(value, "trainable", False)]
+        return [value for value in vars(layer).values() if getattr(value, "trainable", False) is False]
 
     @contextlib.contextmanager
     def uncompiled(self) -> Iterator[None]:
@@ -51,6 +52,8 @@ class KerasNetwork(Network):
             if tf is not None:
                 undo.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
                 tf.config.run_functions_eagerly(True)
+                undo.enter_context(warnings.catch_warnings())  # about a setting that the user never made
+                warnings.filterwarnings("ignore", "Even though the `tf.config.experimental_run_functions")
             yield
 
     def raisable(self, error: ValidationError) -> ValidationError:

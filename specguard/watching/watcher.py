@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from specguard.arrays import Array
+from specguard.arrays import Array, describe
 from specguard.report import Path, Report, ValidationError, Violation
 from specguard.report.text import dotted, escape, listing, quote
 from specguard.watching.finiteness import LOW, arrays, masks, sorts
@@ -116,7 +116,7 @@ class Watcher:
         """Whether the layer's -inf was handed to it, or is made on purpose."""
         if call.masked or [LOW] in call.tainted.values() or masks(call.layer, self._network.packages):
             return True
-        return any(sorts(x) == [LOW] for _, x in arrays(self._network.constants(call.layer)))
+        return any(sorts(x) == [LOW] for x in map(describe, self._network.constants(call.layer)) if x)
 
     def _non_finite(self, call: _Call, where: Path, array: Array, found: list[str]) -> ValidationError:
         values = array.numpy()

@@ -140,9 +140,9 @@ def test_a_parameter_called_returns_goes_in_the_mapping():
 
 
 def test_mistakes_are_refused_when_decorating():
-    with pytest.raises(TypeError, match="unknown parameter 'acton'. Did you mean 'action'"):
+    with pytest.raises(TypeError, match=r"unknown parameter 'acton'. Did you mean 'action'"):
         checked(acton="float32")(lambda action, **more: None)
-    with pytest.raises(SpecError, match="^x: unknown dtype 'flaot32'"):
+    with pytest.raises(SpecError, match=r"^x: unknown dtype 'flaot32'"):
         checked(x="flaot32[n]")(lambda x: None)
     with pytest.raises(TypeError, match="generator"):
         checked(returns="int")(lambda: (yield))

@@ -49,7 +49,8 @@ def test_unused_it_imports_nothing_and_says_nothing(run):
         """
         import sys
         def test_light():
-            assert {name for name in sys.modules if "specguard" in name} == {"specguard", "specguard.pytest_plugin"}
+            ours = {name for name in sys.modules if "specguard" in name}
+            assert ours == {"specguard", "specguard.pytest_plugin"}
             assert not {"numpy", "torch", "tensorflow", "jax", "click"} & sys.modules.keys()
         """
     )
