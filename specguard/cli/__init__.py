@@ -8,6 +8,7 @@ import specguard
 from specguard.cli.check_command import check
 from specguard.cli.diff_command import diff
 from specguard.cli.infer_command import infer
+from specguard.cli.run import run
 
 __all__ = ["main"]
 
@@ -21,5 +22,5 @@ def main() -> None:
     """
 
 
-for command in (check, infer, diff):
+for command in (check, infer, diff, run):
     main.add_command(command)

@@ -12,6 +12,7 @@ from specguard.report import Path
 from specguard.report.text import dotted, escape, plural
 from specguard.sources import Audit, Fault
 from specguard.spec import Field, Spec
+from specguard.spec.editing import is_empty
 from specguard.spec.model import label
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -100,8 +101,9 @@ def _cells(path: Path, field: Field | None, audit: Audit) -> Iterator[str]:
         )
         seen += [f"{profile.non_finite:,} NaN or infinite"] if profile.non_finite else []
         yield _tag("code", " or ".join(profile.forms)) + _tag("p", ", ".join(seen), "soft")
+    passed = profile or (audit.rows and field and is_empty(field))
     if found:
         yield _tag("span", ", ".join(dict.fromkeys(violation.code for violation in found)), "bad")
     else:
-        yield _tag("span", "ok", "good") if profile else _tag("span", "no data", "soft")
+        yield _tag("span", "ok", "good") if passed else _tag("span", "no data", "soft")
     yield charts.histogram(profile, field) if profile and field else ""

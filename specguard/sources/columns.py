@@ -33,6 +33,8 @@ class Column:
     read: Callable[[Key], NDArray[Any]]
     #: Whether it is a Python list, so that each cell is a value of its own, with its own dtype and shape.
     cells: bool = False
+    #: How many rows are stored as one block, which costs as much to read in part as whole.
+    grain: int = 1
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> Column:
@@ -55,7 +57,7 @@ class Column:
             rows = self.read(key)
             return rows.reshape(rows.shape[:rank] + own)
 
-        return Column(self.shape[:rank] + own, self.dtype, read)
+        return Column(self.shape[:rank] + own, self.dtype, read, grain=self.grain)
 
     def between(self, start: int, stop: int) -> Column:
         """Rows `start` to `stop`, counted from 0 again."""

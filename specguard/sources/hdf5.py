@@ -12,13 +12,15 @@ import numpy as np
 from specguard.report import Path
 from specguard.report.text import brackets, dotted, escape, quote
 from specguard.sources.base import Request, SourceError, require
-from specguard.sources.columns import Column
+from specguard.sources.columns import Column, mapped, viewed
 from specguard.spec.field import MAX_LEVELS
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 #: No real data shrinks more than this. HDF5 makes up what a file lacks, so a false shape would scan for ever.
 _MOST_COMPRESSION = 5000
 _ALWAYS_PLAUSIBLE = 1 << 26
+#: Mapping spares the copy that h5py makes, which takes as long as the check.
+_WORTH_MAPPING = 1 << 20
 
 
 def matches(path: pathlib.Path) -> bool:
@@ -50,16 +52,14 @@ def datasets(
                 skipped[dotted(here)] = "a group that contains itself, or lies too deep"
             else:
                 yield from datasets(item, skipped, here, (*_above, group.id))
-        elif (
-            not isinstance(item, h5py.Dataset)
-            or item.shape is None
-            or item.is_virtual
-            or item.external
-            or item.file.id != group.file.id
-        ):
+        elif not isinstance(item, h5py.Dataset) or item.shape is None or _lies_elsewhere(item, group):
             skipped[dotted(here)] = "no data in this file"
         else:
             yield here, item
+
+
+def _lies_elsewhere(dataset: Any, group: Any) -> bool:
+    return bool(dataset.is_virtual or dataset.external or dataset.id.fileno != group.id.fileno)
 
 
 def column(dataset: Any) -> Column:
@@ -70,5 +70,18 @@ def column(dataset: Any) -> Column:
         raise SourceError(
             f"{quote(dataset.name)} claims {brackets(dataset.shape)}, which is far more than the file holds"
         )
+    if size > _WORTH_MAPPING and _is_raw(dataset):
+        data = memoryview(mapped(pathlib.Path(dataset.file.filename)))[dataset.id.get_offset() :]
+        return Column.of(viewed(dataset.name, data, dataset.shape, dataset.dtype))
     dtype = np.dtype("S1") if h5py.check_string_dtype(dataset.dtype) else dataset.dtype
-    return Column(dataset.shape + dtype.shape, dtype.base, lambda key: np.asarray(dataset[key]))
+    grain = dataset.chunks[0] if dataset.chunks else 1
+    return Column(dataset.shape + dtype.shape, dtype.base, lambda key: np.asarray(dataset[key]), grain=grain)
+
+
+def _is_raw(dataset: Any) -> bool:
+    """Whether the file holds the values in one piece, just as NumPy would."""
+    import h5py
+
+    if dataset.dtype.kind not in "iuf" or dataset.file.userblock_size or dataset.id.get_offset() is None:
+        return False
+    return bool(dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype))

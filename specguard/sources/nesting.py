@@ -12,8 +12,11 @@ from specguard.spec import Field
 from specguard.spec.field import children, walk
 
 
-def spec_paths(stored: Iterable[Path], root: Field | None) -> dict[Path, Path]:
-    """The spec's path for each stored one. A flat name nests at `/`, and at `.` where the spec does."""
+def spec_paths(stored: Iterable[Path], root: Field | None, flat: bool) -> dict[Path, Path]:
+    """The spec's path for each stored one. Names nest at `/` and `.` where the spec does.
+
+    In a `flat` format, which has no groups of its own, a name that the spec does not know nests at `/`.
+    """
     names = list(stored)
     if root is not None and root.kind == "array" and len(names) == 1:
         return {names[0]: ()}
@@ -22,7 +25,7 @@ def spec_paths(stored: Iterable[Path], root: Field | None) -> dict[Path, Path]:
     # Where two fields share a spelling, a name that is spelled just so wins.
     declared.sort(key=len, reverse=True)
     spellings = {mark.join(map(str, path)): path for path in declared for mark in "./"}
-    paths = {name: name if name in exact else _nested(name, spellings) for name in names}
+    paths = {name: name if name in exact else _nested(name, spellings, flat) for name in names}
     # Nesting must not put one array in the place of another, or inside it.
     counts: dict[Path, int] = {}
     for path in paths.values():
@@ -35,14 +38,14 @@ def spec_paths(stored: Iterable[Path], root: Field | None) -> dict[Path, Path]:
     }
 
 
-def _nested(name: Path, spellings: Mapping[str, Path]) -> Path:
+def _nested(name: Path, spellings: Mapping[str, Path], flat: bool) -> Path:
     text = "/".join(map(str, name))
     if text in spellings:
         return spellings[text]
     for cut in range(len(text) - 1, 0, -1):
         if text[cut] in "./" and text[:cut] in spellings:
             return (*spellings[text[:cut]], *text[cut + 1 :].split("/"))
-    return tuple(text.split("/")) if len(name) == 1 and isinstance(name[0], str) else name
+    return tuple(text.split("/")) if flat else name
 
 
 class _Branch(dict[Any, Any]):

@@ -66,7 +66,9 @@ def _column(path: pathlib.Path) -> Column:
 
 def read_file(path: pathlib.Path, request: Request) -> Source:
     column = _column(path)
-    return tables.plain("NumPy .npy", named("" if column.dtype.names else path.stem, column), request)
+    return tables.plain(
+        "NumPy .npy", named("" if column.dtype.names else path.stem, column), request, flat=True
+    )
 
 
 def read_folder(folder: pathlib.Path, request: Request) -> Source:
@@ -78,4 +80,4 @@ def read_folder(folder: pathlib.Path, request: Request) -> Source:
                 columns.update(named(name.removesuffix(".npy"), _column(path)))
             else:
                 skipped[name] = "not a .npy file"
-    return tables.plain("folder of .npy files", columns, request, skipped=skipped)
+    return tables.plain("folder of .npy files", columns, request, skipped=skipped, flat=True)

@@ -23,7 +23,7 @@ def read(archive: zipfile.ZipFile, request: Request) -> Source:
             columns.update(npy.named(name, _column(name, stream, member.file_size)))
         elif not member.is_dir():
             skipped[member.filename] = "not an array"
-    return tables.plain("NumPy .npz", columns, request, skipped=skipped)
+    return tables.plain("NumPy .npz", columns, request, skipped=skipped, flat=True)
 
 
 def _column(name: str, stream: IO[bytes], size: int) -> Column:

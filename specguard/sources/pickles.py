@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import pickle
 import re
@@ -14,8 +15,10 @@ import numpy as np
 from specguard.report.text import quote
 from specguard.sources.base import SourceError
 from specguard.sources.columns import viewed
+from specguard.spec.field import MAX_LEVELS
 
 _DTYPE_CODE = re.compile(r"[biufcSUO][0-9]{1,9}")
+_MOST_NODES = 1_000_000
 
 
 class Stub:
@@ -159,23 +162,30 @@ def _array(data: Any, stub: Any, shape: Any, fortran: bool) -> Any:
     return cells.reshape(shape)
 
 
-def plain(value: Any, convert: Callable[[Any], Any] = unwrapped, _depth: int = 0) -> Any:
-    """`value` as arrays, scalars and built-in containers throughout. An object becomes its attributes."""
-    if _depth > 32:
-        raise SourceError("the pickle is nested more than 32 levels deep, or contains itself")
-    value = convert(value)
-    if isinstance(value, Stub):
-        refuse_calls(value)
-        # A namedtuple is pickled as its values, without their names.
-        value = value.args or value.attributes or value.entries or value.items
-    if isinstance(value, dict):
-        return {str(key): plain(inner, convert, _depth + 1) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return tuple(plain(inner, convert, _depth + 1) for inner in value)
-    return value
+def plain(value: Any, unwrap: Callable[[Any], Any] = unwrapped) -> Any:
+    """One step as arrays, scalars and built-in containers throughout. An object becomes its attributes."""
+    nodes = itertools.count()
+
+    def converted(value: Any, depth: int) -> Any:
+        if depth > MAX_LEVELS or next(nodes) > _MOST_NODES:
+            raise SourceError("a step in it contains itself, or is too deep or too large to be one")
+        value = unwrap(value)
+        if isinstance(value, Stub):
+            refuse_calls(value)
+            # A namedtuple is pickled as its values, without their names.
+            value = value.args or value.attributes or value.entries or value.items
+        if isinstance(value, dict):
+            return {str(key): converted(inner, depth + 1) for key, inner in value.items()}
+        if isinstance(value, list | tuple):
+            return tuple(converted(inner, depth + 1) for inner in value)
+        return value
+
+    return converted(value, 0)
 
 
 def refuse_calls(value: Stub) -> None:
+    if value.name.startswith("torch._utils._rebuild_tensor"):
+        raise SourceError("it holds tensors that were pickled by hand; save it with torch.save")
     if value.called:
         raise SourceError(
             f"loading it would call {quote(value.name)}, which is not on the allow-list; "

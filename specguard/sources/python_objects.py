@@ -10,7 +10,7 @@ import numpy as np
 from specguard.arrays import containers
 from specguard.report import Path
 from specguard.report.text import dotted, listing, plural
-from specguard.sources import pickles, tables
+from specguard.sources import pickles, rings, tables
 from specguard.sources.base import Chunk, Request, Source, SourceError
 from specguard.sources.columns import Column, presented
 from specguard.spec import Field
@@ -19,7 +19,9 @@ from specguard.spec.field import MAX_FIELDS, MAX_LEVELS, children
 Unwrap = Callable[[Any], Any]
 #: Settings that a memory often keeps beside its data. They are passed over, like everything else, uncalled.
 _SETTINGS = (
-    "torch.",
+    "torch.device",
+    "torch.Size",
+    "torch._C.Generator",
     "numpy.",
     "random.",
     "gymnasium.",
@@ -49,7 +51,7 @@ def read(kind: str, value: Any, unwrap: Unwrap, request: Request) -> Source:
         raise SourceError(f"it holds {found}; save a dict of arrays, or one list or deque of steps")
     skipped.update(dict.fromkeys(map(dotted, columns), "not part of the list of steps"))
     (steps,) = lists.values()
-    return list_of_steps(kind, steps, unwrap, request, skipped)
+    return list_of_steps(kind, steps, unwrap, request, skipped, rings.saved_cursor(columns) or 0)
 
 
 def contents(
@@ -101,7 +103,7 @@ def list_of_steps(
 ) -> Source:
     """Each entry is one step, or with `--leading` a batch of them. None marks an unfilled slot."""
     root = None if request.spec is None else request.spec._sized
-    rows = [row for run in tables.ring(len(steps), cursor) for row in range(run.start, run.stop)]
+    rows = [row for run in rings.ring(len(steps), cursor) for row in range(run.start, run.stop)]
     rows = [row for row in rows if steps[row] is not None]
     if len(rows) < len(steps):
         skipped[plural(len(steps) - len(rows), "row")] = "not filled"

@@ -44,4 +44,4 @@ def read(path: pathlib.Path, request: Request) -> Source:
             if first < 0 or array.nbytes != last - first:
                 raise SourceError(f"the header of {quote(name)} is damaged: its shape and its size disagree")
             columns[name,] = Column.of(array)
-    return tables.plain("safetensors", columns, request)
+    return tables.plain("safetensors", columns, request, flat=True)

@@ -14,7 +14,8 @@ from specguard.sources import conventions
 from specguard.sources.base import Request, Source, SourceError
 from specguard.sources.columns import Column
 from specguard.sources.pickles import Stub, unwrapped
-from specguard.sources.tables import Run, Table, ring
+from specguard.sources.rings import Run, ring
+from specguard.sources.tables import Table
 from specguard.spec import Spec
 from specguard.spec.editing import at
 

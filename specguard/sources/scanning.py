@@ -119,19 +119,18 @@ class _Scanner:
         if None in chunk.leading and "time" not in chunk.leading and self._source.ordered:
             return  # columns of different lengths, which do not line up into steps
         for finding in self._tracker.observe(chunk.record, chunk.leading):
-            mask = np.zeros(chunk.shape, bool)
-            mask[tuple(np.array(finding.positions, np.intp).T)] = True
-            self._count(finding.violation, chunk, mask, finding.rule, finding.weak)
+            positions = np.array(finding.positions, np.intp)
+            self._count(finding.violation, chunk, positions, finding.rule, finding.weak)
 
     def _count(
         self,
         violation: Violation,
         chunk: Chunk,
-        mask: NDArray[Any] | None,
+        rows: NDArray[np.intp] | None,
         rule: str = "",
         weak: bool = False,
     ) -> None:
-        """Add the rows of `mask`, or with None all rows of the chunk."""
+        """Add `rows`, each a position along the leading axes, or with None all rows of the chunk."""
         key = (violation.code, violation.path, rule, weak)
         if key not in self._faults:
             self._faults[key] = Fault(self._reworded(violation, chunk, rule))
@@ -139,19 +138,19 @@ class _Scanner:
         fault = self._faults[key]
         if chunk.scope is Scope.SIGNATURE:
             return
-        if mask is None:
+        if rows is None:
             count = math.prod(chunk.shape)
             few: Iterable[Any] = (np.unravel_index(n, chunk.shape) for n in range(count))
             starts, stops = np.array([0]), np.array([count])
         else:
-            starts = np.flatnonzero(mask)
-            count, stops = len(starts), starts + 1
-            few = (np.unravel_index(n, mask.shape) for n in starts)
+            strides = [math.prod(chunk.shape[axis + 1 :]) for axis in range(rows.shape[1])]
+            starts = np.sort(rows @ np.array(strides, np.intp))
+            count, stops, few = len(rows), starts + 1, map(tuple, rows)
         fault.rows += count
         fault.first += map(chunk.place, itertools.islice(few, FIRST_FEW - len(fault.first)))
-        scale = STRETCHES / max(self._source.rows, 1)
-        low = np.minimum((self._audit.rows + starts) * scale, STRETCHES - 1).astype(int)
-        high = np.ceil((self._audit.rows + stops) * scale).astype(int)
+        total = max(self._source.rows, 1)
+        low = np.clip((self._audit.rows + starts) * STRETCHES // total, 0, STRETCHES - 1)
+        high = np.maximum(-((self._audit.rows + stops) * STRETCHES // -total), low + 1)
         low, firsts = np.unique(low, return_index=True)
         for start, stop in zip(low, np.maximum.reduceat(high, firsts), strict=True):
             fault.stretches[start:stop] = True
@@ -180,9 +179,9 @@ class _Scanner:
                 profile.add(leaf, ("bounds", leaf.path) in seen)
 
 
-def _rows_with(fault: Violation, leaf: Leaf, rank: int) -> NDArray[np.bool_]:
+def _rows_with(fault: Violation, leaf: Leaf, rank: int) -> NDArray[np.intp]:
     dtype = judged_as(leaf)
     assert dtype is not None
     limits, x = limits_of(leaf.field, dtype), on_host(leaf, dtype)
     bad = limits.non_finite(x) if fault.code == "non_finite" else limits.outside(x)
-    return np.asarray(bad.any(axis=tuple(range(rank, bad.ndim))))
+    return np.argwhere(bad.any(axis=tuple(range(rank, bad.ndim))))

@@ -6,37 +6,24 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from specguard.checking import Leading
 from specguard.report import Path
 from specguard.report.text import dotted, plural
-from specguard.sources import conventions, nesting
+from specguard.sources import conventions, nesting, rings
 from specguard.sources.base import Chunk, Request, Scope, Source, SourceError
 from specguard.sources.columns import Column, Key
+from specguard.sources.rings import Run
 from specguard.spec import Field, Spec
 from specguard.spec.editing import at
 
-CHUNK_BYTES = 8 << 20
+CHUNK_BYTES = 4 << 20
+#: A chunk may grow this large to take in whole blocks of a file.
+_LARGEST_CHUNK = 96 << 20
 CHUNK_ROWS = 1 << 16
-
-
-class Run(NamedTuple):
-    """Filled rows that lie side by side."""
-
-    start: int
-    stop: int
-    #: Whether they continue the previous run, as after a ring buffer's wrap point.
-    follows: bool = False
-
-
-def ring(filled: int, cursor: int, offset: int = 0) -> list[Run]:
-    """The rows of a ring buffer, oldest first. `cursor` is where the next one would go."""
-    if 0 < cursor < filled:
-        return [Run(offset + cursor, offset + filled), Run(offset, offset + cursor, True)]
-    return [Run(offset, offset + filled)]
 
 
 @dataclass
@@ -50,10 +37,12 @@ class Table:
     skipped: dict[str, str] = field(default_factory=dict)
     within: Mapping[str, int | str] = field(default_factory=dict)
     first_axis: str = "row"
+    #: Whether the format has no groups, so that names spell out their paths.
+    flat: bool = False
 
     def __post_init__(self) -> None:
         self._root = None if self.spec is None else self.spec._sized
-        paths = nesting.spec_paths(self.columns, self._root)
+        paths = nesting.spec_paths(self.columns, self._root, self.flat)
         named = {paths[name]: column for name, column in self.columns.items()}
         wanted = {path: column for path, column in named.items() if self._wanted(path)}
         self.shape = self._commonest(wanted or named)
@@ -148,6 +137,11 @@ class Table:
                     yield key, start > 0 and self.leading[1] == "time"
             return
         step = max(min(CHUNK_BYTES // size, CHUNK_ROWS // inner) if size else run.stop, 1)
+        widest = max(self._read.values(), key=lambda column: math.prod(column.shape[1:]), default=None)
+        if widest is not None and 0 < widest.grain * size <= _LARGEST_CHUNK:
+            step = max(step // widest.grain, 1) * widest.grain
+        elif size:
+            step = max(step, _LARGEST_CHUNK // size)
         for start in range(run.start, run.stop, step):
             yield (
                 (slice(start, min(start + step, run.stop)),),
@@ -179,29 +173,5 @@ def plain(kind: str, columns: Mapping[Path, Column], request: Request, **keys: A
     leading = ("time",) if request.leading is None else request.leading
     if not columns:
         raise SourceError("it holds no arrays")
-    runs = _hand_written_ring(columns) if leading else None
+    runs = rings.hand_written(columns) if leading else None
     return Table(columns, request.spec, leading, runs, **keys).source(kind, assumed=request.leading is None)
-
-
-_CURSORS = ("pos", "position", "ptr", "idx", "index", "cursor", "head")
-_SIZES = ("size", "len", "length", "count", "filled")
-
-
-def _hand_written_ring(columns: Mapping[Path, Column]) -> list[Run] | None:
-    """The filled rows, where a write position was saved with a size or a `full` flag that agrees with it."""
-    numbers = {
-        str(path[0]).strip("_"): int(column.read(()))
-        for path, column in columns.items()
-        if len(path) == 1 and not column.shape and column.dtype.kind in "biu"
-    }
-    lengths = {column.shape[0] for column in columns.values() if column.shape}
-    cursor = next((numbers[name] for name in _CURSORS if name in numbers), None)
-    if cursor is None or len(lengths) != 1:
-        return None
-    (capacity,) = lengths
-    size = next((numbers[name] for name in _SIZES if name in numbers), None)
-    if "full" in numbers:
-        size = capacity if numbers["full"] else cursor
-    if size is None or not 0 <= cursor <= size <= capacity or size not in (cursor, capacity):
-        return None
-    return ring(size, cursor)

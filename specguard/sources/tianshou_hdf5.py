@@ -12,7 +12,8 @@ from specguard.report.text import dotted
 from specguard.sources import conventions, hdf5, pickles
 from specguard.sources.base import Request, Source, SourceError
 from specguard.sources.columns import Column
-from specguard.sources.tables import Run, Table, ring
+from specguard.sources.rings import Run, ring
+from specguard.sources.tables import Table
 from specguard.spec.editing import at, map_arrays, without_leading
 
 _ADDED: frozenset[Path] = frozenset({("policy",), ("info",), ("done",), ("weight",)})

@@ -11,7 +11,8 @@ from specguard.report import Path
 from specguard.sources import pickles, python_objects
 from specguard.sources.base import Request, Source, SourceError
 from specguard.sources.columns import Column
-from specguard.sources.tables import Table, ring
+from specguard.sources.rings import ring
+from specguard.sources.tables import Table
 
 _BOOKKEEPING: frozenset[Path] = frozenset({("index",), ("priority_weight",), ("_weight",), ("td_error",)})
 _ADDED = _BOOKKEEPING | {("collector",)}
