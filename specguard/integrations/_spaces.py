@@ -23,6 +23,13 @@ def is_a(value: Any, name: str) -> bool:
     return any(base.__name__ == name for base in type(value).__mro__)
 
 
+def is_wrapped_in(env: Any, name: str, link: str) -> bool:
+    """Whether `env` or one inside it is of the class `name`. Each wrapper holds the next as `link`."""
+    while env is not None and not is_a(env, name):
+        env = getattr(env, "__dict__", {}).get(link)
+    return env is not None
+
+
 def of_space(space: Any, lenient: bool) -> Field:
     """The field of a space. A lenient one also takes the other dtypes that the space counts as its own."""
     field = as_spec(space)._sized

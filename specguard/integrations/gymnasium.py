@@ -14,7 +14,7 @@ import numpy as np
 from specguard.arrays import containers, sketch
 from specguard.checking import Leading
 from specguard.guarding import Integration, Port, door
-from specguard.integrations._spaces import FLAG, also, as_float64, is_a, of_space, strays, widened
+from specguard.integrations._spaces import also, as_float64, is_a, is_wrapped_in, of_space, strays, widened
 from specguard.report import Report, SpecError, Violation
 from specguard.spec import Field, Spec
 from specguard.spec.editing import changed, map_arrays, map_fields, unbounded
@@ -32,6 +32,7 @@ _NAMES = {
 #: What a spec may hold for the sake of a buffer.
 _ELSEWHERE = ("done", "info", "infos", "episode_start", "value", "log_prob", "advantage", "return", "policy")
 _NUMBERS = (int, float, np.floating, np.integer, np.bool_)
+_FLAG = Field(("bool", "int", "float"))
 _FLOAT64 = np.dtype("float64")
 _RESULTS = {2: "(obs, info)", 5: "(obs, reward, terminated, truncated, info)"}
 
@@ -54,13 +55,16 @@ class Env(Integration):
         prefix = "single_" if self._vector else ""
         observations, actions = (getattr(env, f"{prefix}{kind}_space") for kind in ("observation", "action"))
         observation, action = (self._field(space, given is None) for space in (observations, actions))
+        normalises = self._vector and is_wrapped_in(env, "NormalizeObservation", "env")
+        if normalises and observation is not None:
+            observation = also(unbounded(observation), "float")  # this wrapper keeps the space that it wraps
         spaces = {
             self._obs: observation,
             self._next_obs: observation,
             self._action: action,
             self._reward: Field(("float", "int"), getattr(getattr(env, "reward_space", None), "shape", ())),
-            self._terminated: FLAG,
-            self._truncated: FLAG,
+            self._terminated: _FLAG,
+            self._truncated: _FLAG,
         }
         declared = {name: field for name, field in spaces.items() if field is not None}
         self._fields = {**declared, **own}
@@ -79,6 +83,7 @@ class Env(Integration):
         self._sees_uncast = (
             hasattr(inner, "_env_obs")
             and inner.single_observation_space == observations
+            and not normalises
             and "cast" not in self.guard.settings.adapt
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -31,6 +32,7 @@ class Buffer(Integration):
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
         self.ports: dict[Any, Port] = {}
+        self._columns = operator.attrgetter(*self.sampled.values())
 
     def setup(self, buffer: Any) -> None:
         self.read(buffer)
@@ -89,7 +91,7 @@ class Buffer(Integration):
 
     def checked(self, batch: Any, port: Port) -> Any:
         try:
-            record = {name: getattr(batch, attribute) for name, attribute in self.sampled.items()}
+            record = dict(zip(self.sampled, self._columns(batch), strict=False))
         except AttributeError:
             self._unchecked("a batch", "sample")
             return batch

@@ -12,8 +12,8 @@ from specguard.guarding import Port, door
 from specguard.guarding.attachment import attached
 from specguard.integrations._spaces import FLAG, also, retyped
 from specguard.integrations.stable_baselines3.base import FLOAT32, Buffer, as_array, as_stored_reward
-from specguard.integrations.stable_baselines3.callers import normaliser
 from specguard.integrations.stable_baselines3.layout import as_column
+from specguard.integrations.stable_baselines3.wrappers import normaliser
 from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import unbounded

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from specguard.integrations import _callers
 from specguard.integrations._spaces import is_a, is_float, of_space, widened
 from specguard.report import Path
 from specguard.spec import Field
@@ -13,6 +14,24 @@ from specguard.spec.editing import map_fields
 
 #: Room for the rounding of a trip through `VecNormalize` and back, relative to the size of the bounds.
 _ROUNDING = 1e-4
+
+
+def normaliser(buffer: Any) -> Any:
+    """The `VecNormalize` of the nearest caller that holds a rollout buffer's algorithm or a vector env."""
+    from stable_baselines3.common.base_class import BaseAlgorithm
+    from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+    for values in _callers.variables():
+        envs = []
+        for value in values:
+            kinds = type(value).__mro__  # isinstance would run the code of proxies
+            if BaseAlgorithm in kinds and vars(value).get("rollout_buffer") is buffer:
+                return value.get_vec_normalize_env()
+            if VecEnv in kinds:
+                envs.append(value)
+        if envs:
+            return next(filter(None, map(unwrap_vec_normalize, envs)), None)
+    return None
 
 
 def with_rounding_room(field: Field) -> Field:

@@ -89,6 +89,16 @@ def test_every_kind_of_space_raises_no_alarm(space):
         assert specguard.stats(env).inserts == 30
 
 
+@pytest.mark.parametrize(
+    "name", ["NormalizeObservation", "NormalizeReward", "ClipAction", "FlattenObservation"]
+)
+def test_gymnasiums_own_wrappers_raise_no_alarm(name):
+    single, vector = gymnasium.make("Pendulum-v1"), gymnasium.make_vec("Pendulum-v1", 2)
+    for env in (getattr(wrappers, name)(single), getattr(wrappers.vector, name)(vector)):
+        played(specguard.guard(env))
+        assert specguard.stats(env).inserts == 30
+
+
 def test_a_space_that_no_spec_describes_is_reported_as_not_checked(caplog):
     env = specguard.guard(Noise(spaces.Sequence(spaces.Discrete(2))))
     assert specguard.stats(env).unchecked and "no counterpart" in caplog.text
@@ -166,9 +176,7 @@ def test_rewards_are_numbers_of_any_kind_but_finite_and_within_the_spec():
         (None, "structure"),
         (np.zeros(2), "shape"),
     ):
-        assert [fault[1] for fault in faults(specguard.guard(Noise(reward=reward), given).step, 0)] == [
-            "reward"
-        ], code
+        assert faults(specguard.guard(Noise(reward=reward), given).step, 0) == [(code, "reward")]
 
 
 def test_an_env_of_the_older_api_is_named():

@@ -15,6 +15,7 @@ import specguard
 from specguard import Field, Spec, testing
 from tests.support.subjects.gym_envs import Noise, Reach
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:stable_baselines3")
 ROLES = {
     "observation": "obs",
     "next_observation": "next_obs",
@@ -139,7 +140,6 @@ def trained(model):
     return [weight.numpy().tobytes() for weight in model.policy.state_dict().values()]
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning:stable_baselines3")
 @pytest.mark.parametrize("run", RUNS)
 def test_training_raises_no_alarm_and_ends_with_the_same_weights(run):
     algorithm, make, count, wrapper, options = RUNS[run]

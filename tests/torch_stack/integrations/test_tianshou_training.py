@@ -106,9 +106,21 @@ def test_a_collector_raises_no_alarm_and_stores_the_same(run):
 
 
 def test_normalised_observations_raise_no_alarm():
-    buffer = specguard.guard(data.VectorReplayBuffer(60, 2))
-    collected(VectorEnvNormObs(seeded(named("Pendulum-v1"), 2)), buffer)
-    assert specguard.stats(buffer).samples
+    make = named("Pendulum-v1")
+    for spec in (None, spec_of(make())):
+        buffer = specguard.guard(data.VectorReplayBuffer(60, 2), spec)
+        assert np.abs(collected(VectorEnvNormObs(seeded(make, 2)), buffer)["obs"][:, :2]).max() > 1
+
+
+@pytest.mark.filterwarnings("ignore:Using async setting")
+def test_an_async_collector_raises_no_alarm():
+    buffer, envs = (
+        specguard.guard(data.VectorReplayBuffer(90, 3), spec_of(Noise())),
+        DummyVectorEnv([Noise] * 3, wait_num=2),
+    )
+    policy = Gaussian(action_space=Noise().action_space, action_bound_method=None)
+    data.AsyncCollector(policy, envs, buffer).collect(n_step=60, reset_before_collect=True)
+    assert specguard.stats(buffer).inserts >= 20
 
 
 def test_dqn_ends_with_the_same_weights():

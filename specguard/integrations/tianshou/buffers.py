@@ -1,82 +1,28 @@
-"""Tianshou's replay buffers: single, vector, prioritised, cached and HER."""
+"""The methods of a Tianshou buffer that carry data."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from specguard.arrays import containers
 from specguard.checking import Leading
 from specguard.guarding import Guard, Integration, Port, door
+from specguard.guarding.attachment import attached
+from specguard.integrations import _callers
 from specguard.integrations._spaces import (
-    FLAG,
-    also,
-    as_float64,
     is_a,
-    is_float,
-    widened,
-    without_goal_bounds,
+    is_wrapped_in,
 )
-from specguard.spec import Field
-from specguard.spec.editing import changed, map_arrays, unbounded, without_leading
+from specguard.integrations.tianshou.view import View
 
-_OBSERVATIONS = ("obs", "obs_next")
-_FLAGS = ("terminated", "truncated", "done")
-_STACKED = (*_OBSERVATIONS, "info", "policy")
-#: All that a vector buffer keeps of a step.
-_RESERVED = (*_STACKED, *_FLAGS, "act", "rew")
 _ADDED = frozenset({("done",), ("info",), ("info", "env_id"), ("policy",)})
 _FLOAT64 = np.dtype("float64")
 #: The most rows in one record of `contents`.
 _CHUNK = 1024
-
-
-class _View(NamedTuple):
-    """The spec as one method of one buffer sees it. Equal views share a checker."""
-
-    #: Whether actions may be a policy's own output, which the collector stores before it is bounded or scaled.
-    raw_actions: bool = True
-    #: Whether the buffer keeps `obs_next`.
-    keeps_next: bool = True
-    #: Whether the data has been in the buffer, and what the buffer did to it.
-    stored: bool = False
-    last_frame: bool = False
-    stack: int = 1
-    vector: bool = False
-    relabels: bool = False
-
-    def __call__(self, root: Field) -> Field:
-        if root.fields is None:
-            return root
-        own = {name: f for name, f in root.fields.items() if name in _RESERVED or not self.vector}
-        fields = {name: self._field(name, field) for name, field in own.items()}
-        # Samples bring weights along, and whatever hooks have set.
-        return changed(root, fields=fields, extra="allow" if self.stored else root.extra)
-
-    def _field(self, name: str, field: Field) -> Field:
-        if name == "rew":
-            return as_float64(field)
-        if name == "act":
-            return map_arrays(field, self._action)
-        if name in _FLAGS and field.dtype:
-            return changed(FLAG, shape=field.shape, optional=field.optional)
-        if name in _OBSERVATIONS:
-            field = without_goal_bounds(field) if self.relabels else field
-            if self.last_frame:
-                field = map_arrays(field, lambda array: without_leading(array, min(len(array.shape), 1)))
-            if name == "obs_next" and not self.keeps_next:
-                field = changed(field, optional=True)
-        if name in _STACKED and self.stack > 1:
-            field = map_arrays(field, lambda array: changed(array, shape=(self.stack, *array.shape)))
-        return field
-
-    def _action(self, array: Field) -> Field:
-        if not is_float(array):
-            return array
-        # Exploration noise is float64.
-        return also(unbounded(array), "float32", "float64") if self.raw_actions else widened(array, -1, 1)
 
 
 class Buffer(Integration):
@@ -86,6 +32,8 @@ class Buffer(Integration):
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
         self._ports: dict[Any, Port] = {}
+        #: What the buffer's collectors have been seen to do.
+        self.collected = View()
 
     def setup(self, buffer: Any) -> None:
         self.guard.refuse_drop("it reads each step together with its neighbours, so a gap would mislead it")
@@ -106,7 +54,9 @@ class Buffer(Integration):
         key = (rows, ordered, "policy" in record)  # the collector always passes `policy`
         port = self._ports.get(key)
         if port is None:
-            view = _View(raw_actions=key[2], keeps_next=buffer._save_obs_next)
+            if key[2]:
+                self._meet_collector(buffer)
+            view = replace(self.collected, raw_actions=key[2], keeps_next=buffer._save_obs_next)
             ignore = (
                 _ADDED if view.keeps_next or self.guard.settings.spec is None else _ADDED | {("obs_next",)}
             )
@@ -124,7 +74,7 @@ class Buffer(Integration):
         if self._streams or unknown_frames or not is_a(buffer, "ReplayBuffer") or not len(buffer):
             return call(buffer)
         record = self._record(buffer._meta[_filled(buffer)])
-        view = _stored_view(target)._replace(stored=False)
+        view = replace(_stored_view(target), stored=False)
 
         def write(new: Any) -> Any:
             return call(buffer if new is record else _holding(new))
@@ -173,11 +123,25 @@ class Buffer(Integration):
         for start in range(0, len(rows), _CHUNK):
             yield self._record(buffer._meta[rows[start : start + _CHUNK]]), port
 
+    def _meet_collector(self, buffer: Any) -> None:
+        callers = (value for values in _callers.variables() for value in values)
+        collector = next(
+            (c for c in callers if is_a(c, "BaseCollector") and vars(c).get("buffer") is buffer), None
+        )
+        if collector is not None:
+            known = self.collected
+            self.collected = View(
+                normalised=known.normalised or is_wrapped_in(collector.env, "VectorEnvNormObs", "venv"),
+                float_actions=known.float_actions or is_a(collector, "AsyncCollector"),
+            )
+            if self.collected != known:
+                self._ports = {}
+
     def _checked(self, buffer: Any, batch: Any, leading: Leading) -> Any:
         key = (leading, buffer.stack_num)
         port = self._ports.get(key)
         if port is None:
-            port = self._ports[key] = Port(leading, _stored_view(buffer)._replace(stack=key[1]), _ADDED)
+            port = self._ports[key] = Port(leading, replace(_stored_view(buffer), stack=key[1]), _ADDED)
         record = self._record(batch)
         new = self.guard.sample(record, port)
         if new is record:
@@ -194,7 +158,7 @@ class Buffer(Integration):
         if type(obs) is np.ndarray and obs.shape == (2,) and type(obs[1]) is dict:
             record["obs"] = tuple(obs)  # what Batch makes of the (obs, info) that reset returns
         if "done" not in record and spec is not None and "done" in spec.fields:
-            flags = [record.get("terminated"), record.get("truncated")]
+            flags: list[Any] = [record.get("terminated"), record.get("truncated")]
             alike = all(type(flag) is np.ndarray for flag in flags) and flags[0].shape == flags[1].shape
             record["done"] = np.logical_or(*flags) if alike else flags[0]
         return record
@@ -207,8 +171,9 @@ def _as_reward(reward: Any) -> Any:
     return reward
 
 
-def _stored_view(buffer: Any) -> _View:
-    return _View(
+def _stored_view(buffer: Any) -> View:
+    return replace(
+        getattr(attached(buffer), "collected", View()),
         keeps_next=buffer._save_obs_next,
         stored=True,
         last_frame=buffer._save_only_last_obs,
@@ -218,7 +183,7 @@ def _stored_view(buffer: Any) -> _View:
 
 
 def _filled(buffer: Any) -> Any:
-    """The indices of the stored steps, oldest first. `sample_indices` leaves some out, and HER's rewrites them."""
+    """The stored steps' indices, oldest first. `sample_indices` leaves some out, and HER's changes data."""
     if is_a(buffer, "ReplayBufferManager"):
         return np.concatenate(
             [_filled(part) + at for part, at in zip(buffer.buffers, buffer._offset, strict=True)]
