@@ -32,7 +32,7 @@ def check(spec_file: str, sources: tuple[str, ...], style: str, report: str | No
             common.fail(f"cannot write {escape(report)}: its folder does not exist", style)
         if not page.may_replace(report):
             common.fail(f"{escape(report)} exists and is no HTML page; choose another name", style)
-    audits = []
+    audits: list[Audit] = []
     for location in locations:
         with common.progress(location) as advance:
             audit = scan(location, Request(spec, **options), advance, profile=report is not None)

@@ -61,6 +61,8 @@ def verdict(audit: Audit, spec: Spec) -> str:
 
 
 def extent(audit: Audit) -> str:
+    if not audit.rows and audit.error is None:
+        return f"signature checked, no rows read ({audit.kind})"
     return f"{plural(audit.rows, 'row')} checked ({audit.kind})"
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import queue
 import re
+import socket
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -21,6 +22,7 @@ def read(location: str, request: Request) -> Source:
     match = _ADDRESS.fullmatch(location)
     if match is None:
         raise SourceError("a Reverb address is written reverb://HOST:PORT/TABLE")
+    _knock(match[1], request.timeout)
     client = reverb_items.library().Client(match[1])
     info = _table(client, match[1], match[2] or request.table, request.timeout)
     skipped: dict[str, str] = {}
@@ -49,6 +51,16 @@ def read(location: str, request: Request) -> Source:
 
     source.chunks = sampled()
     return source
+
+
+def _knock(address: str, timeout: float) -> None:
+    """Loading TensorFlow can take longer than the time limit, so a dead server is found out before that."""
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout).close()
+    except (OSError, OverflowError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise SourceError(f"no Reverb server answered at {address}: {escape(reason)}") from None
 
 
 def _table(client: Any, address: str, name: str | None, timeout: float) -> Any:

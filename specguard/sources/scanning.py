@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from specguard.checking import Context, Engine
 from specguard.checking.limits import limits_of
 from specguard.checking.structure import Leaf, Walk
 from specguard.checking.values import judged_as, on_host
-from specguard.report import Violation
+from specguard.report import Path, Violation
 from specguard.report.text import dotted
 from specguard.sources import conventions
 from specguard.sources.base import Chunk, Request, Scope, Source, SourceError
@@ -25,8 +25,6 @@ from specguard.sources.results import FIRST_FEW, STRETCHES, Audit, Fault
 from specguard.trajectory import Evidence, Tracker
 
 _OF_VALUES = ("non_finite", "bounds")
-#: With one of these in a field that plays a role, steps cannot be compared.
-_UNREADABLE = ("batch_axis", "shape", "structure", "missing_field")
 _OTHER_AXES = (
     "If the file's arrays have other leading axes than one of rows, name them: --leading batch,time."
 )
@@ -96,7 +94,7 @@ class _Scanner:
         if self._profile:
             self._describe(len(context.leading), leaves, seen, values)
         if self._spec.roles and chunk.rows and chunk.context is None:
-            self._follow(chunk, found)
+            self._follow(chunk, [fault for fault in found if _hides_steps(fault, by_path)])
         self._audit.rows += chunk.rows
 
     def _is_news(self, fault: Violation, chunk: Chunk) -> bool:
@@ -105,18 +103,18 @@ class _Scanner:
             return fault.code == "dtype" and (fault.code, fault.path) not in self._outlined
         return True
 
-    def _follow(self, chunk: Chunk, found: Iterable[Violation]) -> None:
+    def _follow(self, chunk: Chunk, hiding: Iterable[Violation]) -> None:
         unreadable = any(
-            fault.code in _UNREADABLE and fault.path[: len(path)] == path[: len(fault.path)]
-            for fault in found
+            fault.path[: len(path)] == path[: len(fault.path)]
+            for fault in hiding
             for path in self._spec.roles.values()
         )
         if unreadable or not chunk.follows:
             self._tracker.forget()
         if unreadable:
-            self._audit.skipped["trajectory rules"] = "a field that they need is missing or misshapen"
+            self._audit.skipped["trajectory rules"] = "a field that they need is missing or of the wrong kind"
             return
-        if None in chunk.leading and "time" not in chunk.leading and self._source.ordered:
+        if chunk.leading == (None,) and self._source.ordered:
             return  # columns of different lengths, which do not line up into steps
         for finding in self._tracker.observe(chunk.record, chunk.leading):
             positions = np.array(finding.positions, np.intp)
@@ -177,6 +175,13 @@ class _Scanner:
             profile.describe(leaf, rank)
             if values:
                 profile.add(leaf, ("bounds", leaf.path) in seen)
+
+
+def _hides_steps(fault: Violation, leaves: Mapping[Path, Leaf]) -> bool:
+    """Whether it keeps a field's steps from being compared. Numbers of another width still can be."""
+    if fault.code == "dtype":
+        return judged_as(leaves[fault.path]) is None
+    return fault.code in ("batch_axis", "shape", "structure", "missing_field")
 
 
 def _rows_with(fault: Violation, leaf: Leaf, rank: int) -> NDArray[np.intp]:

@@ -121,7 +121,10 @@ class Table:
         origin = (*(part.start for part in key), *[0] * (len(self.shape) - len(key)))
         names = (name if isinstance(name, str) else f"axis{n + 1}" for n, name in enumerate(self.leading[1:]))
         axes = (self.first_axis, *names)
-        return Chunk(record, self.leading, shape, origin, axes, self.within, scope, follows)
+        # An exact size is asked of the whole array, and not of a part.
+        free = tuple(name if isinstance(name, str) else None for name in self.leading)
+        leading = self.leading if scope is Scope.OUTLINE else free
+        return Chunk(record, leading, shape, origin, axes, self.within, scope, follows)
 
     def _keys(self, run: Run) -> Iterator[tuple[Key, bool]]:
         size = sum(math.prod(column.shape[1:]) * column.dtype.itemsize for column in self._read.values())

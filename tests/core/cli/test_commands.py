@@ -3,6 +3,7 @@ import os
 import pty
 import runpy
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -59,6 +60,13 @@ def test_a_bad_spec_gets_status_2_with_its_file_and_line(tmp_path):
 )
 def test_wrong_usage_gets_status_2(option):
     assert command("check", ROVER, GOOD, *option).status == 2
+
+
+def test_ctrl_c_is_not_mistaken_for_a_verdict(monkeypatch):
+    monkeypatch.setattr(
+        "specguard.cli.check_command.scan", lambda *_, **__: signal.raise_signal(signal.SIGINT)
+    )
+    assert command("check", ROVER, GOOD).status == 130
 
 
 def test_the_specs_own_sources_are_relative_to_it(tmp_path, monkeypatch):

@@ -33,6 +33,16 @@ def test_a_rule_can_be_turned_off(tmp_path):
     assert Checked(tmp_path, spec, FIXTURES / "cartpole_auto_reset.npz").outcome == 200
 
 
+@pytest.mark.parametrize(("dtype", "followed"), [("int8", True), ("V4", False)])
+def test_steps_are_followed_under_a_wrong_dtype_only_if_it_holds_numbers(tmp_path, dtype, followed):
+    source = changed(tmp_path, "rover_good.npz", lambda key, x: x.astype(dtype) if key == "step_type" else x)
+    result = Checked(tmp_path, ROVER, source)
+    assert (list(result.faults), "trajectory rules" not in result.skipped) == (
+        [("dtype", "step_type")],
+        followed,
+    )
+
+
 def test_two_merged_episodes_are_found(tmp_path):
     source = changed(tmp_path, "rover_good.npz", lambda _, array: np.delete(array, 49, axis=0))
     assert Checked(tmp_path, ROVER, source).faults["trajectory", "step_type"]["first"] == [{"row": 49}]
@@ -58,11 +68,11 @@ def test_shuffled_rows_pass_once_they_are_called_a_batch(tmp_path):
     assert (result.outcome, list(result.skipped)) == (200, ["rules across steps"])
 
 
-@pytest.mark.parametrize("leading", ["batch,time", "time,env"])
+@pytest.mark.parametrize("leading", ["batch,time", "5,time", "time,env"])
 def test_each_stream_is_followed_by_itself(tmp_path, leading):
     def streams(_, array):
         rows = array.reshape(5, 40, *array.shape[1:])[::-1]
-        return rows if leading == "batch,time" else rows.swapaxes(0, 1).copy()
+        return rows if leading.endswith("time") else rows.swapaxes(0, 1).copy()
 
     assert (
         Checked(tmp_path, CARTPOLE, changed(tmp_path, "cartpole.npz", streams), "--leading", leading).outcome

@@ -1,4 +1,5 @@
 import pathlib
+import socket
 import zlib
 
 import numpy as np
@@ -184,6 +185,12 @@ def test_a_queue_is_sampled_only_with_consume_and_loses_no_more_than_was_asked(t
         assert Checked(tmp_path, SPEC, source, "--sample", "3", "--consume").outcome == 3
         assert reverb_server.size(address) == 7
         assert Checked(tmp_path, SPEC, source, "--sample", "50", "--consume").outcome == 7
+
+
+def test_a_port_that_listens_and_never_answers_ends_at_the_time_limit(tmp_path):
+    with socket.create_server(("localhost", 0)) as silent:
+        source = f"reverb://localhost:{silent.getsockname()[1]}/table"
+        assert Checked(tmp_path, SPEC, source, "--timeout", "1").refused("within 1 s")
 
 
 def test_a_table_that_cannot_answer_ends_with_the_reason(tmp_path):
