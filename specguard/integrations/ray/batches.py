@@ -37,12 +37,8 @@ class SampleBatchBuffer(PerPolicy):
             self._part(buffer, policy, one, batch is not one, inserting=True)
             for policy, one in batches.items()
         ]
-        for part, one in zip(parts, batches.values(), strict=True):
-            guard = self.guard_of(part.policy)
-            if not self._states_pass(part, one):
-                return None
-            if "eps_id" in one:  # a fragment, which may come from any env of any worker
-                guard.forget()
+        if not all(map(self._states_pass, parts, batches.values())):
+            return None
         return self.insert(parts, lambda new: call(_rebuilt(batch, parts, new), *args, **kwargs))
 
     @door
@@ -96,6 +92,10 @@ class SampleBatchBuffer(PerPolicy):
             frozenset(map(view.path, added)),
             ordered=ordered,
             flexible=True,
+            alone="eps_id" in columns,  # a fragment, which may come from any env of any worker
+            # In lockstep, steps are taken apart and stacked again, which narrows float64.
+            converts=not inserting
+            and getattr(getattr(buffer, "replay_mode", None), "value", "") == "lockstep",
         )
         return Part(policy, port, [{name: column for name, column in columns.items() if name not in apart}])
 
@@ -156,9 +156,9 @@ def _states(batch: Any) -> list[str]:
     return [name for name in batch if name.startswith("state_in")]
 
 
-def _row_counts(column: Any) -> set[int | None]:
+def _row_counts(column: Any) -> set[int]:
     arrays = (describe(leaf) for _, leaf in containers.leaves(column))
-    return {array.shape[0] for array in arrays if array is not None and array.shape}
+    return {array.shape[0] or 0 for array in arrays if array is not None and array.shape}
 
 
 def _length(columns: dict[str, Any]) -> int | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 from specguard.checking import Leading
 from specguard.integrations.torchrl.records import entry, first_shape, is_a, is_tensordict
-from specguard.integrations.torchrl.storages import is_list, item_shape
+from specguard.integrations.torchrl.storages import is_laid_out, is_list, item_shape
 
 
 def named(rank: int, time: int | None = None) -> Leading:
@@ -71,20 +72,30 @@ def continues(data: Any, leading: Leading) -> bool:
     return not (is_collected(data) and shape[leading.index("time") :][:1] == (1,))
 
 
-def of_rows(buffer: Any, index: Any, along: int) -> Leading | None:
-    """The sizes of the stored rows at `index`, taken along one axis. None if the storage has yet to be laid out."""
+def of_index(buffer: Any, index: Any, along: int = 0, whole: bool = False) -> Leading:
+    """The stored rows at `index`, with the axis `along` put first.
+
+    TorchRL indexes either the rows in use, after moving that axis, or the `whole` capacity, before.
+    """
     import torch
 
     storage = buffer.storage
-    held = item_shape(storage)
-    if held is None or is_list(storage):
-        return None
-    rows = torch.empty((), dtype=torch.bool).expand(storage.shape[0], *held)
+    held = item_shape(storage) or ()
+    if not is_laid_out(storage):
+        return named(len(held) + (not is_single(index)))
+    rows = torch.empty((), dtype=torch.bool).expand(first_shape(storage._storage)[0], *held)
     parts = index if isinstance(index, tuple) else (index,)
-    picked = rows[
-        (slice(None),) * along + tuple(p.cpu() if isinstance(p, torch.Tensor) else p for p in parts)
-    ]
-    return tuple((picked.transpose(0, along) if 0 < along < picked.ndim else picked).shape)
+    on_host = tuple(part.cpu() if isinstance(part, torch.Tensor) else part for part in parts)
+    if not whole:
+        return tuple(rows[: storage.shape[0]].transpose(0, along)[on_host].shape)
+    picked = rows[(*[slice(None)] * along, *on_host)]
+    return tuple((picked.transpose(0, along) if along < picked.ndim else picked).shape)
+
+
+def is_single(index: Any) -> bool:
+    if isinstance(index, tuple) and len(index) == 1:
+        return is_single(index[0])
+    return isinstance(index, numbers.Integral) or getattr(index, "ndim", None) == 0
 
 
 def of_sample(buffer: Any, data: Any, single: bool) -> Leading:

@@ -83,11 +83,11 @@ class TorchRLBuffer(Integration):
             return self._set_key(
                 buffer, path, value, slice(None), buffer.dim_extend, lambda x: call(index, x)
             )
-        if isinstance(index, tuple) and len(index) > 1:  # this one goes past the transforms
-            return self._set_rows(buffer, index, 0, value, lambda rows: call(index, rows))
+        if _is_multi_axis(index):  # this one goes past the transforms
+            return self._set_rows(buffer, index, value, lambda rows: call(index, rows))
 
         def set_rows(rows: Any, write: _Write) -> Any:
-            return self._set_rows(buffer, index, buffer.dim_extend, rows, write)
+            return self._set_rows(buffer, index, rows, write)
 
         return self._inverted(buffer, "__setitem__", value, set_rows, lambda rows: call(index, rows))
 
@@ -109,7 +109,9 @@ class TorchRLBuffer(Integration):
         record = data if records.is_tensordict(data) else TensorDict.from_dict(data)
         if keys is not None:
             record = record.select(*keys, strict=False)
-        port = self._patch_port(buffer, self._leading_at(buffer, slice(None), 0))
+        self._storage(buffer)
+        # Keys that the storage does not have are passed over by TorchRL too.
+        port = self._patch_port(buffer, axes.of_index(buffer, slice(None)))._replace(view=views.with_extras)
         self._insert(buffer, record, port, lambda new: call(data if new is record else new, *args, **kwargs))
         return buffer
 
@@ -136,7 +138,9 @@ class TorchRLBuffer(Integration):
     def on_getitem(self, buffer: Any, call: Any, index: Any) -> Any:
         result, path = call(index), records.path_of(index)
         if not path:
-            return self._sampled(buffer, result, _is_single(index))
+            return self._sampled(buffer, result, axes.is_single(index))
+        if isinstance(result, list | str):  # an entry that is no tensor, which comes without its batch axes
+            return result
         leading = axes.named(len(storages.item_shape(self._storage(buffer)) or ()) + 1)
         return containers.get(self._sampled(buffer, records.under(path, result), False, leading), path)
 
@@ -144,7 +148,7 @@ class TorchRLBuffer(Integration):
 
     @property
     def _root(self) -> Field | None:
-        return self.guard.spec and self.guard.spec._sized
+        return None if self.guard.spec is None else self.guard.spec._sized
 
     def _storage(self, buffer: Any) -> Any:
         """The buffer's storage. It and the sampler can be replaced at any time, and are then read anew."""
@@ -157,6 +161,8 @@ class TorchRLBuffer(Integration):
                 guard.may_keep_references(buffer)
             self._take_layout(storage)
             self._parts = parts
+        elif guard.spec is None:  # a load, or another process, may have filled it since
+            self._take_layout(storage)
         return storage
 
     def _take_layout(self, storage: Any) -> None:
@@ -230,18 +236,12 @@ class TorchRLBuffer(Integration):
         fault = Violation("batch_axis", (), "a list of like steps", sketch(fields), hint, None, problem)
         return write(fields) if self.guard.judge(Report((fault,)), record, port) else _no_rows(buffer)
 
-    def _leading_at(self, buffer: Any, index: Any, along: int) -> Leading:
-        sizes = axes.of_rows(buffer, index, along)
-        if sizes is not None:
-            return sizes
-        return axes.named(len(storages.item_shape(buffer.storage) or ()) + (not _is_single(index)))
-
-    def _set_rows(self, buffer: Any, index: Any, along: int, rows: Any, write: _Write) -> None:
+    def _set_rows(self, buffer: Any, index: Any, rows: Any, write: _Write) -> None:
         storage = self._storage(buffer)
-        listed = not _is_single(index) and _is_listed(buffer, rows)
+        listed = not axes.is_single(index) and _is_listed(buffer, rows)
         if storages.item_shape(storage) is not None:
-            leading = self._leading_at(buffer, index, along)
-        elif _is_single(index):
+            leading = axes.of_index(buffer, index, buffer.dim_extend, whole=not _is_multi_axis(index))
+        elif axes.is_single(index):
             leading = axes.of_add(buffer, rows, self.guard.settings.spec is not None)
         else:
             leading = axes.of_extend(buffer, rows, listed)
@@ -256,8 +256,8 @@ class TorchRLBuffer(Integration):
         if self.guard.spec is None:  # one field is too little to learn from
             write(value)
             return
-        port = self._patch_port(buffer, self._leading_at(buffer, index, along))
-        if isinstance(value, numbers.Number):
+        port = self._patch_port(buffer, axes.of_index(buffer, index, along))
+        if isinstance(value, numbers.Number | str):
             port = port._replace(leading=(), view=views.as_fill)
         self.guard.insert(records.under(path, value), port, lambda new: write(containers.get(new, path)))
 
@@ -266,11 +266,8 @@ class TorchRLBuffer(Integration):
         for record, port in self._stored(saved) if guard.spec is not None else ():
             if not guard.verify(record, self._patch_port(buffer, port.leading, partial=False)):
                 return None
-        result = load()
         guard.forget()
-        if guard.spec is None:
-            self._take_layout(buffer.storage)
-        return result
+        return load()
 
     def _stored(self, parts: Iterator[storages.Part]) -> Iterator[tuple[Any, Port]]:
         for data, rank in parts:
@@ -279,19 +276,16 @@ class TorchRLBuffer(Integration):
 
     def _sampled(self, buffer: Any, data: Any, single: bool, of_key: Leading | None = None) -> Any:
         """`of_key` gives the leading axes of a record that holds one key of every stored step."""
-        storage, guard = self._storage(buffer), self.guard
-        if guard.spec is None:  # another process has filled it
-            self._take_layout(storage)
-        root = self._root
+        storage, guard, root = self._storage(buffer), self.guard, self._root
         if root is not None and transforms.changes_samples(buffer):
             listed = type(data) is list and storages.is_list(storage) and not single
-            steps = records.opened(
-                data, axes.named(1 if listed else len(records.first_shape(data))), root, listed
-            ).records
-            pairs = [views.converted(step, root) for step in steps]
-            for record, port in pairs[:-1]:
-                guard.verify(record, port, "sample")
-            guard.sample(*pairs[-1]) if pairs else None
+            leading = axes.named(1 if listed else len(records.first_shape(data)))
+            for number, step in enumerate(records.opened(data, leading, root, listed).records):
+                record, port = views.converted(step, root)
+                if number:  # the call is counted once
+                    guard.verify(record, port, "sample")
+                else:
+                    guard.sample(record, port)
             return data
         steps, leading, closed = records.opened(data, of_key or axes.of_sample(buffer, data, single), root)
         port = Port(leading, views.with_extras, partial=bool(of_key), flexible=storages.is_list(storage))
@@ -310,10 +304,8 @@ class Delegating(Integration):
         )
 
 
-def _is_single(index: Any) -> bool:
-    if isinstance(index, tuple) and len(index) == 1:
-        return _is_single(index[0])
-    return isinstance(index, numbers.Integral) or getattr(index, "ndim", None) == 0
+def _is_multi_axis(index: Any) -> bool:
+    return isinstance(index, tuple) and len(index) > 1
 
 
 def _is_listed(buffer: Any, rows: Any) -> bool:
@@ -322,7 +314,7 @@ def _is_listed(buffer: Any, rows: Any) -> bool:
 
 
 def _is_placeholder(buffer: Any, rows: Any) -> bool:
-    """Whether a multiprocess collector is laying out the storage with a batch of zeros, which it then removes."""
+    """Whether a multiprocess collector is laying out the storage with zeros, which it then removes."""
     if storages.item_shape(buffer.storage) is not None or not axes.is_collected(rows):
         return False
     frame: Any = sys._getframe()

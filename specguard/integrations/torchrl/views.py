@@ -61,4 +61,4 @@ def _finite_port(form: tuple[tuple[tuple[str, ...], int], ...]) -> Port:
         )
 
     root = field(list(form))
-    return Port(view=lambda _: root, converts=True)
+    return Port(view=lambda _: root, converts=True, fixed=True)

@@ -78,7 +78,6 @@ class Episodes(Batches):
     buffer = "EpisodeReplayBuffer"
 
     def episode(self, record):
-        # An environment that changes its array in place would overwrite the episode, before any buffer sees it.
         columns = {
             "observations": [record["obs"]] * 2,
             "actions": [record["actions"]],

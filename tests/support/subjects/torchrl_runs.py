@@ -72,7 +72,7 @@ def train_dqn(buffer, count=None, flatten=True):
 
 
 def assert_same_run(make_buffer, spec, run):
-    """`run` gives and stores the same with a guard as without, and the guard has seen it and found nothing."""
+    """`run` gives and stores the same with a guard as without, and the guard finds nothing."""
     bare, guarded = make_buffer(), specguard.guard(make_buffer(), spec)
     torch.testing.assert_close(run(bare), run(guarded), rtol=0, atol=0)
     assert len(bare) == len(guarded) > 0

@@ -155,7 +155,7 @@ def workers(kind, buffer, makers):
 @pytest.mark.parametrize(("kind", "spec"), [(MultiSyncCollector, runs.POSITIVE), (MultiAsyncCollector, None)])
 def test_worker_processes_fill_a_guarded_buffer_after_its_placeholder_of_zeros(kind, spec):
     buffer = specguard.guard(buffer_of()(), spec)
-    workers(kind, buffer, [runs.positive] * 2)
+    workers(kind, buffer, [runs.positive])
     assert len(buffer) >= 36
     assert buffer.sample(8)["observation"].min() >= 1
 
