@@ -13,9 +13,10 @@ from specguard.conversion import as_spec
 from specguard.report import Path
 from specguard.report.text import dotted
 from specguard.spec import Field, Spec, spelling
+from specguard.spec.field import walk
 from specguard.spec.spelling import Dim
 from specguard.strategies import episodes
-from specguard.strategies.domains import Numbers, domain_of, draw_array
+from specguard.strategies.domains import CHARACTERS, Numbers, domain_of, draw_array
 from specguard.strategies.drafts import Column, can_make, finished, framework_named
 from specguard.strategies.formats import spelled_out
 
@@ -49,7 +50,10 @@ class Recipe:
     @classmethod
     def of(cls, spec: Any, leading: Any, framework: str) -> Recipe:
         axes = () if leading is None else spelling.shape(leading)
-        return cls(as_spec(spec), axes, framework_named(framework))
+        spec = as_spec(spec)
+        if any("string" in (field.dtype or ()) for _, field in walk(spec.root)):
+            CHARACTERS.validate()  # here, as its Unicode table would count towards the time of a draw
+        return cls(spec, axes, framework_named(framework))
 
 
 def draw_draft(draw: st.DrawFn, recipe: Recipe) -> Any:

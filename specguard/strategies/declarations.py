@@ -13,7 +13,7 @@ from hypothesis.errors import InvalidArgument
 from specguard.report.text import unknown
 from specguard.spec import Field, Spec
 from specguard.spec.model import RULES
-from specguard.strategies.domains import TEXT
+from specguard.strategies.domains import CHARACTERS, TEXT
 from specguard.strategies.drafts import can_make
 from specguard.strategies.formats import COMPLEX_PARTS, FLOATS, INTEGERS, span, spelled_out
 
@@ -73,6 +73,7 @@ def specs(*, dtypes: Iterable[str] | None = None, without: Iterable[str] = ()) -
     for feature in left_out:
         if feature not in _FEATURES:
             raise InvalidArgument(unknown("feature", feature, _FEATURES))
+    CHARACTERS.validate()  # here, as its Unicode table would count towards the time of a draw
     return _specs(names, frozenset(left_out))
 
 
@@ -94,7 +95,9 @@ class _Declarer:
         self, draw: st.DrawFn, dtypes: list[str], without: frozenset[str], dims: dict[str, int]
     ) -> None:
         self._draw, self._dtypes, self._without, self._dims = draw, dtypes, without, dims
-        self._names = _PLAIN_NAMES if "any_names" in without else _PLAIN_NAMES | _AWKWARD_NAMES | st.text()
+        self._names = (
+            _PLAIN_NAMES if "any_names" in without else _PLAIN_NAMES | _AWKWARD_NAMES | st.text(CHARACTERS)
+        )
 
     def _uses(self, feature: str | None = None, one_in: int = 5) -> bool:
         """Each feature is a draw of its own that shrinks to "no"."""
@@ -115,7 +118,9 @@ class _Declarer:
             root = Field(fields=fields, **self._group_keys())
         if self._uses():
             top["name"] = draw(self._names)
-            top["sources"] = draw(st.lists(st.just("runs/latest.npz") | st.text(min_size=1), max_size=2))
+            top["sources"] = draw(
+                st.lists(st.just("runs/latest.npz") | st.text(CHARACTERS, min_size=1), max_size=2)
+            )
         if self._uses(one_in=8):
             top["rules"] = draw(
                 st.dictionaries(st.sampled_from(RULES), st.booleans(), min_size=1, max_size=2)

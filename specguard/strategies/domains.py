@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from specguard.spec import Field
 from specguard.strategies.formats import COMPLEX_PARTS, FLOATS, carrier, snapped, span
 
-#: NumPy's string arrays drop a final NUL, and a lone surrogate has no encoding.
-TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=6)
+#: Hypothesis's default alphabet takes seconds to build on a new machine, which fails its own health check.
+CHARACTERS = st.characters(exclude_categories=["Cs"])
+#: NumPy's string arrays drop a final NUL.
+TEXT = st.text(CHARACTERS, max_size=6).map(lambda text: text.rstrip("\0"))
 _MOST_PICKED_CELLS = 4
 _SEEDS = st.integers(0, 2**32 - 1)
 

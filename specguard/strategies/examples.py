@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, settings
@@ -23,6 +24,12 @@ def runs(spec: Spec, length: int, framework: str, count: int, extreme: bool = Fa
 
 
 def _drawn(recipe: Recipe, count: int) -> list[Any]:
+    # Hypothesis refuses a test inside a test on one thread, and the caller may be in one.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(_collected, recipe, count).result()
+
+
+def _collected(recipe: Recipe, count: int) -> list[Any]:
     drafts = []
 
     @settings(

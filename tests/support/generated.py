@@ -13,7 +13,7 @@ RAGGED = ("unions", "optional", "extra", "dtype_choices", "open_axes", "any_root
 
 
 def share(fraction):
-    """The profile's settings with a fraction of its examples, which keeps the long profile to some minutes."""
+    """The profile's settings with a fraction of its examples, to keep the long profile to minutes."""
     floor = 60 * fraction**0.5  # or the quick profile would be left with a handful
     return settings(max_examples=int(max(floor, settings().max_examples * fraction)))
 
