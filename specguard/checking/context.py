@@ -15,7 +15,7 @@ Leading = tuple[int | str | None, ...]
 class Context:
     #: The axes in front of each field's own shape: a size, a name (one size in all fields) or None (any).
     leading: Leading = ()
-    #: (Python type, dtype) pairs: what the storage makes of a plain scalar, where it does not keep the spec's.
+    #: (Python type, dtype) pairs: what the storage makes of a plain scalar, if not the spec's dtype.
     scalars: tuple[tuple[type, str], ...] = ()
     #: Keys that a library adds by itself. They are checked if the spec declares them, and passed over if not.
     ignore: frozenset[Path] = frozenset()

@@ -69,13 +69,19 @@ def batch_axis(leading: Leading, got: Shape) -> str:
         )
     if len(got) < len(leading):
         return f"Leading axes {wanted} are expected here.\nFix: add the axis that is missing."
-    return f"Leading axes {wanted} are expected here.\nFix: pass that many rows, one for each environment or step."
+    return (
+        f"Leading axes {wanted} are expected here.\n"
+        "Fix: pass that many rows, one for each environment or step."
+    )
 
 
 def shape(wanted: Sequence[Any], got: Shape, batched: bool) -> str:
     """`wanted` and `got` are a step's own axes."""
     wanted = tuple(wanted)
-    if [size for size in wanted if size != 1] == [size for size in got if size != 1]:
+    ours, theirs = ([size for size in sizes if size != 1] for sizes in (wanted, got))
+    if len(ours) == len(theirs) and all(
+        a == b or not isinstance(a, int) for a, b in zip(ours, theirs, strict=True)
+    ):
         fix = "squeeze the axis" if len(got) > len(wanted) else "add the axis of size 1"
         if len(got) == len(wanted):
             fix = "move the axis of size 1"
@@ -107,11 +113,17 @@ def dtype(field: Field, array: Array, stored_as: str | None) -> str:
     wanted, got = allowed[0], array.dtype
     convert = f"Fix: convert it to {wanted} where the value is made, or change the spec."
     if stored_as is not None:
-        return f"This buffer stores a {got} as {stored_as}.\nFix: pass a {wanted} scalar, such as np.{wanted}(x)."
+        return (
+            f"This buffer stores a {got} as {stored_as}.\n"
+            f"Fix: pass a {wanted} scalar, such as np.{wanted}(x)."
+        )
     if "endian" in got:
         return "Some buffers misread foreign byte order.\nFix: x.astype(x.dtype.newbyteorder('='))"
     if got == "object":
-        return "An object array usually comes from rows of unequal length, or a None.\nFix: build it from numbers."
+        return (
+            "An object array usually comes from rows of unequal length, or a None.\n"
+            "Fix: build it from numbers."
+        )
     floats = got in dtypes.FLOAT_MAX or got == "Python float"
     if floats and wanted == "uint8" and looks_scaled(array):
         return (
