@@ -247,6 +247,7 @@ def _of_a_call(fault: Violation, root: Field, record: Any, sizes: _Sizes) -> Vio
     ):
         return fault
     wanted: list[Any] = [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in field.shape]
+    expected = str(changed(field, shape=tuple(wanted)))
     ours, theirs = [i for i, dim in enumerate(wanted) if dim != 1], [size for size in got if size != 1]
     if len(ours) == len(theirs):  # an open size is whatever stands there once the ones are gone
         for axis, size in zip(ours, theirs, strict=True):
@@ -254,4 +255,4 @@ def _of_a_call(fault: Violation, root: Field, record: Any, sizes: _Sizes) -> Vio
     elif [wanted[axis] for axis in ours if isinstance(wanted[axis], int)] == theirs:
         wanted = [dim if isinstance(dim, int) else 1 for dim in wanted]
     hint = hints.shape(wanted, got, batched=bool(wanted))
-    return dataclasses.replace(fault, code="shape", expected=str(field), hint=hint, problem="the wrong shape")
+    return dataclasses.replace(fault, code="shape", expected=expected, hint=hint, problem="the wrong shape")

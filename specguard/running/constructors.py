@@ -34,7 +34,8 @@ class Constructors:
                 hook = _Hook(cls, name, vars(cls).get(name), self)
                 type.__setattr__(cls, name, hook)
                 self._hooks.append(hook)
-        for subclass in type.__subclasses__(cls):
+        subclasses: list[type] = type.__subclasses__(cls)
+        for subclass in subclasses:
             self.watch(subclass)
 
     def done(self, name: str, made: Any) -> None:

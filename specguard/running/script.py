@@ -11,10 +11,7 @@ import signal
 import sys
 
 from specguard.report.text import escape
-from specguard.running import launching, tracebacks
-from specguard.running.ledger import Ledger
-from specguard.running.options import Named
-from specguard.running.session import Session
+from specguard.running import launching, processes, tracebacks
 
 _PR_SET_PDEATHSIG = 1
 
@@ -28,12 +25,7 @@ def main() -> None:
         faulthandler.enable(stack, all_threads=False)
         if hasattr(os, "register_at_fork"):  # a worker's crash is not the script's
             os.register_at_fork(after_in_child=faulthandler.disable)
-    classes = [Named(*named) for named in plan["classes"]]
-    ledger = Ledger(plan["folder"])
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=ledger.restart)
-    session = Session(ledger, plan["libraries"], plan["spec"], plan["on_violation"], classes)
-    session.start()
+    ledger, session = processes.join(plan)
 
     @atexit.register
     def name_the_missing() -> None:
@@ -41,7 +33,7 @@ def main() -> None:
             ledger.refused(escape(named), "", "the program defined no such class")
 
     try:
-        launching.launch(plan["module"], classes, session.defined)
+        launching.launch(plan["module"], session.named, session.defined)
     except BaseException:
         tracebacks.hide_own_frames()
         raise  # Python itself then reports it, and sets the exit status

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import os
@@ -33,7 +34,7 @@ class Session:
     ) -> None:
         self._ledger, self._libraries = ledger, frozenset(libraries)
         self._spec, self._on_violation = spec, on_violation
-        self._named = list(classes)
+        self.named = list(classes)
         self._found: dict[type, Named] = {}
         self._guards: AutomaticGuards | None = None
         self._listeners: list[Any] = []
@@ -55,7 +56,7 @@ class Session:
 
     def missing(self) -> list[Named]:
         """The named classes that never appeared."""
-        return [named for named in self._named if named not in self._found.values()]
+        return [named for named in self.named if named not in self._found.values()]
 
     def defined(self, cls: Any, named: Named) -> None:
         """Guard the objects of a hand-written class from now on."""
@@ -68,7 +69,7 @@ class Session:
 
     def _wanted(self, name: str) -> bool:
         known = name == _KEEPER or name.partition(".")[0] in self._libraries
-        return known or any(name == named.module for named in self._named)
+        return known or any(name == named.module for named in self.named)
 
     def _loaded(self, name: str, module: ModuleType) -> None:
         members, library = getattr(module, "__dict__", {}), name.partition(".")[0]
@@ -81,8 +82,9 @@ class Session:
             for class_name, kind in of_library(library).items():
                 cls = members.get(class_name)
                 if kind.automatic and isinstance(cls, type) and cls.__module__.partition(".")[0] == library:
-                    self._constructors.watch(cls)
-        for named in self._named:
+                    with contextlib.suppress(TypeError):  # a native class of the same name, as Reverb has
+                        self._constructors.watch(cls)
+        for named in self.named:
             if named.module == name != "__main__":
                 self.defined(members.get(named.name), named)
 

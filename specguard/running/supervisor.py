@@ -34,6 +34,7 @@ def run(
     with tempfile.TemporaryDirectory(prefix="specguard-", ignore_cleanup_errors=True) as folder:
         plan = {
             "folder": folder,
+            "root": str(_PACKAGE.parent),
             "module": module,
             "libraries": sorted(libraries()),
             "spec": spec,

@@ -53,7 +53,8 @@ class Watcher:
             if id(layer) not in self._layers:
                 return run()
             self._pass.masker = None
-        given = args[0] if len(args) == 1 and not kwargs else {**dict(enumerate(args)), **kwargs}
+        named = {**{str(position): value for position, value in enumerate(args)}, **kwargs}
+        given = args[0] if len(args) == 1 and not kwargs else named
         inputs = {dotted(("input", *path)): array for path, array in arrays(given)}
         call = _Call(layer, inputs, {name: found for name, x in inputs.items() if (found := sorts(x))})
         calls.append(call)

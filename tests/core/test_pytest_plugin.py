@@ -1,18 +1,9 @@
+import inspect
+
 import pytest
 
-MEMORY = """
-import numpy as np
+from tests.support import memories
 
-class Memory:
-    def __init__(self):
-        self.steps = []
-    def push(self, obs, reward):
-        self.steps.append((obs, reward))
-
-def fill(memory, reward=1.0):
-    memory.push(np.zeros(3, np.float32), reward)
-    return memory
-"""
 TESTS = """
 import pytest
 from memory import Memory, fill
@@ -25,7 +16,7 @@ def test_good(memory):
     fill(fill(memory))
 
 def test_bad(memory):
-    fill(memory, 9.0)
+    fill(memory, reward=9.0)
 """
 FLAGS = ["--specguard", "--specguard-spec=spec.yaml", "--specguard-class=memory.Memory:push"]
 
@@ -34,7 +25,7 @@ FLAGS = ["--specguard", "--specguard-spec=spec.yaml", "--specguard-class=memory.
 def run(pytester, monkeypatch):
     # The plugin is then loaded by name, whether or not its entry point is installed.
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    pytester.makepyfile(memory=MEMORY)
+    pytester.makepyfile(memory=inspect.getsource(memories))
     pytester.makefile(".yaml", spec="fields: {obs: 'float32[3]', reward: {dtype: float32, max: 1}}")
 
     def run(tests, *arguments):
@@ -110,19 +101,19 @@ def test_the_marker_guards_its_own_test_and_no_other(run):
         class TestMarked:
             def test_raises(self, shared):
                 with pytest.raises(specguard.ValidationError):
-                    fill(shared, 9.0)
+                    fill(shared, reward=9.0)
 
             @pytest.mark.specguard(on_violation="warn")
             def test_warns(self):
                 with pytest.warns(specguard.SpecWarning):
-                    fill(Memory(), 9.0)
+                    fill(Memory(), reward=9.0)
 
             @pytest.mark.specguard(enabled=False)
             def test_opts_out(self):
-                fill(Memory(), 9.0)
+                fill(Memory(), reward=9.0)
 
         def test_unmarked(shared):
-            assert type(fill(shared, 9.0)) is type(fill(Memory(), 9.0)) is Memory
+            assert type(fill(shared, reward=9.0)) is type(fill(Memory(), reward=9.0)) is Memory
 
         @pytest.mark.specguard(sepc="spec.yaml")
         def test_misspelt():
@@ -135,6 +126,11 @@ def test_the_marker_guards_its_own_test_and_no_other(run):
     )
     result.assert_outcomes(passed=4, errors=2)
     result.stdout.fnmatch_lines(["*marker*'sepc'*", "*cannot read the spec*", "guarded 2 buffers in 2 tests"])
+
+
+def test_the_entry_point_loads_it(pytester):
+    pytester.makepyfile("def test_offered(specguard): assert specguard.assert_conforms")
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
 
 
 def test_it_says_so_when_it_saw_no_buffer(run):

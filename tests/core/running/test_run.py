@@ -138,7 +138,7 @@ def test_a_script_that_skips_its_exit_handlers_still_gets_a_summary():
     assert "2 inserts" in done.stderr
 
 
-def test_multiprocessing_works_and_forked_workers_are_counted_apart():
+def test_multiprocessing_works_and_workers_are_counted_apart():
     script = write(
         MEMORY,
         """
@@ -154,7 +154,24 @@ def test_multiprocessing_works_and_forked_workers_are_counted_apart():
     )
     done = completed(*RUN, *OWN, script)
     assert (done.returncode, done.stdout.split()) == (0, ["0", "0", "1"])
-    assert "): 2 inserts" in done.stderr and "in a child process): 5 inserts" in done.stderr
+    assert "): 2 inserts" in done.stderr and ", in a child process): 5 inserts" in done.stderr
+    assert "(2 of them, in a child process): 5 inserts, 0 samples, 1 rejected" in done.stderr
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_buffer_that_a_new_interpreter_builds_is_guarded(method):
+    write(MEMORY, "def work():\n    fill(Memory(), 4)", name="memory.py")
+    script = write(
+        f"""
+        import multiprocessing, memory
+        if __name__ == "__main__":
+            with multiprocessing.get_context({method!r}).Pool(1) as pool:
+                pool.apply(memory.work)
+        """
+    )
+    done = completed(*RUN, "--class", "memory.Memory:push", script)
+    assert done.returncode == 0
+    assert "Memory (memory.py:17, in a child process): 4 inserts" in done.stderr
 
 
 def started(script):

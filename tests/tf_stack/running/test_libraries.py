@@ -32,7 +32,11 @@ def address():
 def test_a_uniform_buffer_is_guarded_in_a_graph_and_still_checkpoints(tmp_path):
     with guarding() as rows:
         buffer = tf_uniform_replay_buffer.TFUniformReplayBuffer(tf.TensorSpec([3]), batch_size=1)
-        add = tf.function(buffer.add_batch)
+
+        @tf.function
+        def add(rows):
+            buffer.add_batch(rows)
+
         add(tf.zeros((1, 3)))
         with pytest.raises(tf.errors.OpError, match="non_finite"):
             add(tf.fill((1, 3), np.nan))
@@ -70,6 +74,8 @@ def test_the_writers_of_a_client_count_with_it_and_are_bare_afterwards(address):
     with guarding() as rows:
         writer = reverb.Client(address).trajectory_writer(2)
         writer.append(step())
+        writer.create_item("steps", 1.0, tf.nest.map_structure(lambda column: column[:], writer.history))
+        writer.flush(timeout_ms=reverb_server.TIMEOUT_MS)
     assert counts(rows) == [("Client", 1, 0)]
     assert type(writer) is reverb.TrajectoryWriter
     writer.close()

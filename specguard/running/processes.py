@@ -1,0 +1,54 @@
+"""The session of `specguard run`, in the script's process and in the workers that it starts."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any
+
+from specguard.running.imports import ImportWatch
+from specguard.running.ledger import Ledger
+from specguard.running.options import Named
+from specguard.running.session import Session
+
+#: A new interpreter runs this before it has the script's `sys.path`.
+_JOIN = """
+import sys
+sys.path.append(plan["root"])
+from specguard.running.processes import join
+sys.path.pop()
+join(plan)
+"""
+
+
+def join(plan: dict[str, Any]) -> tuple[Ledger, Session]:
+    """Guard this process for the rest of its life, and write its ledger where the supervisor will look."""
+    ledger = Ledger(plan["folder"])
+    classes = [Named(*named) for named in plan["classes"]]
+    session = Session(ledger, plan["libraries"], plan["spec"], plan["on_violation"], classes)
+    session.start()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=ledger.restart)
+    ImportWatch("multiprocessing.spawn".__eq__, lambda _, module: _invite_workers(module, plan)).start()
+    return ledger, session
+
+
+class _Invitation:
+    """Unpickling it joins the session."""
+
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self._plan = plan
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return exec, (_JOIN, {"plan": self._plan})
+
+
+def _invite_workers(spawn: Any, plan: dict[str, Any]) -> None:
+    """A spawned worker first unpickles this data, and passes over the keys that it does not know."""
+    prepare = spawn.get_preparation_data
+
+    @functools.wraps(prepare)
+    def with_invitation(name: str) -> dict[str, Any]:
+        return {**prepare(name), "specguard": _Invitation(plan)}
+
+    spawn.get_preparation_data = with_invitation
