@@ -9,8 +9,8 @@ class Noise(gymnasium.Env):
     """Observations drawn from its space. Episodes end at random, or are cut off at the seventh step."""
 
     def __init__(self, observation_space=None, action_space=None, reward=0.5):
-        self.observation_space = observation_space or spaces.Box(-1, 1, (3,))
-        self.action_space = action_space or spaces.Discrete(3)
+        self.observation_space = spaces.Box(-1, 1, (3,)) if observation_space is None else observation_space
+        self.action_space = spaces.Discrete(3) if action_space is None else action_space
         self.reward, self.steps = reward, 0
 
     def observe(self):
