@@ -63,9 +63,9 @@ class Inference:
     def add(self, record: Any, leading: Any = (), ignore: frozenset[Path] = frozenset()) -> None:
         """Take in a record, less the keys in `ignore`."""
         self._ignore = ignore
-        self._add(self._root, record, (), parse_leading(leading))
+        self._add(self._root, record, (), parse_leading(leading), ())
 
-    def _add(self, seen: _Seen, value: Any, path: Path, leading: Leading) -> None:
+    def _add(self, seen: _Seen, value: Any, path: Path, leading: Leading, above: tuple[int, ...]) -> None:
         if value is None:
             return
         seen.count += 1
@@ -76,18 +76,14 @@ class Inference:
         elif (
             inside is None
             or (0 in inside and len(inside) > _LONGEST_TUPLE)
-            or self._holds_itself(value, inside)
+            or id(value) in above
         ):
             seen.kinds.add("opaque")
         else:
             seen.kinds.add(("tuple", len(inside)) if 0 in inside else "group")
             for key, child in inside.items():
                 if (*path, key) not in self._ignore:
-                    self._add(seen.inside.setdefault(key, _Seen()), child, (*path, key), leading)
-
-    @staticmethod
-    def _holds_itself(value: Any, inside: Any) -> bool:
-        return any(child is value for child in inside.values())
+                    self._add(seen.inside.setdefault(key, _Seen()), child, (*path, key), leading, (*above, id(value)))
 
     def _add_array(self, seen: _Seen, array: Array, path: Path, leading: Leading) -> None:
         dtype = array.dtype.rpartition(" ")[2]

@@ -13,6 +13,7 @@ from specguard.report.text import Path
 
 #: Deeper than any spec. Walks stop here, which also ends them on a container that holds itself.
 MAX_DEPTH = 34
+_TEXT = frozenset({str})
 
 
 class _Remove:
@@ -48,8 +49,8 @@ def kind(x: Any) -> str | None:
 def keyed(x: Any) -> Mapping[str, Any] | None:
     """The children of a keyed container by name, or None for anything else. Keys come as text."""
     try:
-        items = _items(x)
-        if items is None or all(type(key) is str for key in items):
+        items = x if type(x) is dict else _items(x)
+        if items is None or _TEXT.issuperset(map(type, items)):
             return items
         named = {str(key): value for key, value in items.items()}
         return named if len(named) == len(items) else None
@@ -58,13 +59,14 @@ def keyed(x: Any) -> Mapping[str, Any] | None:
 
 
 def _items(x: Any) -> dict[Any, Any] | None:
-    if type(x) is dict:
-        return x
     match kind(x):
         case "mapping":
             return dict(x.items())
         case "tensordict":
-            return {key: _unwrapped(value) for key, value in x.items()}
+            return {
+                key: value if type(value).__name__ == "Tensor" else _unwrapped(value)
+                for key, value in x.items()
+            }
         case "tensorclass":
             return {field.name: getattr(x, field.name) for field in dataclasses.fields(x)}
         case "namedtuple":
@@ -85,8 +87,11 @@ def _unwrapped(value: Any) -> Any:
     import numpy as np
 
     cells = np.empty(tuple(value.batch_size), object)
-    for index in np.ndindex(cells.shape):
-        cells[index] = value[index].data
+    if type(value).__name__ == "NonTensorData":  # one value for the whole batch
+        cells.fill(value.data)
+    else:
+        for index in np.ndindex(cells.shape):
+            cells[index] = value[index].data
     return cells
 
 
@@ -103,6 +108,10 @@ def get(x: Any, path: Path) -> Any:
     for key in path:
         if isinstance(key, int):
             x = x[key] if isinstance(x, tuple | list) and key < len(x) else None
+        elif type(x) is dict and key in x:
+            x = x[key]
+        elif kind(x) == "tensordict":  # spares listing all of its entries
+            x = _unwrapped(x.get(key, None))
         else:
             x = (keyed(x) or {}).get(key)
     return x

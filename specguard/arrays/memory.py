@@ -15,6 +15,10 @@ class Region(NamedTuple):
     address: int
     size: int
 
+    def holds(self, other: Region) -> bool:
+        """Whether `other` is this array, or a part of it such as a row."""
+        return self.address <= other.address < self.address + self.size and other.size <= self.size
+
 
 def _is_tensor(x: Any) -> bool:
     return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
@@ -53,7 +57,14 @@ def fingerprint(x: Any) -> Any:
 
 
 def surely_apart(a: Any, b: Any) -> bool:
-    """A quick test that two different objects are not the same memory. False means that it cannot tell."""
+    """A quick test that two different objects are not all the same memory. False means that it cannot tell."""
     if type(a) is np.ndarray and type(b) is np.ndarray:
         return (a.base is None and b.base is None) or not np.may_share_memory(a, b)
-    return _is_tensor(a) and _is_tensor(b) and region(a) != region(b)
+    if type(a) is dict and type(b) is dict:
+        return any(x is not b.get(key) and surely_apart(x, b.get(key)) for key, x in a.items())
+    if type(a) is type(b) and _is_tensor(a):
+        try:
+            return a.data_ptr() != b.data_ptr()
+        except RuntimeError:
+            return True
+    return isinstance(a, int | float | np.generic) or b is None

@@ -25,7 +25,10 @@ class Torch(Backend):
         return Array(x, self, dtype, tuple(x.shape), device, True, x.requires_grad, hidden)
 
     def to_numpy(self, x: Any) -> NDArray[Any]:
-        return _plain(x).numpy(force=True)
+        try:
+            return x.numpy()
+        except (RuntimeError, TypeError):  # on a device, in a graph, sparse or bfloat16
+            return _plain(x).numpy(force=True)
 
     def extremes(self, requests: Sequence[tuple[Any, int]]) -> list[NDArray[Any]] | None:
         parts = []

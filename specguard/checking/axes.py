@@ -71,7 +71,10 @@ def _rank_faults(
                 yield _shape_fault(leaf, bound, shape[rank:])
             continue
         has_leading = fits(bound, shape[:rank])
-        stray_ones = rank > 0 and has_leading and all(size == 1 for size in shape[rank:])
+        end = rank + len(own)
+        # [N, 1] for [N], whether N is a leading axis or the field's own.
+        stray_ones = (rank > 0 or (end > 0 and shape[0] != 1)) and set(shape[end:]) <= {1}
+        stray_ones = stray_ones and has_leading and (len(shape) < end or fits(own, shape[rank:end]))
         if lead in sure or not has_leading or (unanimous and not stray_ones):
             yield _batch_fault(leaf, leading, lead)
         else:

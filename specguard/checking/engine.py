@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from specguard.checking import axes, fast, metadata
 from specguard.checking import values as value_rules
 from specguard.checking.context import Context
-from specguard.checking.structure import Walk
+from specguard.checking.structure import Leaf, Walk
 from specguard.report import OK, Path, Report
 from specguard.spec import Spec
 
@@ -63,6 +63,18 @@ class Engine:
             return OK
         misfits = {fault.path for fault in walk.faults if fault.code != "unexpected_field"}
         return Report(tuple(faults), (), tuple(unchecked), len(leaves) + len(misfits))
+
+    def clears_on_device(self, records: Sequence[Any]) -> bool:
+        """Whether records on an accelerator all have good values, found with one wait for the device."""
+
+        def leaves(record: Any) -> list[Leaf]:
+            return Walk(self.spec._sized, record, self.context).leaves
+
+        if all(leaf.array.device == "cpu" for leaf in leaves(records[0])):
+            return False
+        unchecked: list[tuple[Path, str]] = []
+        faults = list(value_rules.faults([leaf for record in records for leaf in leaves(record)], unchecked))
+        return not faults and not unchecked
 
     def _specialise(self, record: Any) -> None:
         """Add a fast path for records laid out like this clean one."""

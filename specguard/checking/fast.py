@@ -95,11 +95,7 @@ class _Writer:
             if given is not value:
                 name = self._let(f"{self._constant(containers.keyed)}({name})")
             access = {key: f"{name}[{self._constant(key)}]" for key in given if key in fields}
-            if (
-                not all(type(key) is str for key in given)
-                or isinstance(value, dict)
-                and given.keys() != value.keys()
-            ):
+            if isinstance(value, dict) and given.keys() != value.keys():  # keys that are not text
                 raise _Unsupported
             if len(access) == len(given) and field.extra == "forbid":
                 self._unless(f"len({name}) == {len(given)}")  # with a lookup of each key, this fixes the keys
@@ -201,13 +197,11 @@ class _Writer:
 
     def _scan(self, limits: Limits, array: Array, name: str, pattern: tuple[Any, ...]) -> None:
         is_numpy = array.backend is NUMPY
-        whole = f"{self._constant(limits.passes)}({self._constant(array.backend.to_numpy)}({name}))"
+        plain = type(array.value) is np.ndarray and array.dtype != "bfloat16"
+        host = name if plain else f"{self._constant(array.backend.to_numpy)}({name})"
+        whole = f"{self._constant(limits.passes)}({host})"
         fixed = all(isinstance(dim, int) for dim in pattern)
-        flat = (
-            f"{name}.tolist()"
-            if len(pattern) == 1
-            else f"{name}.{'ravel' if is_numpy else 'flatten'}().tolist()"
-        )
+        flat = f"{name}.tolist()" if len(pattern) == 1 else f"{host}.ravel().tolist()"
         per_element = limits.low is not None and not limits.uniform
         if (fixed and math.prod(pattern) > SMALL) or (per_element and not (fixed and limits.by_extremes)):
             self._unless(whole)
@@ -220,6 +214,8 @@ class _Writer:
         elif not pattern:
             as_float = array.dtype in dtypes.FLOAT_MAX and isinstance(array.value, np.generic)
             self._unless(self._in_limits(limits, f"float({name})" if as_float else f"{name}.item()"))
+        elif limits.allowed is None and not is_numpy and not fixed:
+            self._unless(whole)  # a batch: torch's own tolist costs more than a view for NumPy
         else:
             loop = [f"for x in {flat}:", f"    if not {self._in_limits(limits, 'x')}: return False"]
             if not fixed:

@@ -13,9 +13,11 @@ from specguard.arrays import dtypes
 from specguard.spec import Field
 
 #: Up to this many elements, comparing Python numbers beats NumPy's cost per call.
-SMALL = 64
+SMALL = 24
+#: Up to this many, that cost still outweighs the work.
+_MEDIUM = 4096
 #: Elements per pass of a long scan, so that the second pass finds them still in the cache.
-_CHUNK = 1 << 16
+_CHUNK = 1 << 17
 
 
 class Limits:
@@ -43,6 +45,11 @@ class Limits:
         )
         #: Whether the bounds are one pair of numbers for all elements.
         self.uniform = self.low is not None and self.low.ndim == 0
+        #: That pair, as Python numbers.
+        self.pair: tuple[Any, Any] = (None, None)
+        if self.low is not None and self.high is not None and self.uniform:
+            self.pair = (self.low.item(), self.high.item())
+        self._tiles: list[NDArray[Any]] | None = None
 
     def _float_bounds(self, field: Field, dtype: str) -> None:
         if not (self.finite or field.min is not None or field.max is not None):
@@ -75,22 +82,29 @@ class Limits:
 
     def passes(self, x: NDArray[Any]) -> bool:
         """Whether every value is fine. `x` has the field's own shape at its end."""
-        if not x.size:
+        size = x.size
+        if not size:
             return True
         if not self.by_extremes:
             return not any(self.non_finite(part).any() or self.outside(part).any() for part in self._parts(x))
+        # Each comparison is written so that NaN, which all of these reductions hand on, fails it.
+        if self.uniform:
+            low, high = self.pair
+            if size <= _MEDIUM:  # argmin has far less overhead than min
+                return low <= x.item(x.argmin()) and x.item(x.argmax()) <= high
+            return all(low <= part.min().item() and part.max().item() <= high for part in self._parts(x))
         assert self.low is not None and self.high is not None
-        if not self.uniform:
-            if x.size > _CHUNK and x.ndim > self.low.ndim:
-                over = tuple(range(x.ndim - self.low.ndim))
-                return bool((x.min(over) >= self.low).all() and (x.max(over) <= self.high).all())
-            return bool(((x >= self.low) & (x <= self.high)).all())
-        low, high = self.low.item(), self.high.item()
-        least, greatest = np.minimum.reduce, np.maximum.reduce
-        # Written so that NaN, which both reductions hand on, fails.
-        return all(
-            low <= least(part, None).item() and greatest(part, None).item() <= high for part in self._parts(x)
-        )
+        if size <= _MEDIUM:
+            tiles = self._tiles
+            if (
+                tiles is None or tiles[0].shape != x.shape
+            ):  # comparing equal shapes is quicker than broadcasting
+                tiles = self._tiles = [
+                    np.broadcast_to(bound, x.shape).copy() for bound in (self.low, self.high)
+                ]
+            return 0 not in (x >= tiles[0]).tobytes() and 0 not in (x <= tiles[1]).tobytes()
+        over = tuple(range(x.ndim - self.low.ndim))
+        return bool((x.min(over) >= self.low).all() and (x.max(over) <= self.high).all())
 
     def _parts(self, x: NDArray[Any]) -> list[NDArray[Any]]:
         if x.size <= _CHUNK or not x.flags.c_contiguous or (self.low is not None and not self.uniform):

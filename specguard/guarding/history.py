@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from specguard.arrays import containers, describe
+from specguard.arrays import containers, describe, memory
 from specguard.checking import Leading
 from specguard.report import Path, Report
 from specguard.spec import Spec
@@ -20,7 +20,6 @@ class _Thread(threading.local):
     """Each thread is an actor of its own, whose steps follow its own and no other's."""
 
     def __init__(self, spec: Spec) -> None:
-        self.shared = SharedMemory(spec)
         self.ordered = Tracker(spec, Evidence.LIVE) if spec.roles else None
         self.unordered = Tracker(spec, Evidence.NONE) if spec.roles else None
 
@@ -28,14 +27,16 @@ class _Thread(threading.local):
 class History:
     def __init__(self, spec: Spec, holder: weakref.ref[Any] | None, kept: set[Path] | None) -> None:
         """`holder` is the buffer, if it might keep the arrays that it is given, and `kept` which, if known."""
-        self._thread = _Thread(spec)
+        self._thread, self._has_roles = _Thread(spec), bool(spec.roles)
+        self._shared = SharedMemory(spec)
+        #: A quick test that a record has no shared memory to explain. False leaves it to `aliasing`.
+        self.apart = self._shared.apart
         self._holder = holder if spec.rules.get("reused_array", True) else None
         self._reused = ReusedArrays()
         self._reused.kept = kept
 
     def aliasing(self, report: Report, record: Any) -> Report:
-        shared = self._thread.shared
-        fault = shared.observe(record) if shared.applies else None
+        fault = self._shared.observe(record) if self._shared.applies else None
         return (
             report if fault is None else dataclasses.replace(report, violations=(*report.violations, fault))
         )
@@ -54,6 +55,11 @@ class History:
     def watches_reuse(self) -> bool:
         return self._holder is not None
 
+    @property
+    def follows_steps(self) -> bool:
+        """Whether it must see every insert."""
+        return self._has_roles or self._holder is not None
+
     def reused(self, report: Report, record: Any) -> Report:
         faults = self._reused.observe(record)
         return dataclasses.replace(report, violations=(*report.violations, *faults)) if faults else report
@@ -66,7 +72,8 @@ class History:
         kept = self._reused.kept
 
         def copy(path: Path, leaf: Any) -> Any:
-            array = describe(leaf) if kept is None or path in kept else None
+            mutable = (kept is None or path in kept) and memory.region(leaf) is not None
+            array = describe(leaf) if mutable else None
             return leaf if array is None else array.backend.copy(leaf)
 
         changes = [(fault.path, "copy") for fault in self._reused.observe(record)]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import pkgutil
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, TypeVar
 
@@ -38,12 +40,26 @@ class Integration:
     automatic: ClassVar[bool] = True
     #: Doors that work before `setup`, and so also while the buffer is being built or unpickled. "*" is all.
     early: ClassVar[tuple[str, ...]] = ()
+    #: Class methods that build a buffer with data in it, which no door has seen. Its contents are checked.
+    loaders: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, guard: Guard) -> None:
         self.guard = guard
         self.ready = False
         #: The threads that are inside a door.
         self.inside: set[int] = set()
+
+    @contextlib.contextmanager
+    def open_doors(self) -> Iterator[None]:
+        """Let this thread use the buffer's methods unchecked."""
+        thread = threading.get_ident()
+        already = thread in self.inside
+        self.inside.add(thread)
+        try:
+            yield
+        finally:
+            if not already:
+                self.inside.discard(thread)
 
     def setup(self, buffer: Any) -> None:
         """Read the built buffer: declare its layout, refuse options, prepare ports.
@@ -57,6 +73,9 @@ class Integration:
         It is called on an integration that has not been set up, and `buffer` may be bare.
         """
         raise TypeError(f"the contents of {self.guard.policy.subject} cannot be read without changing it")
+
+    def verify_contents(self, buffer: Any) -> bool:
+        return all(self.guard.verify(record, port) for record, port in self.contents(buffer))
 
     @classmethod
     def doors(cls, base: type, settings: Settings) -> dict[str, Callable[..., Any]]:

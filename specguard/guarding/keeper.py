@@ -27,6 +27,10 @@ LISTENERS: list[Callable[[Guard, str, Any], None]] = []
 _MOST_PORTS = 64
 
 
+def _always(record: Any) -> bool:
+    return True
+
+
 class Guard:
     """An integration hands each record here, with its port and the function that writes it."""
 
@@ -43,6 +47,10 @@ class Guard:
         self._kept: set[Path] | None = None
         self._history: History | None = None
         self._engines: dict[tuple[Port, str, bool], Engine] = {}
+        #: The ports at which a record that the fast path accepts needs nothing more.
+        self._quick_inserts: dict[Port, Engine] = {}
+        self._quick_samples: dict[Port, Engine] = {}
+        self._apart: Callable[[Any], bool] = _always
         self._turns = {"insert": itertools.count(), "sample": itertools.count()}
         if settings.spec is not None:
             self.use(settings.spec, label(settings.spec))
@@ -51,9 +59,9 @@ class Guard:
 
     def use(self, spec: Spec, name: str, learned: frozenset[Path] | None = None) -> None:
         """Check against `spec` from now on. `name` is what messages call it."""
-        self.spec, self.learned, self._engines = spec, learned, {}
+        self.spec, self.learned = spec, learned
         self.policy.spec_name, self.policy.note = name, "" if learned is None else learning.NOTE
-        self._history = History(spec, self._holder, self._kept)
+        self._start_afresh()
 
     def declare(self, declared: Spec, name: str) -> None:
         """Take the buffer's own layout as the spec or, if the user gave one, say where they contradict."""
@@ -77,7 +85,7 @@ class Guard:
         """Watch for reused arrays at `paths`; by default, where the first insert shows that `buffer` keeps them."""
         self._holder, self._kept = weakref.ref(buffer), paths
         if self.spec is not None:
-            self._history = History(self.spec, self._holder, paths)
+            self._start_afresh()
 
     def child(self, subject: str) -> Guard:
         """A guard for something that this buffer makes, such as a writer: the same counters, its own streams."""
@@ -108,6 +116,14 @@ class Guard:
         `dropped()`, or None. The rows of a split batch go to `write_rows`, or to `write` one by one.
         """
 
+        engine = self._quick_inserts.get(port)
+        if engine is not None and engine.accepts(record) and self._apart(record):
+            for listener in LISTENERS:
+                listener(self, "insert", record)
+            result = write(record)
+            self.counters.count("insert")
+            return result
+
         def write_all(records: list[Any], split: bool) -> Any:
             return write_rows(records) if split and write_rows else [write(step) for step in records][-1]
 
@@ -118,6 +134,8 @@ class Guard:
             return dropped and dropped()
         result = write_all(mended.records, mended.split)
         self._passed("insert", mended.records[-1], mended.changes)
+        if self._history is not None and not (self.settings.values and self._history.follows_steps):
+            self._remember(self._quick_inserts, port, "insert")
         return result
 
     def insert_steps(self, records: Sequence[Any], port: Port, write: Callable[[list[Any]], Any]) -> Any:
@@ -131,14 +149,25 @@ class Guard:
 
     def sample(self, record: Any, port: Port) -> Any:
         """Check a sample, and return it or what the adapters made of it."""
+        engine = self._quick_samples.get(port)
+        if engine is not None and engine.accepts(record):
+            for listener in LISTENERS:
+                listener(self, "sample", record)
+            self.counters.count("sample")
+            return record
         if tf_graph.is_symbolic(record):
             return self._in_graph(record, port, "sample", lambda records, _: records[0])
         return self.sample_steps((record,), port)[0]
 
     def sample_steps(self, records: Sequence[Any], port: Port) -> list[Any]:
         """The same for one sample that is a list of records."""
+        engine = self._quick_samples.get(port)
+        if engine is not None and not LISTENERS and all(map(engine.accepts, records)):
+            self.counters.count("sample")
+            return list(records)
         steps, changes = self._admit_all(records, port, "sample")
         self._passed("sample", None, changes)
+        self._remember(self._quick_samples, port, "sample")
         return steps or []
 
     def verify(self, record: Any, port: Port, direction: str = "insert") -> bool:
@@ -158,16 +187,34 @@ class Guard:
 
     # The inside.
 
+    def _remember(self, quick: dict[Port, Engine], port: Port, direction: str) -> None:
+        if self.spec is not None and self.settings.values <= 1 and len(quick) < _MOST_PORTS:
+            quick[port] = self._engine(port, direction, bool(self.settings.values))
+
+    def _start_afresh(self) -> None:
+        assert self.spec is not None
+        self._engines, self._quick_inserts, self._quick_samples = {}, {}, {}
+        self._history = History(self.spec, self._holder, self._kept)
+        self._apart = self._history.apart if self.settings.values else _always
+
     def _admit_all(
         self, records: Sequence[Any], port: Port, direction: str
     ) -> tuple[list[Any] | None, list[Any]]:
         steps, changes, values = [], [], self._reads_values(direction)
-        for record in records:
-            mended = self._admit(record, port, direction, None, values)
-            if mended is None:
-                return None, []
-            steps += mended.records
-            changes += mended.changes
+        unlearn = self.spec is None
+        if values and len(records) > 1 and self.spec and (direction == "sample" or not self.spec.roles):
+            values = not self._engine(port, direction, True).clears_on_device(records)
+        try:
+            for record in records:
+                mended = self._admit(record, port, direction, None, values)
+                if mended is None:
+                    return None, []
+                steps += mended.records
+                changes += mended.changes
+            unlearn = False
+        finally:
+            if unlearn:
+                self.spec = None
         return steps, list(dict.fromkeys(changes)) if changes else changes
 
     def _admit(
@@ -208,8 +255,10 @@ class Guard:
             return Mended([record], OK, [])
         if self.settings.adapt and not port.fixed and not (self.learned is not None and port.converts):
             mended = mend(record, engine, self.settings.adapt, port.splits)
-            if mended.report.ok or self.learned is None:
+            if mended.report.ok or (self.learned is None and port.doubts is None):
                 return mended
+            if len(mended.records) == 1:
+                return mended._replace(report=self._softened(mended.report, mended.records[0], port))
         return Mended([record], self._softened(report, record, port), [])
 
     def _with_history(
@@ -299,6 +348,9 @@ class Guard:
         return Mended([record], report, [])
 
     def _softened(self, report: Report, record: Any, port: Port) -> Report:
+        if port.doubts is not None and not report.ok:
+            doubts = port.doubts
+            report = learning.demoted(report, lambda fault: doubts(fault, record))
         if self.learned is None or self.spec is None or report.ok:
             return report
         return learning.softened(report, record, self.spec, port)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from specguard.arrays import containers, describe
@@ -34,11 +35,16 @@ def learn(record: Any, port: Port) -> tuple[Spec, frozenset[Path]]:
 
 def softened(report: Report, record: Any, spec: Spec, port: Port) -> Report:
     """The report with warnings in place of the faults that a wrong guess would explain."""
-    faults = report.violations
     if port.converts:
-        faults = tuple(fault for fault in faults if fault.code in ("non_finite", "device"))
-    soft = tuple(fault for fault in faults if _is_soft(fault, record, spec, port))
-    hard = tuple(fault for fault in faults if fault not in soft)
+        kept = tuple(fault for fault in report.violations if fault.code in ("non_finite", "device"))
+        report = dataclasses.replace(report, violations=kept)
+    return demoted(report, lambda fault: _is_soft(fault, record, spec, port))
+
+
+def demoted(report: Report, is_soft: Callable[[Violation], bool]) -> Report:
+    """The report with some of its faults as warnings."""
+    soft = tuple(filter(is_soft, report.violations))
+    hard = tuple(fault for fault in report.violations if fault not in soft)
     return dataclasses.replace(report, violations=hard, warnings=(*report.warnings, *soft))
 
 

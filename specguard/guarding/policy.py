@@ -9,7 +9,6 @@ from typing import Any
 
 from specguard.adapting import DEFAULT
 from specguard.checking import Context
-from specguard.guarding import quarantine
 from specguard.guarding.counters import Counters
 from specguard.guarding.settings import Settings
 from specguard.report import Path, Report, ValidationError, Violation, warn
@@ -98,8 +97,13 @@ class Policy:
 
     def _quarantine(self, case: Case, title: str) -> str:
         folder = self._settings.quarantine
-        slots = range(quarantine.MOST_RECORDS)
-        if folder is None or not any(self._counters.first_time(("quarantined", slot)) for slot in slots):
+        if folder is None:
+            return ""
+        from specguard.guarding import quarantine  # its imports are slow, and most guards never need it
+
+        if not any(
+            self._counters.first_time(("quarantined", slot)) for slot in range(quarantine.MOST_RECORDS)
+        ):
             return ""
         try:
             path = quarantine.save(folder, case.record, case.context, case.report, title)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from specguard.checking import Context, Leading
-from specguard.report import Path
+from specguard.report import Path, Violation
 from specguard.spec import Field, Spec
 from specguard.spec.model import with_root
 
@@ -36,6 +36,8 @@ class Port(NamedTuple):
     converts: bool = False
     #: Whether the record only mirrors the data, so that no adapter can change what is written.
     fixed: bool = False
+    #: Whether a fault of a record is only a suspicion, which warns. Asked only once there is a fault.
+    doubts: Callable[[Violation, Any], bool] | None = None
 
     def context(self, inserting: bool, ignore: frozenset[Path] = frozenset()) -> Context:
         return Context(self.leading, self.scalars, self.ignore | ignore, self.partial, autograd=inserting)

@@ -1,7 +1,7 @@
 """Guarded objects and classes that survive pickle and copy, with their spec, options and counters.
 
-Stored pickles name `restore`, `guarded_class` and `reduce` here, `settings.parse` and `subclass.Method`.
-Those stay where they are, with the arguments that they have.
+Stored pickles name `restore`, `guarded_class` and `reduce` here, `settings.parse`, `subclass.Method` and
+`subclass.Loader`. Those stay where they are, with the arguments that they have.
 """
 
 from __future__ import annotations

@@ -10,6 +10,7 @@ import abc
 import functools
 import weakref
 from collections.abc import Callable
+from sys import modules
 from threading import get_ident
 from types import MethodType
 from typing import Any
@@ -62,6 +63,7 @@ def make_class(cls: type, settings: Settings, reducer: Callable[[Any, int], Any]
     namespace = {
         **{name: Method(base, settings, name) for name in (*kind.doors(base, settings), "__init__")},
         **{name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")},
+        **{name: Loader(base, name) for name in kind.loaders if hasattr(base, name)},
         "__reduce_ex__": reducer,
         "__specguard__": settings,
     }
@@ -84,11 +86,8 @@ def prepared(buffer: Any, integration: Integration | None = None) -> Integration
     """The integration of an object of a guarded class, set up."""
     integration = integration or attached(buffer) or connect(buffer)
     if not integration.ready:
-        integration.inside.add(get_ident())
-        try:
+        with integration.open_doors():
             integration.setup(buffer)
-        finally:
-            integration.inside.discard(get_ident())
         integration.ready = True
     return integration
 
@@ -115,6 +114,29 @@ class Method:
         return Method, self._origin
 
 
+class Loader:
+    """A class method of a guarded class that returns a filled buffer."""
+
+    def __init__(self, base: type, name: str) -> None:
+        self._origin = (base, name)
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        function = getattr(*self._origin).__func__
+
+        @functools.wraps(function)
+        def load(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+            buffer = function(cls, *args, **kwargs)
+            integration = prepared(buffer)
+            with integration.open_doors():
+                integration.verify_contents(buffer)
+            return buffer
+
+        return MethodType(load, owner)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Loader, self._origin
+
+
 def _constructor(base: Any) -> Callable[..., Any]:
     def construct(self: Any, /, *args: Any, **kwargs: Any) -> None:
         outermost = id(self) not in _BUILDING
@@ -132,8 +154,12 @@ def _constructor(base: Any) -> Callable[..., Any]:
 
 def _door(base: type, name: str, door: Callable[..., Any], early: bool) -> Callable[..., Any]:
     def through(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
+            return modules["torch"].compiler.disable(through)(
+                self, *args, **kwargs
+            )  # one graph break, not many
         call: Callable[..., Any] = MethodType(getattr(base, name), self)
-        if tf_graph.tracing():
+        if "tensorflow" in modules and tf_graph.tracing():
             call = tf_graph.converted(call)
         integration, thread = attached(self) or connect(self), get_ident()
         if thread in integration.inside:

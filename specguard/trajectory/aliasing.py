@@ -71,14 +71,26 @@ class SharedMemory:
             return self._violation()
         return None
 
-    def _shared(self, record: Any) -> tuple[list[Any], Any]:
-        """The observation's arrays if all of them are the next observation's too, and the next observation."""
+    def apart(self, record: Any) -> bool:
+        """In place of `observe`, for a record that a quick test clears."""
+        if self._pair is None:
+            return True
+        observation, following = self._both(record)
+        if observation is following or not memory.surely_apart(observation, following):
+            return False
+        self._previous, self._suspect = following, None
+        return True
+
+    def _both(self, record: Any) -> tuple[Any, Any]:
         assert self._pair is not None
         first, second = self._pair
         if type(record) is dict and len(first) == len(second) == 1:
-            observation, following = record.get(first[0]), record.get(second[0])
-        else:
-            observation, following = containers.get(record, first), containers.get(record, second)
+            return record.get(first[0]), record.get(second[0])
+        return containers.get(record, first), containers.get(record, second)
+
+    def _shared(self, record: Any) -> tuple[list[Any], Any]:
+        """The observation's arrays if all of them are the next observation's too, and the next observation."""
+        observation, following = self._both(record)
         if observation is not following and memory.surely_apart(observation, following):
             return [], following
         others = dict(containers.leaves(following))
@@ -117,18 +129,18 @@ class ReusedArrays:
         """Learn which arrays of a record that was just inserted the buffer has kept."""
         regions = {path: region for path, _, region in _mutable(record)}
         if regions:
-            held = {memory.region(array) for array in _held_by(buffer)}
-            self.kept = {path for path, region in regions.items() if region in held}
+            held = set(filter(None, map(memory.region, _held_by(buffer))))
+            self.kept = {path for path, region in regions.items() if any(map(region.holds, held))}
 
     def observe(self, record: Any) -> list[Violation]:
-        faults, arrays = [], {}
+        faults, arrays, recent = [], {}, tuple(self._recent)  # other threads may insert meanwhile
         for path, leaf, region in _mutable(record):
             if self.kept is not None and path not in self.kept:
                 continue
             mark = memory.fingerprint(leaf)
             # Holding the array keeps its address from going to another.
             arrays[region] = (leaf, mark)
-            if self.kept and any(region in seen and seen[region][1] != mark for seen in self._recent):
+            if self.kept and any(region in seen and seen[region][1] != mark for seen in recent):
                 got = "an earlier insert's array, changed since"
                 faults.append(
                     Violation("aliasing", path, "a new array", got, _REUSED, None, "a reused array")

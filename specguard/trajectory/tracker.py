@@ -43,6 +43,7 @@ class Finding(NamedTuple):
     rule: str
     weak: bool
     #: The position along the leading axes of every step that breaks the rule, in order of time.
+    #: A time of -1 is the last step of the record before.
     positions: list[tuple[int, ...]]
 
 
@@ -147,11 +148,9 @@ class Tracker:
         hint += f"\nIf this is intended, put `rules: {{{breach.rule}: false}}` in the spec."
         # An auto-reset shows at the following step, and is the fault of the one before.
         back = 1 if breach.rule == "auto_reset" else 0
-        positions = [
-            layout.index(max(time - back, 0), stream) for time, stream in np.argwhere(breach.where).tolist()
-        ]
-        path = self._spec.roles[breach.role]
-        violation = Violation("trajectory", path, breach.expected, breach.actual, hint, positions[0], problem)
+        positions = [layout.index(time - back, stream) for time, stream in np.argwhere(breach.where).tolist()]
+        path, first = self._spec.roles[breach.role], tuple(max(at, 0) for at in positions[0])
+        violation = Violation("trajectory", path, breach.expected, breach.actual, hint, first, problem)
         return Finding(violation, breach.rule, breach.weak, positions)
 
 

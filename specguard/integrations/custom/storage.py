@@ -47,6 +47,9 @@ def stored(buffer: Any, root: Field) -> Iterator[tuple[Any, Port]]:
                 Port(("rows",)),
             )
             return
+    lists = [holder for holder in (buffer, *attributes.values()) if isinstance(holder, list | collections.deque)]
+    if lists and not is_preallocated(buffer) and all(step is None for holder in lists for step in holder):
+        return
     raise TypeError(
         f"cannot find the steps that {type(buffer).__name__} holds: it has no list or deque of steps, "
         "nor a __len__ and an array named after each field"

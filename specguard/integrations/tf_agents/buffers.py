@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -66,31 +67,21 @@ class _Buffer(Integration):
         return False
 
     @door
-    def as_dataset(
-        self,
-        buffer: Any,
-        call: Any,
-        sample_batch_size: Any = None,
-        num_steps: Any = None,
-        num_parallel_calls: Any = None,
-        sequence_preprocess_fn: Any = None,
-        single_deterministic_pass: bool = False,
-    ) -> Any:
-        def dataset(preprocess: Any) -> Any:
-            return call(
-                sample_batch_size, num_steps, num_parallel_calls, preprocess, single_deterministic_pass
-            )
+    def as_dataset(self, buffer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
+        # The signature differs by class, and gin may fill in what the call leaves out.
+        given = inspect.signature(call).bind(*args, **kwargs).arguments
+        preprocess = given.get("sequence_preprocess_fn")
+        if preprocess is not None:  # what it returns is the user's own, so check what it is given
 
-        if sequence_preprocess_fn is not None:  # what it returns is the user's own, so check what it is given
-            return dataset(
-                tf_graph.unconverted(
-                    lambda data: tf_graph.converted(sequence_preprocess_fn)(self._checked(data, 1))
-                )
-            )
-        plain = dataset(None)
-        rank = (sample_batch_size is not None) + (num_steps is not None)
-        spread = type(plain.element_spec) is tuple  # tf.data passes a plain tuple as several arguments
-        return plain.map(
+            @tf_graph.unconverted
+            def checked_first(data: Any) -> Any:
+                return tf_graph.converted(preprocess)(self._checked(data, 1))
+
+            return call(**{**given, "sequence_preprocess_fn": checked_first})
+        dataset = call(*args, **kwargs)
+        rank = sum(given.get(name) is not None for name in ("sample_batch_size", "num_steps"))
+        spread = type(dataset.element_spec) is tuple  # tf.data passes a plain tuple as several arguments
+        return dataset.map(
             tf_graph.unconverted(lambda *parts: self._checked(parts if spread else parts[0], rank))
         )
 
@@ -180,7 +171,7 @@ class Episodic(_Buffer):
     @door
     def gather_all(self, buffer: Any, call: Any) -> Any:
         result = call()
-        return self._after(_flat(result[0], buffer.data_spec), result)
+        return self._after(_flat(result, buffer.data_spec), result)
 
     def _unstacked(self, result: Any, rank: int) -> Any:
         return self._checked(result, 1)

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+import specguard
+from specguard import Spec, ValidationError, check
+
+SPEC = Spec({"obs": "float32[4]", "next_obs": "float32[4]", "done": "bool"})
+
+
+class Keeps:
+    def __init__(self):
+        self.steps = []
+
+    def push(self, obs, next_obs, done=False):
+        self.steps.append((obs, next_obs, done))
+
+
+class Copies(Keeps):
+    def push(self, obs, next_obs, done=False):
+        self.latest = next_obs
+        super().push(obs.copy(), next_obs.copy(), done)
+
+
+def guarded(cls, spec=SPEC, **options):
+    return specguard.guard(cls, spec, insert="push", **options)()
+
+
+def fresh(value=0):
+    return np.full(4, value, "f")
+
+
+@pytest.mark.parametrize("cls", [Keeps, Copies])
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[:]], ids=["same", "view"])
+def test_frames_stacked_in_place_are_caught_and_no_adapter_is_offered(cls, view):
+    frames = fresh()
+    assert not check({"obs": frames, "next_obs": view(frames), "done": False}, SPEC).ok
+    memory = guarded(cls, adapt=cls is Keeps)
+    for _ in range(2):
+        with pytest.raises(ValidationError, match=r"next_obs +expected an array of its own") as caught:
+            memory.push(frames, view(frames))
+    assert "adapt" not in str(caught.value) and not memory.steps
+
+
+def test_a_row_of_a_larger_array_is_caught_once_it_changes():
+    memory, state = guarded(Copies), np.zeros((2, 4), "f")
+    memory.push(state[0], state[0])
+    state += 1
+    with pytest.raises(ValidationError, match="aliasing"):
+        memory.push(state[0], state[0])
+
+
+@pytest.mark.parametrize("cls", [Keeps, Copies])
+def test_correct_sharing_raises_no_alarm(cls):
+    memory, obs, table, window = guarded(cls), fresh(), np.eye(4, dtype="f"), np.arange(9, dtype="f")
+    for time in range(5):
+        next_obs = fresh(time)
+        memory.push(obs, next_obs)
+        obs = next_obs
+    for _ in range(3):
+        memory.push(obs, obs)  # the agent stays where it is, and the env hands out the same array
+    last = fresh()
+    memory.push(last, last, True)
+    for state, following in [(0, 0), (0, 0), (0, 1), (1, 1)]:
+        memory.push(table[state], table[following])
+    for time in range(4):
+        memory.push(window[time : time + 4], window[time + 1 : time + 5])
+    assert specguard.stats(memory).inserts == 17
+
+
+@pytest.mark.parametrize("arrays", [1, 2])
+def test_an_env_that_reuses_its_arrays(arrays):
+    def run(memory):
+        pool = [fresh() for _ in range(arrays)]
+        for time in range(6):
+            pool[time % arrays][:] = time
+            memory.push(fresh(), pool[time % arrays])
+        return [step[1][0] for step in memory.steps]
+
+    with pytest.raises(ValidationError, match=rf"(?s)insert {arrays + 1} .*reused array.*'copy' adapter"):
+        run(guarded(Keeps))
+    assert run(guarded(Copies)) == run(guarded(Keeps, adapt=["copy"])) == list(range(6))
+    assert run(guarded(Keeps, Spec(SPEC.root, rules={"reused_array": False})))[0] != 0
+
+
+def test_shared_memory_can_be_turned_off():
+    frames = fresh()
+    assert check(
+        {"obs": frames, "next_obs": frames, "done": False}, Spec(SPEC.root, rules={"shared_memory": False})
+    ).ok

@@ -1,0 +1,111 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from tensordict import TensorDict, tensorclass
+
+import specguard
+from specguard import Field, Spec, ValidationError, adapt, check
+from specguard.arrays import describe
+from specguard.checking.limits import limits_of
+from tests.support.frameworks import FrameworkChecks
+
+SPEC = Spec({"obs": "float32[2]", "mask": "float32[2]", "reward": "float32"})
+
+
+def step(device="cpu", **changes):
+    return {name: torch.zeros(field.shape, device=device) for name, field in SPEC.fields.items()} | changes
+
+
+def faults(data, spec=SPEC):
+    return [(fault.code, *fault.path) for fault in check(data, spec).violations]
+
+
+class TestTorch(FrameworkChecks):
+    tensor = staticmethod(torch.from_numpy)
+
+    def bfloat16(self, values):
+        return torch.tensor(values, dtype=torch.bfloat16)
+
+
+class TestJax(FrameworkChecks):
+    tensor = staticmethod(jnp.asarray)
+
+    def bfloat16(self, values):
+        return jnp.asarray(values, jnp.bfloat16)
+
+
+@tensorclass
+class Step:
+    obs: torch.Tensor
+    mask: torch.Tensor
+    reward: torch.Tensor
+
+
+@pytest.mark.parametrize("container", [TensorDict, Step])
+def test_tensordicts_are_containers_and_stay_so_when_adapted(container):
+    batched = container(**{name: value[None].double() for name, value in step().items()}, batch_size=[1])
+    assert {fault.code for fault in check(batched, SPEC).violations} == {"batch_axis", "dtype"}
+    fixed = adapt(batched, SPEC)
+    assert type(fixed) is container and check(fixed, SPEC).ok and batched.batch_size == (1,)
+
+
+def test_a_tensor_that_holds_its_graph():
+    value = torch.nn.Linear(2, 1)(torch.zeros(2))[0]
+    assert faults(step(reward=value)) == [("autograd", "reward")]
+    assert adapt(step(reward=value), SPEC)["reward"].data_ptr() == value.data_ptr()
+
+
+def test_the_odd_device_is_named_and_numpy_arrays_do_not_count():
+    assert faults(step("meta", mask=torch.zeros(2))) == [("device", "mask")]
+    assert faults(step("meta", mask=np.zeros(2, "f"))) == []
+    assert faults(step("meta", mask=torch.zeros(2)), Spec(SPEC.root, device="any")) == []
+    assert faults(step(), Spec(SPEC.root, device="cuda")) == [("device", name) for name in SPEC.fields]
+
+
+def test_the_device_adapter_moves_only_to_a_device_that_the_spec_names():
+    mixed = step("meta", mask=torch.zeros(2))
+    assert adapt(mixed, Spec(SPEC.root, device="meta"))["mask"].is_meta
+    with pytest.raises(ValidationError, match="names no device"):
+        adapt(mixed, SPEC)
+    with pytest.raises(ValidationError, match="cannot be moved to cpu"):
+        adapt(mixed, Spec(SPEC.root, device="cpu"))
+
+
+def test_values_that_cannot_be_read_are_reported_as_not_checked():
+    reports = [check(torch.zeros(2, device="meta"), Field("float32[2]"))]
+    jax.jit(lambda x: reports.append(check(x, Field("float32[2]"))))(jnp.zeros(2))
+    assert [len(report.unchecked) for report in reports] == [1, 1]
+    with pytest.raises(ValidationError, match="cannot be read"):
+        jax.jit(lambda x: adapt(x, Field("uint8[2]")))(jnp.zeros(2))
+    assert jax.jit(lambda x: adapt(x, Field("float32[2]")))(jnp.zeros((1, 2), jnp.uint8)).shape == (2,)
+
+
+def test_odd_tensors_give_a_verdict():
+    assert check(torch.eye(2).to_sparse(), Field("float32[2, 2]", max=1)).ok
+    assert not check(torch.nested.nested_tensor([torch.zeros(1), torch.zeros(2)]), Field("float32[2, 2]")).ok
+
+
+def test_a_reused_tensor_is_caught():
+    class Memory(list):
+        def push(self, obs):
+            self.append(obs)
+
+    memory, frame = specguard.guard(Memory, Spec({"obs": "float32[1, 2]"}), insert="push")(), np.zeros(2, "f")
+    memory.push(torch.from_numpy(frame)[None])
+    frame += 1
+    with pytest.raises(ValidationError, match="reused array"):
+        memory.push(torch.from_numpy(frame)[None])
+
+
+@pytest.mark.parametrize("tensor", [torch.from_numpy, jnp.asarray])
+@pytest.mark.parametrize("bad", [0, 3, np.nan])
+def test_the_reduction_meant_for_accelerators_gives_the_verdict_of_the_whole_array(tensor, bad):
+    floats, whole = np.zeros((5, 2), "f"), np.arange(6, dtype="int32").reshape(3, 2)
+    floats[3, 1] = bad
+    requests = [(tensor(floats), 1), (tensor(floats), 2), (tensor(whole), 0), (tensor(whole > 2), 2)]
+    per_element, overall, same, flags = describe(requests[0][0]).backend.extremes(requests)
+    assert limits_of(Field("float32[2]", max=[9, 2]), "float32").passes(per_element) == (bad == 0)
+    assert limits_of(Field("float32[2]", max=2), "float32").passes(overall) == (bad == 0)
+    assert (same.tolist(), flags.tolist()) == (whole.tolist(), [False, True])
