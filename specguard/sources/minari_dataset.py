@@ -13,13 +13,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from specguard.integrations._spaces import as_float64
 from specguard.report import Path
 from specguard.report.text import quote
 from specguard.sources import conventions, hdf5
 from specguard.sources.base import Chunk, Request, Scope, Source, SourceError, require
 from specguard.sources.columns import Column, Key
 from specguard.sources.tables import Table
-from specguard.spec import Spec
+from specguard.spec import Field, Spec
+from specguard.spec.editing import map_fields
 
 DATA = "main_data.hdf5"
 _ADDED: frozenset[Path] = frozenset({("infos",)})
@@ -53,13 +55,17 @@ def read(folder: pathlib.Path, request: Request) -> Source:
         if metadata.get("jpeg_encoding", True) and f"{name}_space" in metadata
         for path, shape in _images(json.loads(metadata[f"{name}_space"]), (f"{name}s",))
     }
-    spec = conventions.stored_as(request.spec, ("rewards",), "float64")
+    spec = conventions.viewed_as(request.spec, _with_wide_rewards)
     skipped: dict[str, str] = {}
     chunks = (chunk for n in numbers for chunk in _episode(file[f"episode_{n}"], n, spec, images, skipped))
     rows = sum(len(file[f"episode_{n}"].get("rewards", ())) for n in numbers)
     return Source(
         "Minari dataset", spec and conventions.arrays_only(spec), rows, chunks, True, _ADDED, skipped
     )
+
+
+def _with_wide_rewards(root: Field) -> Field:
+    return map_fields(root, lambda path, field: as_float64(field) if path == ("rewards",) else field)
 
 
 def _episode(
@@ -73,6 +79,8 @@ def _episode(
         column = steps[path] = hdf5.column(dataset)
         if path in images and len(column.shape) <= 2:
             column = steps[path] = _decoded(column, images[path])
+        if path == ("rewards",) and column.dtype.kind in "biuf":  # saved as whatever the env returned
+            steps[path] = Column.of(column.read(()).astype(np.float64))
         length = column.shape[0] if column.shape else 0
         if length and (path[0] == "observations" or (path[0] == "infos" and length == count + 1)):
             steps[path], last[path] = column.between(0, length - 1), column.between(length - 1, length)

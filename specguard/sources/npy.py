@@ -35,12 +35,7 @@ def whole(name: str, data: Any, shape: Any, fortran: bool, dtype: np.dtype[Any])
     """The column in `data`, which starts after the header."""
     if not dtype.hasobject:
         return Column.of(viewed(name, data, shape, dtype, fortran))
-    array = pickles.unwrapped(pickles.load(io.BytesIO(data)))
-    if isinstance(array, pickles.Stub):
-        pickles.refuse_calls(array)
-    if not isinstance(array, np.ndarray):
-        raise SourceError(f"{quote(name)} is damaged: it holds no array")
-    return Column.of(array)
+    return Column.of(pickles.load_array(name, data))
 
 
 def named(name: str, column: Column) -> dict[Path, Column]:

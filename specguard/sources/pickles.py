@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import math
 import pickle
@@ -11,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from specguard.report.text import quote
 from specguard.sources.base import SourceError
@@ -148,12 +150,16 @@ def _unguarded(guarded: Stub) -> Any:
     return plain
 
 
-def _array(data: Any, stub: Any, shape: Any, fortran: bool) -> Any:
+def dtype_of(stub: Stub) -> np.dtype[Any]:
     code, order = stub.args[0], stub.state[1]
     if stub.name != "numpy.dtype" or not _DTYPE_CODE.fullmatch(code) or order not in ("<", ">", "|", "="):
         raise SourceError(f"it holds an array of dtype {quote(code)}, which specguard does not read")
-    if code[0] != "O":
-        return viewed("an array", unwrapped(data), shape, np.dtype(order + code), fortran)
+    return np.dtype(object if code[0] == "O" else order + code)
+
+
+def _array(data: Any, stub: Stub, shape: Any, fortran: bool) -> Any:
+    if (dtype := dtype_of(stub)).kind != "O":
+        return viewed("an array", unwrapped(data), shape, dtype, fortran)
     if not isinstance(data, list) or len(data) != math.prod(shape):
         raise SourceError("the pickle is damaged: an object array has the wrong length")
     cells = np.empty(len(data), object)
@@ -181,6 +187,16 @@ def plain(value: Any, unwrap: Callable[[Any], Any] = unwrapped) -> Any:
         return value
 
     return converted(value, 0)
+
+
+def load_array(name: str, data: Any) -> NDArray[Any]:
+    """The array that `data` is the pickle of."""
+    array = unwrapped(load(io.BytesIO(data)))
+    if isinstance(array, Stub):
+        refuse_calls(array)
+    if not isinstance(array, np.ndarray):
+        raise SourceError(f"{quote(name)} is pickled, and is no array")
+    return array
 
 
 def refuse_calls(value: Stub) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -36,6 +37,13 @@ def read(kind: str, value: Any, unwrap: Unwrap, request: Request) -> Source:
     skipped: dict[str, str] = {}
     columns, lists = contents(value, unwrap, skipped)
     declared = {} if request.spec is None else request.spec.fields
+    if declared and columns.keys() == {(position,) for position in range(len(declared))}:
+        columns = {(name,): columns[position,] for position, name in enumerate(declared)}
+    if home := _home([*columns, *lists], declared):
+        skipped = {f"what lies outside {dotted(home)}": "not in the spec"}
+        # Numbers on the way down stay, since they may say which rows are filled.
+        numbers = {p[-1:]: c for p, c in columns.items() if not c.shape and p[:-1] == home[: len(p) - 1]}
+        columns, lists = {**numbers, **_below(home, columns)}, _below(home, lists)
     for path in [path for path in lists if _is_column(path, lists, declared)]:
         columns[path] = _stacked([pickles.plain(item, unwrap) for item in lists.pop(path)])
     has_rows = any(c.shape and (path[0] in declared or not lists) for path, c in columns.items() if path)
@@ -77,6 +85,18 @@ def contents(
         elif path and item is not None:
             skipped[dotted(path)] = "not an array"
     return columns, lists  # type: ignore[return-value]
+
+
+def _home(paths: list[Path], declared: Any) -> Path:
+    """Where most of the spec's fields lie: a memory may be one entry of a checkpoint."""
+    found = {path[: at + 1] for path in paths for at, key in enumerate(path) if key in declared}
+    counts = Counter(path[:-1] for path in sorted(found, key=lambda path: (len(path), str(path))))
+    home, count = counts.most_common(1)[0] if counts else ((), 0)
+    return home if count * 2 > len(declared) and not counts[()] else ()
+
+
+def _below(home: Path, values: dict[Path, Any]) -> dict[Path, Any]:
+    return {path[len(home) :]: value for path, value in values.items() if path[: len(home)] == home}
 
 
 def _is_column(path: Path, lists: dict[Path, list[Any]], declared: Any) -> bool:

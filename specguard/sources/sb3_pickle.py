@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import math
+import types
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from specguard.integrations._spaces import FLAG, is_a, retyped
+from specguard.integrations.stable_baselines3.layout import Layout
+from specguard.integrations.stable_baselines3.wrappers import is_normalised_image, with_rounding_room
 from specguard.report import Path
-from specguard.sources import conventions
+from specguard.sources import conventions, saved_spaces
 from specguard.sources.base import Request, Source, SourceError
 from specguard.sources.columns import Column
 from specguard.sources.pickles import Stub, unwrapped
 from specguard.sources.rings import Run, ring
 from specguard.sources.tables import Table
-from specguard.spec import Spec
-from specguard.spec.editing import at
+from specguard.spec import Field, Spec
+from specguard.spec.editing import at, changed, map_fields
+from specguard.spec.model import with_root
 
 _ATTRIBUTES = {"observations", "actions", "rewards", "dones", "pos", "full", "n_envs", "action_space"}
 
@@ -26,51 +31,70 @@ def matches(value: Any) -> bool:
     return isinstance(value, Stub) and value.attributes.keys() >= _ATTRIBUTES
 
 
-def read(buffer: Stub, request: Request) -> Source:
-    saved = {name: unwrapped(value) for name, value in buffer.attributes.items()}
-    spec, skipped = request.spec, dict[str, str]()
-    rewards, dones = saved["rewards"], saved["dones"]
-    if not isinstance(rewards, np.ndarray) or rewards.ndim != 2:
+def read(stub: Stub, request: Request) -> Source:
+    buffer = types.SimpleNamespace(**{name: unwrapped(value) for name, value in stub.attributes.items()})
+    if not isinstance(buffer.rewards, np.ndarray) or buffer.rewards.ndim != 2:
         raise SourceError("the buffer's rewards are not an array of [size, n_envs]")
-    capacity, cursor = len(rewards), int(saved["pos"])
-    runs = ring(capacity if saved["full"] else cursor, cursor)
-    columns = dict(_fields(("obs",), saved["observations"], saved["observation_space"], spec))
-    if saved.get("optimize_memory_usage"):
+    buffer.observation_space = saved_spaces.rebuilt(buffer.observation_space)
+    buffer.action_space = saved_spaces.rebuilt(buffer.action_space)
+    spec, skipped = request.spec, dict[str, str]()
+    capacity, cursor = len(buffer.rewards), int(buffer.pos)
+    runs = ring(capacity if buffer.full else cursor, cursor)
+    columns = dict(_fields(("obs",), buffer.observations, buffer.observation_space, spec))
+    if buffer.optimize_memory_usage:
         # Each row's next observation is the following row's observation, even across an episode's end.
         columns["next_obs",] = _following(columns["obs",])
         spec = conventions.without_role(spec, "next_observation")
-        if saved["full"]:  # the oldest row has lost its observation to the newest
+        if buffer.full:  # the oldest row has lost its observation to the newest
             runs = [Run(cursor + 1, capacity), Run(0, cursor, True)]
     else:
-        columns.update(_fields(("next_obs",), saved["next_observations"], saved["observation_space"], spec))
-    columns.update(_fields(("action",), saved["actions"], saved["action_space"], spec))
-    columns["reward",] = Column.of(rewards)
-    columns["done",] = Column.of(dones != 0 if np.isin(dones, (0, 1)).all() else dones)
-
-    spec = conventions.maybe_scaled(spec, ("action",))
-    spec = conventions.stored_as(spec, ("reward",), "float32")
-    spec = conventions.stored_as(spec, ("done",), columns["done",].dtype.name)
-    if _dtype_code(saved["action_space"]) == "f8":
-        spec = conventions.stored_as(spec, ("action",), "float32")
-    spec = conventions.not_saved(spec, ("infos",), skipped, "not saved by Stable-Baselines3")
+        columns.update(_fields(("next_obs",), buffer.next_observations, buffer.observation_space, spec))
+    columns.update(_fields(("action",), buffer.actions, buffer.action_space, spec))
+    columns["reward",] = Column.of(buffer.rewards)
+    columns["done",] = Column.of(buffer.dones != 0 if np.isin(buffer.dones, (0, 1)).all() else buffer.dones)
+    spec = spec and _as_stored(spec, buffer, skipped)
     table = Table(columns, spec, request.leading or ("time", "env"), runs, skipped=skipped)
     return table.source("Stable-Baselines3 buffer")
 
 
-def _dtype_code(space: Stub) -> Any:
-    dtype = space.attributes.get("dtype")
-    return dtype.args[0] if isinstance(dtype, Stub) else None
+def _as_stored(spec: Spec, buffer: Any, skipped: dict[str, str]) -> Spec:
+    layout = Layout(buffer)
+
+    def observation(field: Field) -> Field:
+        images = [path for path, space in layout.parts.items() if is_normalised_image(space)]
+        cast = {path: layout.parts[path].dtype.name for path in (*images, *layout.discrete_parts)}
+        field = layout.observation(field)
+        return map_fields(field, lambda path, inner: retyped(inner, cast[path]) if path in cast else inner)
+
+    def last_observation(field: Field) -> Field:
+        return with_rounding_room(observation(field))
+
+    def action(field: Field) -> Field:
+        field = layout.scaled_action(field, surely=False)
+        narrowed = buffer.action_space.dtype != buffer.actions.dtype
+        return retyped(field, buffer.actions.dtype.name) if narrowed else field
+
+    views = {
+        "obs": last_observation if buffer.optimize_memory_usage else observation,
+        "next_obs": last_observation,
+        "action": action,
+        "reward": lambda field: retyped(field, "float32"),
+        "done": lambda _: FLAG,
+    }
+    if not spec.fields.keys() >= views.keys():  # in other names: let the engine say which
+        views = {**dict.fromkeys(spec.fields, lambda field: field), **views}
+    fields = {name: views[name](field) for name, field in (spec._sized.fields or {}).items() if name in views}
+    skipped.update({name: "not saved by Stable-Baselines3" for name in spec.fields if name not in fields})
+    return with_root(spec, changed(spec._sized, fields=fields)) if fields else spec
 
 
-def _fields(path: Path, stored: Any, space: Stub, spec: Spec | None) -> Iterator[tuple[Path, Column]]:
+def _fields(path: Path, stored: Any, space: Any, spec: Spec | None) -> Iterator[tuple[Path, Column]]:
     """The arrays in the shape that `add` took them in: SB3 flattens actions, and gives scalars an axis."""
-    if isinstance(stored, dict):
-        spaces = unwrapped(space.attributes["spaces"])
+    if is_a(space, "Dict"):
         for key, inner in stored.items():
-            yield from _fields((*path, str(key)), unwrapped(inner), spaces[key], spec)
+            yield from _fields((*path, str(key)), unwrapped(inner), space.spaces[key], spec)
         return
-    column = Column.of(stored)
-    own = tuple(int(unwrapped(size)) for size in space.attributes.get("_shape", column.shape[2:]))
+    column, own = Column.of(stored), space.shape
     declared = None if spec is None else at(spec._sized, path)
     if not own and declared is not None and declared.shape == (1,):
         own = (1,)

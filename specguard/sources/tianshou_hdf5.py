@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import io
 from typing import Any
 
-import numpy as np
-
+from specguard.integrations.tianshou.view import View
 from specguard.report import Path
 from specguard.report.text import dotted
 from specguard.sources import conventions, hdf5, pickles
@@ -14,10 +12,9 @@ from specguard.sources.base import Request, Source, SourceError
 from specguard.sources.columns import Column
 from specguard.sources.rings import Run, ring
 from specguard.sources.tables import Table
-from specguard.spec.editing import at, map_arrays, without_leading
+from specguard.spec.editing import at
 
-_ADDED: frozenset[Path] = frozenset({("policy",), ("info",), ("done",), ("weight",)})
-_CAST = {"rew": "float64", "terminated": "bool", "truncated": "bool", "done": "bool"}
+_ADDED: frozenset[Path] = frozenset({("policy",), ("info",), ("done",)})
 
 
 def matches(file: Any) -> bool:
@@ -32,28 +29,22 @@ def read(file: Any, request: Request) -> Source:
         elif path[:1] in _ADDED and (spec is None or at(spec.root, path) is None):
             skipped[dotted(path)] = "pickled, and not in the spec"
         else:
-            columns[path] = _unpickled(path, dataset)
+            columns[path] = Column.of(
+                pickles.load_array(dotted(path), hdf5.column(dataset).read(()).tobytes())
+            )
     if not columns:
         raise SourceError("the buffer is empty, so nothing was checked")
-    for name, dtype in _CAST.items():
-        spec = conventions.stored_as(spec, (name,), dtype)
-    spec = conventions.maybe_scaled(spec, ("act",))
-    if not file.attrs.get("_save_obs_next", True):
-        spec = conventions.not_saved(spec, ("obs_next",), skipped, "not saved with ignore_obs_next")
-    if file.attrs.get("_save_only_last_obs", False):
-        for name in ("obs", "obs_next"):
-            spec = conventions.edited(spec, (name,), lambda f: map_arrays(f, lambda a: without_leading(a, 1)))
+    view = View(
+        keeps_next=bool(file.attrs.get("_save_obs_next", True)),
+        last_frame=bool(file.attrs.get("_save_only_last_obs", False)),
+        vector="_offset" in file,
+        relabels="horizon" in file.attrs,
+    )
+    if not view.keeps_next:
+        skipped["obs_next"] = "not saved with ignore_obs_next"
+    spec = conventions.viewed_as(spec, view)
     table = Table(columns, spec, request.leading or ("time",), _runs(file), _ADDED, skipped)
     return table.source("Tianshou buffer")
-
-
-def _unpickled(path: Path, dataset: Any) -> Column:
-    array = pickles.unwrapped(pickles.load(io.BytesIO(hdf5.column(dataset).read(()).tobytes())))
-    if isinstance(array, pickles.Stub):
-        pickles.refuse_calls(array)
-    if not isinstance(array, np.ndarray):
-        raise SourceError(f"{dotted(path)} is pickled, and is no array")
-    return Column.of(array)
 
 
 def _runs(file: Any) -> list[Run]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from specguard.checking import Leading
+from specguard.integrations.torchrl.views import ADDED
 from specguard.report import Path
 from specguard.sources import pickles, python_objects
 from specguard.sources.base import Request, Source, SourceError
@@ -14,8 +15,8 @@ from specguard.sources.columns import Column
 from specguard.sources.rings import ring
 from specguard.sources.tables import Table
 
-_BOOKKEEPING: frozenset[Path] = frozenset({("index",), ("priority_weight",), ("_weight",), ("td_error",)})
-_ADDED = _BOOKKEEPING | {("collector",)}
+#: Which trajectory a step belongs to is worth a place in an inferred spec.
+_NOT_INFERRED = frozenset(path for path in ADDED if path[0] != "collector")
 
 
 def source(
@@ -33,7 +34,7 @@ def source(
     leading = request.leading or _leading(batch, length, cursor)
     # A storage with ndim > 1 puts time first, and counts every element in its length.
     rows = length // max(math.prod(batch[1:]), 1) if leading[0] == "time" else length
-    ignore = _BOOKKEEPING if request.spec is None else _ADDED
+    ignore = _NOT_INFERRED if request.spec is None else ADDED
     return Table(columns, request.spec, leading, ring(rows, cursor or 0), ignore, skipped).source(kind)
 
 
@@ -63,7 +64,7 @@ def read_state_dict(state: dict[str, Any], unwrap: python_objects.Unwrap, reques
     if isinstance(data, list):
         steps = [_nested(unwrap(step)) for step in data]
         result = python_objects.list_of_steps(kind, steps, unwrap, request, skipped, cursor or 0)
-        result.ignore = _ADDED
+        result.ignore = ADDED
         return result
     columns, _ = python_objects.contents(_nested(data), unwrap, skipped)
     columns = {path or ("data",): column for path, column in columns.items()}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer, VectorReplayBuffer
 
-from tests.support.commands import Checked, inferred
+from tests.support.commands import Checked, inferred, statuses_when_damaged
 
 SPEC = """
 fields:
@@ -71,6 +71,10 @@ def test_a_pickled_field_is_read_when_the_spec_declares_it(tmp_path):
     assert [(*key, v["rows"]) for key, v in Checked(tmp_path, spec, source).faults.items()] == [
         ("bounds", "info.task", 1)
     ]
+
+
+def test_damaged_copies_end_with_a_verdict_or_one_line(tmp_path):
+    assert 2 in statuses_when_damaged(tmp_path, SPEC, saved(tmp_path, ReplayBuffer(3), [step(0)]), 30)
 
 
 def test_an_empty_buffer_is_not_a_pass(tmp_path):

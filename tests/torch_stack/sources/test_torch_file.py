@@ -49,6 +49,11 @@ def saved(folder, value, **options):
         lambda: {name: tensor.numpy() for name, tensor in columns().items()},
         lambda: {**columns(9), "size": 5, "position": 5, "device": torch.device("cpu"), "game": "Pong"},
         lambda: collections.deque(steps(), 100),
+        lambda: {
+            "model": torch.nn.Linear(2, 2).state_dict(),
+            "memory": {"columns": columns(9), "pos": 5, "size": 5},
+        },
+        lambda: tuple(columns().values()),
         lambda: TensorDict(columns(), [5]),
     ],
 )

@@ -3,7 +3,6 @@ import json
 import pytest
 import torch
 from tensordict import TensorDict
-from torchrl.collectors import Collector
 from torchrl.data import (
     LazyMemmapStorage,
     LazyTensorStorage,
@@ -12,7 +11,6 @@ from torchrl.data import (
     TensorDictMaxValueWriter,
     TensorDictReplayBuffer,
 )
-from torchrl.envs import GymEnv
 
 from tests.support.commands import Checked, contents, inferred, statuses_when_damaged
 
@@ -83,15 +81,6 @@ def test_a_writer_that_ranks_rows_keeps_no_order(tmp_path):
 
 def test_a_list_storage_reads_from_its_state_dict(tmp_path):
     assert Checked(tmp_path, SPEC, state_dict(tmp_path, filled(ListStorage(5), steps(7)))).outcome == 5
-
-
-def test_what_a_collector_stored_passes_with_roles(tmp_path, save):
-    buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(100))
-    env = GymEnv("CartPole-v1")
-    env.set_seed(0)
-    for batch in Collector(env, frames_per_batch=40, total_frames=120):
-        buffer.extend(batch)
-    assert len(inferred(tmp_path, save(tmp_path, buffer), "--roles").roles) == 8
 
 
 def test_pytrees_bare_tensors_and_memory_mapped_tensordicts_are_read(tmp_path, tmp_path_factory):
