@@ -50,10 +50,12 @@ class Recipe:
     @classmethod
     def of(cls, spec: Any, leading: Any, framework: str) -> Recipe:
         axes = () if leading is None else spelling.shape(leading)
-        spec = as_spec(spec)
-        if any("string" in (field.dtype or ()) for _, field in walk(spec.root)):
-            CHARACTERS.validate()  # here, as its Unicode table would count towards the time of a draw
-        return cls(spec, axes, framework_named(framework))
+        spec, framework = as_spec(spec), framework_named(framework)
+        # What takes long to load is loaded here, where it does not count towards the time of a draw.
+        for dtype in {name for _, field in walk(spec.root) for name in spelled_out(field.dtype)}:
+            if can_make(dtype, framework) and dtype == "string":
+                CHARACTERS.validate()
+        return cls(spec, axes, framework)
 
 
 def draw_draft(draw: st.DrawFn, recipe: Recipe) -> Any:

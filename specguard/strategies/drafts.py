@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.util
+import functools
+import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -33,15 +34,23 @@ class Column:
 
 
 def framework_named(name: str) -> str:
+    """It also imports the framework, which inside a draw would fail Hypothesis's check on slow draws."""
     name = {"tf": "tensorflow"}.get(name, name)
     if name not in FRAMEWORKS:
         raise InvalidArgument(unknown("framework", name, FRAMEWORKS))
+    importlib.import_module(name)
     return name
 
 
+@functools.cache
 def can_make(dtype: str, framework: str) -> bool:
     """NumPy has a bfloat16 only through ml_dtypes."""
-    return dtype != "bfloat16" or framework != "numpy" or importlib.util.find_spec("ml_dtypes") is not None
+    if dtype == "bfloat16" and framework == "numpy":
+        try:
+            importlib.import_module("ml_dtypes")
+        except ImportError:
+            return False
+    return True
 
 
 def columns(draft: Any, path: Path = ()) -> Iterator[tuple[Path, Column]]:

@@ -42,6 +42,7 @@ def find_failure(
     """The message for the first fault found."""
     with randomness.seeded():
         framework = framework_named(framework or ("torch" if is_torchrl(make_buffer()) else "numpy"))
+    with randomness.seeded():  # afresh, as torch may only now have been imported
         short = examples.runs(spec, min(steps, _SHORT_RUN) + 1, framework, _SHORT_RUNS)
         short += examples.runs(spec, min(steps, _SHORT_RUN) + 1, framework, 1, extreme=True)
         long = examples.runs(spec, steps + 1, framework, 1) if steps > _SHORT_RUN else []
