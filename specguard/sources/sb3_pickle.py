@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -74,7 +74,7 @@ def _as_stored(spec: Spec, buffer: Any, skipped: dict[str, str]) -> Spec:
         narrowed = buffer.action_space.dtype != buffer.actions.dtype
         return retyped(field, buffer.actions.dtype.name) if narrowed else field
 
-    views = {
+    views: dict[str, Callable[[Field], Field]] = {
         "obs": last_observation if buffer.optimize_memory_usage else observation,
         "next_obs": last_observation,
         "action": action,
