@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specguard.arrays import NUMPY, PYTHON, Array, containers, describe, dtypes
+from specguard.arrays import PYTHON, Array, containers, describe, dtypes
 from specguard.checking.context import Context
-from specguard.checking.limits import SMALL, Limits, limits_of
+from specguard.checking.limits import MEDIUM, SMALL, Limits, limits_of
 from specguard.report import Path
 from specguard.spec import Field
 
@@ -112,39 +112,46 @@ class _Writer:
 
     def _array(self, field: Field, value: Any, name: str, same_type: str) -> None:
         array = describe(value)
-        if (
-            array is None
-            or array.hidden
-            or array.dtype in ("string", "object")
-            or array.dtype in dtypes.COMPLEX
-        ):
+        if array is None or array.hidden or array.dtype in ("string", "object", *dtypes.COMPLEX):
             raise _Unsupported
+        self._unless(same_type)
         if array.backend is PYTHON:
-            self._unless(same_type)
             self._python_scalar(field, value, name)
             return
-        if isinstance(value, np.generic):  # its type fixes its dtype and shape
-            self._unless(same_type)
+        limits, pattern = limits_of(field, array.dtype), (*self._context.leading, *field.shape)
+        scans = self._values and limits.needed
+        if array.backend.name == "torch":
+            name = self._tensor(field, array, name, scans, _size(pattern))
         elif type(value) in (np.ndarray, np.memmap):
-            # Built-in dtypes are single objects, except in arrays that were unpickled.
-            dtype = self._constant(np.dtype(value.dtype.type))
-            self._unless(
-                same_type, f"({name}.dtype is {dtype} or {name}.dtype == {dtype})", *self._shape(field, name)
-            )
-        elif array.backend.name == "torch" and (array.device == "cpu" or not self._values):
-            place = (
-                f"{name}.is_cpu"
-                if array.device == "cpu"
-                else f"{name}.device == {self._constant(value.device)}"
-            )
-            tests = [same_type, f"{name}.dtype is {self._constant(value.dtype)}", place]
-            tests += [f"not {name}.requires_grad"] if self._context.autograd else []
-            self._unless(*tests, *self._shape(field, name))
-        else:
+            self._ndarray(field, value, name)
+        elif not isinstance(value, np.generic):  # whose type fixes its dtype and shape
             raise _Unsupported
-        limits = limits_of(field, array.dtype)
-        if self._values and limits.needed:
-            self._scan(limits, array, name, (*self._context.leading, *field.shape))
+        if scans:
+            if array.dtype == "bfloat16":
+                name = self._let(f"{self._constant(array.backend.to_numpy)}({name})")
+            self._scan(limits, name, pattern, isinstance(value, np.floating))
+
+    def _ndarray(self, field: Field, value: Any, name: str) -> None:
+        # Built-in dtypes are single objects, except in arrays that were unpickled.
+        dtype = self._constant(np.dtype(value.dtype.type))
+        self._unless(f"({name}.dtype is {dtype} or {name}.dtype == {dtype})", *self._shape(field, name))
+
+    def _tensor(self, field: Field, array: Array, name: str, scans: bool, size: int | None) -> str:
+        """Returns the name of what to scan: the tensor if it is flat and small, or else NumPy's view of it."""
+        tensor, on_cpu = array.value, array.device == "cpu"
+        if self._values and not on_cpu:
+            raise _Unsupported
+        direct = size is not None and (size == 1 or (size <= SMALL and tensor.ndim == 1))
+        viewed = scans and not direct and array.dtype != "bfloat16"
+        if viewed and not array.holds_graph:  # only a plain tensor on the CPU, with no graph, gives a view
+            name = self._let(f"{name}.numpy()")
+            self._ndarray(field, array.numpy(), name)
+            return name
+        tests = [f"{name}.dtype is {self._constant(tensor.dtype)}"]
+        tests += [f"{name}.is_cpu" if on_cpu else f"{name}.device == {self._constant(tensor.device)}"]
+        tests += [f"not {name}.requires_grad"] if self._context.autograd else []
+        self._unless(*tests, *self._shape(field, name))
+        return self._let(f"{name}.detach().numpy()") if viewed else name
 
     def _shape(self, field: Field, name: str) -> list[str]:
         """The tests of an array's shape. The first array to show a named axis sets its size."""
@@ -183,49 +190,40 @@ class _Writer:
             self._unless(self._in_limits(limits, name))
 
     def _in_limits(self, limits: Limits, number: str) -> str:
-        tests = []
         if limits.allowed is not None:
-            passing = [value for value in limits.allowed if limits.passes(np.asarray(value))]
-            tests.append(f"{number} in {self._constant(frozenset(value.item() for value in passing))}")
-        elif limits.low is not None and limits.high is not None and limits.passes(limits.low):
-            tests.append(
-                f"{self._constant(limits.low.item())} <= {number} <= {self._constant(limits.high.item())}"
-            )
-        else:
+            passing = frozenset(value.item() for value in limits.allowed if limits.passes(np.asarray(value)))
+            return f"{number} in {self._constant(passing)}"
+        if limits.low is None or not limits.uniform or not limits.passes(limits.low):
             raise _Unsupported
-        return " and ".join(tests)
+        low, high = map(self._constant, limits.pair)
+        return f"{low} <= {number} <= {high}"
 
-    def _scan(self, limits: Limits, array: Array, name: str, pattern: tuple[Any, ...]) -> None:
-        is_numpy = array.backend is NUMPY
-        plain = type(array.value) is np.ndarray and array.dtype != "bfloat16"
-        host = name if plain else f"{self._constant(array.backend.to_numpy)}({name})"
-        whole = f"{self._constant(limits.passes)}({host})"
-        fixed = all(isinstance(dim, int) for dim in pattern)
-        flat = f"{name}.tolist()" if len(pattern) == 1 else f"{host}.ravel().tolist()"
-        per_element = limits.low is not None and not limits.uniform
-        if (fixed and math.prod(pattern) > SMALL) or (per_element and not (fixed and limits.by_extremes)):
-            self._unless(whole)
-        elif per_element:
-            low, high = (np.broadcast_to(b, pattern).ravel().tolist() for b in (limits.low, limits.high))  # type: ignore[arg-type]
-            self.lines.append(
-                f"for low, x, high in zip({self._constant(low)}, {flat}, {self._constant(high)}):"
-            )
-            self.lines.append("    if not low <= x <= high: return False")
-        elif not pattern:
-            as_float = array.dtype in dtypes.FLOAT_MAX and isinstance(array.value, np.generic)
-            self._unless(self._in_limits(limits, f"float({name})" if as_float else f"{name}.item()"))
-        elif limits.allowed is None and not is_numpy and not fixed:
-            self._unless(whole)  # a batch: torch's own tolist costs more than a view for NumPy
+    def _scan(self, limits: Limits, name: str, pattern: tuple[Any, ...], is_float: bool) -> None:
+        size, whole = _size(pattern), f"{self._constant(limits.passes)}({name})"
+        flat = f"{name}.tolist()" if len(pattern) == 1 else f"{name}.ravel().tolist()"
+        small = size is not None and 0 < size <= SMALL
+        if limits.low is not None and limits.high is not None and not limits.uniform:
+            if not (small and limits.by_extremes):
+                self._unless(whole)
+                return
+            lows, highs = (np.broadcast_to(b, pattern).ravel().tolist() for b in (limits.low, limits.high))
+            self.lines.append(f"{''.join(f'x{at}, ' for at in range(len(lows)))}= {flat}")
+            bounds = enumerate(zip(map(self._constant, lows), map(self._constant, highs), strict=True))
+            self._unless(*(f"{low} <= x{at} <= {high}" for at, (low, high) in bounds))
+        elif size == 1:
+            self._unless(self._in_limits(limits, f"float({name})" if is_float else f"{name}.item()"))
+        elif small:
+            self.lines += [f"for x in {flat}:", f"    if not {self._in_limits(limits, 'x')}: return False"]
+        elif limits.by_extremes:  # `passes`, written out for the common sizes
+            low, high = map(self._constant, limits.pair)
+            inline = f"{low} <= {name}.item({name}.argmin()) and {name}.item({name}.argmax()) <= {high}"
+            self._unless(f"({inline} if 0 < {name}.size <= {MEDIUM} else {whole})")
         else:
-            loop = [f"for x in {flat}:", f"    if not {self._in_limits(limits, 'x')}: return False"]
-            if not fixed:
-                size = f"{name}.size" if is_numpy else f"{name}.numel()"
-                loop = [
-                    f"if {size} <= {SMALL}:",
-                    *(f"    {line}" for line in loop),
-                    f"elif not {whole}: return False",
-                ]
-            self.lines += loop
+            self._unless(whole)
+
+
+def _size(pattern: tuple[Any, ...]) -> int | None:
+    return math.prod(pattern) if all(isinstance(dim, int) for dim in pattern) else None
 
 
 def _text_keys(mapping: dict[Any, Any]) -> bool:

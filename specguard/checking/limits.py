@@ -15,7 +15,7 @@ from specguard.spec import Field
 #: Up to this many elements, comparing Python numbers beats NumPy's cost per call.
 SMALL = 24
 #: Up to this many, that cost still outweighs the work.
-_MEDIUM = 4096
+MEDIUM = 4096
 #: Elements per pass of a long scan, so that the second pass finds them still in the cache.
 _CHUNK = 1 << 17
 
@@ -90,11 +90,11 @@ class Limits:
         # Each comparison is written so that NaN, which all of these reductions hand on, fails it.
         if self.uniform:
             low, high = self.pair
-            if size <= _MEDIUM:  # argmin has far less overhead than min
+            if size <= MEDIUM:  # argmin has far less overhead than min
                 return low <= x.item(x.argmin()) and x.item(x.argmax()) <= high
             return all(low <= part.min().item() and part.max().item() <= high for part in self._parts(x))
         assert self.low is not None and self.high is not None
-        if size <= _MEDIUM:
+        if size <= MEDIUM:
             tiles = self._tiles
             if (
                 tiles is None or tiles[0].shape != x.shape

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from specguard.arrays import containers
 from specguard.checking import Leading
 from specguard.guarding import Port, door
@@ -95,7 +97,7 @@ class Rollout(Buffer):
             "obs": obs,
             "action": action,
             "reward": reward,
-            "episode_start": as_array(start),
+            "episode_start": start if type(start) is np.ndarray else as_array(start),
             "value": _shaped(value, layout.column),
             "log_prob": _shaped(log_prob, (layout.envs,)) if layout.envs == 1 else log_prob,
         }
