@@ -5,7 +5,7 @@ from __future__ import annotations
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from hypothesis import HealthCheck, Phase, Verbosity, given, settings
+from hypothesis import HealthCheck, Phase, Verbosity, currently_in_test_context, given, settings
 from hypothesis import strategies as st
 
 from specguard.spec import Spec
@@ -24,7 +24,9 @@ def runs(spec: Spec, length: int, framework: str, count: int, extreme: bool = Fa
 
 
 def _drawn(recipe: Recipe, count: int) -> list[Any]:
-    # Hypothesis refuses a test inside a test on one thread, and the caller may be in one.
+    if not currently_in_test_context():
+        return _collected(recipe, count)
+    # Hypothesis refuses a test inside a test, but only on the same thread.
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(_collected, recipe, count).result()
 

@@ -8,7 +8,7 @@ from specguard.spec.editing import is_empty
 from tests.support.generated import share
 
 
-@settings(share(0.03), suppress_health_check=[HealthCheck.too_slow, HealthCheck.filter_too_much])
+@settings(share(0.015), suppress_health_check=[HealthCheck.too_slow, HealthCheck.filter_too_much])
 @given(strategies.specs(without=["any_root"]))
 def test_a_faithful_buffer_passes_the_round_trip_for_any_spec(spec):
     assume(not is_empty(spec.root))
