@@ -73,17 +73,19 @@ class Inference:
         inside = None if array is not None or len(path) >= MAX_LEVELS else containers.children(value)
         if array is not None:
             self._add_array(seen, array, path, leading)
-        elif (
-            inside is None
-            or (0 in inside and len(inside) > _LONGEST_TUPLE)
-            or id(value) in above
-        ):
+        elif inside is None or (0 in inside and len(inside) > _LONGEST_TUPLE) or id(value) in above:
             seen.kinds.add("opaque")
         else:
             seen.kinds.add(("tuple", len(inside)) if 0 in inside else "group")
             for key, child in inside.items():
                 if (*path, key) not in self._ignore:
-                    self._add(seen.inside.setdefault(key, _Seen()), child, (*path, key), leading, (*above, id(value)))
+                    self._add(
+                        seen.inside.setdefault(key, _Seen()),
+                        child,
+                        (*path, key),
+                        leading,
+                        (*above, id(value)),
+                    )
 
     def _add_array(self, seen: _Seen, array: Array, path: Path, leading: Leading) -> None:
         dtype = array.dtype.rpartition(" ")[2]
@@ -103,6 +105,8 @@ class Inference:
         wanted = is_float or (self._bounds and "int" in dtype)
         if self._values and wanted and not array.hidden and 0 not in array.shape:
             values = array.numpy()
+            if values.dtype == object:  # a Python int that no dtype holds
+                return
             if is_float and not (np.isfinite(values.min()) and np.isfinite(values.max())):
                 self.non_finite += [] if path in self.non_finite else [path]
                 values = values[np.isfinite(values)]

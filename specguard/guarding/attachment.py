@@ -23,5 +23,10 @@ def attach(buffer: Any, integration: Integration) -> None:
     table[key] = (weakref.ref(buffer, lambda _: table.pop(key, None)), integration)
 
 
+def guarded_objects() -> list[tuple[Any, Integration]]:
+    alive = ((reference(), integration) for reference, integration in list(_ATTACHED.values()))
+    return [pair for pair in alive if pair[0] is not None]
+
+
 def detach(buffer: Any) -> None:
     _ATTACHED.pop(id(buffer), None)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from specguard.guarding import Integration, stored
-from specguard.guarding.attachment import _ATTACHED, attached
+from specguard.guarding.attachment import attached, guarded_objects
 from specguard.guarding.objects import guard_object
 from specguard.guarding.settings import Settings
 from specguard.guarding.subclass import bare, settings_of
@@ -92,11 +92,6 @@ class AutomaticGuards:
             if constructor is object.__new__:
                 constructor, arguments = vars(copyreg)["_reconstructor"], [base, object, None]
         return constructor, tuple(arguments), *rest
-
-
-def guarded_objects() -> list[tuple[Any, Integration]]:
-    alive = ((reference(), integration) for reference, integration in list(_ATTACHED.values()))
-    return [pair for pair in alive if pair[0] is not None]
 
 
 def guarded_parts(buffer: Any) -> list[Integration]:

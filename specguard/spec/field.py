@@ -30,7 +30,10 @@ _KEYS: dict[Kind, tuple[str, ...]] = {
 }
 _DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(key for keys in _KEYS.values() for key in keys),
-    "shape": (), "finite": True, "optional": False, "extra": "forbid",
+    "shape": (),
+    "finite": True,
+    "optional": False,
+    "extra": "forbid",
 }
 KEYS = tuple(_DEFAULTS)
 

@@ -11,6 +11,8 @@ from specguard.spec.model import Spec, from_document
 
 MAX_BYTES = 1 << 20
 _TOO_LONG = "the spec is longer than 1 MiB"
+#: A line up to its first value: the indent, a dash, and an unquoted key with its colon.
+_LAYOUT = re.compile(r"^[ \xa0]*(?:-[ \xa0]+)?(?:[\w.$/-]+:[ \xa0]+)?")
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -66,6 +68,10 @@ def _decoded(content: bytes) -> str:
 
 
 def _tidied(text: str) -> str:
-    """Without what editors add unseen: a byte order mark, CR line ends, tabs that end a line."""
+    """Without what editors add unseen: a byte order mark, CR line ends, tabs that end a line, and the
+    non-breaking spaces that a web page puts in place of an indent or after a colon.
+    """
     lines = re.split(r"\r\n?|\n", text.lstrip("\ufeff"))
+    if "\xa0" in text:
+        lines = [_LAYOUT.sub(lambda match: match[0].replace("\xa0", " "), line) for line in lines]
     return "\n".join(line.rstrip(" \t") for line in lines)

@@ -69,6 +69,8 @@ def _explained(error: MarkedYAMLError, text: str, line: int) -> str:
     source = "".join(text.split("\n")[line : line + 1])
     if re.match(r" *\t", source):
         return "the line is indented with a tab; YAML needs spaces"
+    if source.lstrip().startswith("```"):
+        return "the line is a Markdown fence; remove it"
     problem = f"not valid YAML: {escape(error.problem or error.context)}"
     if "flow" in (error.context or "") and re.search(r"\w\[", source):
         problem += '. Inside { } or [ ], put a short form in quotes: "float32[3]"'

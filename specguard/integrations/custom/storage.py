@@ -47,7 +47,9 @@ def stored(buffer: Any, root: Field) -> Iterator[tuple[Any, Port]]:
                 Port(("rows",)),
             )
             return
-    lists = [holder for holder in (buffer, *attributes.values()) if isinstance(holder, list | collections.deque)]
+    lists = [
+        holder for holder in (buffer, *attributes.values()) if isinstance(holder, list | collections.deque)
+    ]
     if lists and not is_preallocated(buffer) and all(step is None for holder in lists for step in holder):
         return
     raise TypeError(

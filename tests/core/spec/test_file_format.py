@@ -129,6 +129,10 @@ def test_a_name_is_always_text(name):
     assert loads(dumps(spec)) == spec
 
 
+def test_non_breaking_spaces_from_a_web_page_are_layout():
+    assert loads("fields:\n\xa0\xa0x:\xa0bool\n") == Spec({"x": "bool"})
+
+
 def test_anchors_and_merges_expand():
     spec = loads("fields:\n  a: &a {dtype: int8, min: 0}\n  b: *a\n  c: {<<: *a, max: 3}\n")
     assert spec == Spec(

@@ -143,7 +143,10 @@ class TestFaults:
 
     def test_a_guard_follows_each_env_across_inserts(self):
         def batches(second):
-            return [stacked(pair) for pair in zip(rollout(15, length=20), rollout(15, second, seed=1), strict=True)]
+            return [
+                stacked(pair)
+                for pair in zip(rollout(15, length=20), rollout(15, second, seed=1), strict=True)
+            ]
 
         pushed(batches("right"), insert={"push": (2,)})
         with pytest.raises(ValidationError, match=r"(?s)insert 11 .*at index \[1\]"):

@@ -1,0 +1,58 @@
+"""specguard as a stranger gets it: in a clean environment outside the checkout, with the core dependencies alone."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PROGRAM = """
+import importlib.resources, importlib.util, numpy, specguard
+assert "site-packages" in specguard.__file__
+assert not any(importlib.util.find_spec(name) for name in ("torch", "h5py", "pytest", "hypothesis"))
+assert all((importlib.resources.files("specguard") / name).is_file() for name in ("py.typed", "spec.schema.json"))
+memory = specguard.guard(list, specguard.Spec({"obs": "float32[2]"}), insert="append")()
+memory.append({"obs": numpy.zeros(2, "f")})
+try:
+    memory.append({"obs": numpy.zeros(2)})
+except specguard.ValidationError as error:
+    print(len(memory), error.report.violations[0].code)
+"""
+
+
+def run(*command, cwd, status=0):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+def wheel(folder):
+    run(sys.executable, "-m", "build", "--wheel", "--outdir", folder, ROOT, cwd=folder)
+    return next(folder.glob("*.whl"))
+
+
+def git_url(folder):
+    """A repository of the working tree, so that this also works in an unpacked archive."""
+    repository = folder / "repository"
+    shutil.copytree(ROOT / "specguard", repository / "specguard")
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, repository)
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for arguments in (("init", "-q"), ("add", "."), ("commit", "-qm", "The working tree")):
+        run("git", *identity, *arguments, cwd=repository)
+    return f"git+{repository.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_it_checks_a_file_and_guards_a_buffer(source, tmp_path):
+    programs = tmp_path / "env" / "bin"
+    run(sys.executable, "-m", "venv", programs.parent, cwd=tmp_path)
+    run(programs / "python", "-m", "pip", "install", "--quiet", source(tmp_path), cwd=tmp_path)
+    fixtures = shutil.copytree(ROOT / "fixtures", tmp_path / "fixtures")
+    run(programs / "specguard", "check", "rover.yaml", "rover_good.npz", cwd=fixtures)
+    bad = ("check", "rover.yaml", "rover_batched.npz", "--report", "out.html")
+    assert "batch_axis" in run(programs / "specguard", *bad, cwd=fixtures, status=1)
+    assert "<style" in (fixtures / "out.html").read_text()
+    assert run(programs / "python", "-c", PROGRAM, cwd=fixtures) == "1 dtype\n"
