@@ -59,7 +59,7 @@ class Validator:
         if report.warnings:
             warn(str(report))
         if tf_graph.is_symbolic(data) and not tf_graph.under_xla():
-            tf_graph.gate(data, lambda values: self.validate(values) is None)  # type: ignore[func-returns-value]
+            tf_graph.gate(data, lambda values: self.validate(values) is None)
 
 
 @functools.lru_cache(maxsize=64)

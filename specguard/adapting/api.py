@@ -14,8 +14,9 @@ from specguard.validation import prepared
 
 @tf_graph.unconverted
 def adapt(data: Any, spec: Any, leading: Any = (), allow: Any = None) -> Any:
-    """Data that conforms to `spec`, or `ValidationError`. `data` is not changed, and comes back as it is if it conforms.
+    """Data that conforms to `spec`, or `ValidationError`.
 
+    `data` is not changed, and comes back as it is if it conforms.
     `allow` lists the adapters to use; by default, those of `adapt=True`.
     """
     validator = prepared(spec, leading, True)

@@ -16,7 +16,7 @@ from specguard.checking import Engine, metadata
 from specguard.checking.limits import limits_of
 from specguard.checking.structure import Leaf, Walk
 from specguard.checking.values import judged_as, on_host
-from specguard.report import Path, Report
+from specguard.report import Path, Report, Violation
 from specguard.report.text import escape
 from specguard.spec.editing import at
 
@@ -44,7 +44,7 @@ def mend(record: Any, engine: Engine, allow: frozenset[str], splits: bool = Fals
     if not rows:
         return whole
     results = [_Mender(engine, allow).run(row) for row in rows]
-    faults = {}
+    faults: dict[tuple[str, Path], Violation] = {}
     for number, result in enumerate(results):
         for fault in result.report.violations:
             index = None if fault.index is None else (number, *fault.index)

@@ -11,7 +11,7 @@ from specguard.arrays import dtypes
 from specguard.arrays.base import Array, Backend
 
 
-class Bfloat16(np.ndarray):  # type: ignore[type-arg]
+class Bfloat16(np.ndarray):
     """A float32 array that stands for bfloat16 values read from a file, since NumPy has no such dtype."""
 
 

@@ -120,8 +120,12 @@ class Counters:
 
     def state(self) -> dict[str, Any]:
         with self.lock:
-            tables = {"by_field": self._by_field, "by_code": self._by_code, "adaptations": self._adaptations}
-            return {"calls": dict(self.calls), **{name: dict(table) for name, table in tables.items()}}
+            return {
+                "calls": dict(self.calls),
+                "by_field": dict(self._by_field),
+                "by_code": dict(self._by_code),
+                "adaptations": dict(self._adaptations),
+            }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.calls.update(state["calls"])

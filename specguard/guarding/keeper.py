@@ -8,13 +8,14 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from specguard.adapting import ADAPTERS, Mended, mend
+from specguard.adapting import Mended
 from specguard.arrays import tf_graph
 from specguard.checking import Engine
 from specguard.guarding import learning
 from specguard.guarding.contradiction import contradictions
 from specguard.guarding.counters import Counters
 from specguard.guarding.history import History
+from specguard.guarding.judge import MOST_PORTS, Judge
 from specguard.guarding.policy import Case, Policy
 from specguard.guarding.port import Port
 from specguard.guarding.settings import Settings
@@ -24,7 +25,6 @@ from specguard.spec.model import label
 
 #: Called with (guard, "insert" or "sample", record) for each record that is about to be checked.
 LISTENERS: list[Callable[[Guard, str, Any], None]] = []
-_MOST_PORTS = 64
 
 
 def _always(record: Any) -> bool:
@@ -33,6 +33,9 @@ def _always(record: Any) -> bool:
 
 class Guard:
     """An integration hands each record here, with its port and the function that writes it."""
+
+    #: Set whenever there is a spec.
+    _judge: Judge
 
     def __init__(self, settings: Settings, subject: str, counters: Counters | None = None) -> None:
         self.settings = settings
@@ -45,8 +48,6 @@ class Guard:
         self.learned: frozenset[Path] | None = None
         self._holder: weakref.ref[Any] | None = None
         self._kept: set[Path] | None = None
-        self._history: History | None = None
-        self._engines: dict[tuple[Port, str, bool], Engine] = {}
         #: The ports at which a record that the fast path accepts needs nothing more.
         self._quick_inserts: dict[Port, Engine] = {}
         self._quick_samples: dict[Port, Engine] = {}
@@ -61,7 +62,7 @@ class Guard:
         """Check against `spec` from now on. `name` is what messages call it."""
         self.spec, self.learned = spec, learned
         self.policy.spec_name, self.policy.note = name, "" if learned is None else learning.NOTE
-        self._start_afresh()
+        self._start_afresh(spec)
 
     def declare(self, declared: Spec, name: str) -> None:
         """Take the buffer's own layout as the spec or, if the user gave one, say where they contradict."""
@@ -85,7 +86,7 @@ class Guard:
         """Watch for reused arrays at `paths`; by default, where the first insert shows that `buffer` keeps them."""
         self._holder, self._kept = weakref.ref(buffer), paths
         if self.spec is not None:
-            self._start_afresh()
+            self._start_afresh(self.spec)
 
     def child(self, subject: str) -> Guard:
         """A guard for something that this buffer makes, such as a writer: the same counters, its own streams."""
@@ -96,8 +97,8 @@ class Guard:
 
     def forget(self) -> None:
         """Mark a gap: the next insert does not follow the last, as after the buffer is cleared or loaded."""
-        if self._history is not None:
-            self._history.forget()
+        if self.spec is not None:
+            self._judge.history.forget()
 
     # The calls.
 
@@ -134,7 +135,7 @@ class Guard:
             return dropped and dropped()
         result = write_all(mended.records, mended.split)
         self._passed("insert", mended.records[-1], mended.changes)
-        if self._history is not None and not (self.settings.values and self._history.follows_steps):
+        if self.spec is not None and not (self.settings.values and self._judge.history.follows_steps):
             self._remember(self._quick_inserts, port, "insert")
         return result
 
@@ -174,12 +175,12 @@ class Guard:
         """Check data that cannot be adapted and is no call of its own. False means that it is to be dropped."""
         if self.spec is None:
             return True
-        engine = self._engine(port, direction, bool(self.settings.values))
-        return self.judge(self._softened(engine.check(record), record, port), record, port, direction)
+        engine = self._judge.engine(port, direction, bool(self.settings.values))
+        return self.judge(self._judge.softened(engine.check(record), record, port), record, port, direction)
 
     def fits(self, record: Any, port: Port) -> bool:
         """Whether the record has the port's form, whatever its values. It counts and raises nothing."""
-        return self.spec is not None and self._engine(port, "sample", False).check(record).ok
+        return self.spec is not None and self._judge.engine(port, "sample", False).check(record).ok
 
     def judge(self, report: Report, record: Any, port: Port, direction: str = "insert") -> bool:
         """Apply the policy to faults that an integration found by itself."""
@@ -187,15 +188,15 @@ class Guard:
 
     # The inside.
 
-    def _remember(self, quick: dict[Port, Engine], port: Port, direction: str) -> None:
-        if self.spec is not None and self.settings.values <= 1 and len(quick) < _MOST_PORTS:
-            quick[port] = self._engine(port, direction, bool(self.settings.values))
+    def _start_afresh(self, spec: Spec) -> None:
+        history = History(spec, self._holder, self._kept)
+        self._judge = Judge(spec, self.learned, self.settings.adapt, history)
+        self._quick_inserts, self._quick_samples = {}, {}
+        self._apart = history.apart if self.settings.values else _always
 
-    def _start_afresh(self) -> None:
-        assert self.spec is not None
-        self._engines, self._quick_inserts, self._quick_samples = {}, {}, {}
-        self._history = History(self.spec, self._holder, self._kept)
-        self._apart = self._history.apart if self.settings.values else _always
+    def _remember(self, quick: dict[Port, Engine], port: Port, direction: str) -> None:
+        if self.spec is not None and self.settings.values <= 1 and len(quick) < MOST_PORTS:
+            quick[port] = self._judge.engine(port, direction, bool(self.settings.values))
 
     def _admit_all(
         self, records: Sequence[Any], port: Port, direction: str
@@ -203,7 +204,7 @@ class Guard:
         steps, changes, values = [], [], self._reads_values(direction)
         unlearn = self.spec is None
         if values and len(records) > 1 and self.spec and (direction == "sample" or not self.spec.roles):
-            values = not self._engine(port, direction, True).clears_on_device(records)
+            values = not self._judge.engine(port, direction, True).clears_on_device(records)
         try:
             for record in records:
                 mended = self._admit(record, port, direction, None, values)
@@ -231,15 +232,17 @@ class Guard:
         guessing = self.spec is None
         if guessing and not (direction == "insert" and self._learn(record, port)):
             return self._unjudged(record, port, direction)
-        engine = self._engine(port, direction, self._reads_values(direction) if values is None else values)
-        mended = self._mended(record, port, engine)
+        engine = self._judge.engine(
+            port, direction, self._reads_values(direction) if values is None else values
+        )
+        mended = self._judge.mended(record, port, engine)
         if direction == "insert" and self.settings.values:
-            mended = self._with_history(mended, port, streams, engine.values)
+            mended = self._judge.with_history(mended, port, streams, engine.values)
         if mended.report is OK:
             return mended
         passes = False
         try:
-            passes = self.policy.passes(self._case(direction, record, port, engine, mended.report))
+            passes = self.policy.passes(self._judge.case(direction, record, port, engine, mended.report))
         finally:
             if not passes and direction == "insert":
                 self.forget()
@@ -249,59 +252,12 @@ class Guard:
             return None
         return mended if mended.report.ok else Mended([record], mended.report, [])
 
-    def _mended(self, record: Any, port: Port, engine: Engine) -> Mended:
-        report = engine.check(record)
-        if report is OK:
-            return Mended([record], OK, [])
-        if self.settings.adapt and not port.fixed and not (self.learned is not None and port.converts):
-            mended = mend(record, engine, self.settings.adapt, port.splits)
-            if mended.report.ok or (self.learned is None and port.doubts is None):
-                return mended
-            if len(mended.records) == 1:
-                return mended._replace(report=self._softened(mended.report, mended.records[0], port))
-        return Mended([record], self._softened(report, record, port), [])
-
-    def _with_history(
-        self, mended: Mended, port: Port, streams: Sequence[int] | None, values: bool
-    ) -> Mended:
-        history, (records, report, changes, split) = self._history, mended
-        assert history is not None and self.spec is not None
-        if not values or port.alone:
-            history.forget()
-        for row, record in enumerate(records):
-            report = history.aliasing(report, record)
-            if values and self.spec.roles and not port.partial:
-                report = history.trajectory(
-                    report, record, port.leading, port.ordered, [row] if split else streams
-                )
-            if history.watches_reuse and "copy" in self.settings.adapt:
-                records[row], copies = history.copied(record)
-                changes += [copy for copy in copies if copy not in changes]
-            elif history.watches_reuse:
-                report = history.reused(report, record)
-        return mended if report is mended.report else mended._replace(report=report)
-
-    def _case(self, direction: str, record: Any, port: Port, engine: Engine, report: Report) -> Case:
-        def remedy() -> frozenset[str]:
-            if port.fixed:
-                return frozenset()
-            if report.ok or any(
-                f.code == "trajectory" or f.problem == "shared memory" for f in report.violations
-            ):
-                return frozenset()
-            mended = mend(record, engine, ADAPTERS, port.splits)
-            adapters = {adapter for _, adapter in mended.changes}
-            adapters |= {"copy" for fault in report.violations if fault.code == "aliasing"}
-            return frozenset(adapters) - self.settings.adapt if mended.report.ok else frozenset()
-
-        return Case(direction, record, engine.context, report, remedy)
-
     def _passed(self, direction: str, record: Any, changes: list[tuple[Path, str]]) -> None:
         self.counters.count(direction)
         if changes:
             self.policy.adapted(changes)
-        if self._holder is not None and record is not None and self._history is not None:
-            self._history.written(record)
+        if self._holder is not None and record is not None and self.spec is not None:
+            self._judge.history.written(record)
 
     def _in_graph(
         self, record: Any, port: Port, direction: str, use: Callable[[list[Any], bool], Any]
@@ -312,11 +268,11 @@ class Guard:
             return admitted and use(admitted.records, admitted.split)
         mended = Mended([record], OK, [])
         if self.spec is not None:
-            engine = self._engine(port, direction, bool(self.settings.values))
-            mended = self._mended(record, port, engine)
+            engine = self._judge.engine(port, direction, bool(self.settings.values))
+            mended = self._judge.mended(record, port, engine)
             if not mended.report.ok and self.settings.on_violation == "raise":
                 self.policy.passes(
-                    self._case(
+                    self._judge.case(
                         direction, record, port, engine, dataclasses.replace(mended.report, unchecked=())
                     )
                 )
@@ -347,24 +303,6 @@ class Guard:
         self.judge(report, record, port, direction)
         return Mended([record], report, [])
 
-    def _softened(self, report: Report, record: Any, port: Port) -> Report:
-        if port.doubts is not None and not report.ok:
-            doubts = port.doubts
-            report = learning.demoted(report, lambda fault: doubts(fault, record))
-        if self.learned is None or self.spec is None or report.ok:
-            return report
-        return learning.softened(report, record, self.spec, port)
-
     def _reads_values(self, direction: str) -> bool:
         every = self.settings.values
         return every == 1 or (every > 1 and next(self._turns[direction]) % every == 0)
-
-    def _engine(self, port: Port, direction: str, values: bool) -> Engine:
-        engine = self._engines.get((port, direction, values))
-        if engine is None:
-            assert self.spec is not None
-            if len(self._engines) >= _MOST_PORTS:
-                self._engines = {}
-            context = port.context(direction == "insert", self.learned or frozenset())
-            engine = self._engines[port, direction, values] = Engine(port.seen(self.spec), context, values)
-        return engine

@@ -51,7 +51,8 @@ class Policy:
             action = "warn"
         preposition = "into" if case.direction == "insert" else "from"
         verb = "may not match" if report.ok else "does not match"
-        title = f"{case.direction} {counters.number(case.direction):,} {preposition} {self.subject} {verb} {self.spec_name}"
+        call = f"{case.direction} {counters.number(case.direction):,}"
+        title = f"{call} {preposition} {self.subject} {verb} {self.spec_name}"
         found = (*report.violations, *report.warnings)
         if found:
             counters.faults(found)

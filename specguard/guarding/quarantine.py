@@ -55,12 +55,11 @@ def save(folder: str, record: Any, context: Context, report: Report, message: st
         },
         "record": writer.node(record, ()),
     }
+    writer.arrays[_MANIFEST] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
     os.makedirs(folder, exist_ok=True)
     path = os.path.join(folder, f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}.npz")
     with open(f"{path}.part", "wb") as stream:
-        np.savez(
-            stream, **writer.arrays, **{_MANIFEST: np.frombuffer(json.dumps(manifest).encode(), np.uint8)}
-        )
+        np.savez(stream, **writer.arrays)
     os.replace(f"{path}.part", path)
     return path
 

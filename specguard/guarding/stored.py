@@ -74,9 +74,9 @@ def copy_as(buffer: Any, cls: type) -> Any:
 
 
 def _parts(buffer: Any, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
-    constructor, arguments, state, items, entries = (*reduced, None, None, None)[:5]
+    constructor, own, state, items, entries = [*reduced, None, None, None][:5]
     constructor, *arguments = (
-        _OWN_CLASS if part is type(buffer) else part for part in (constructor, *arguments)
+        _OWN_CLASS if part is type(buffer) else part for part in [constructor, *(own or ())]
     )
     return constructor, tuple(arguments), state, list(items or ()), list(entries or ())
 
@@ -96,7 +96,7 @@ def _built(cls: Any, constructor: Any, arguments: Any, items: Any, entries: Any)
 def _reference(base: type) -> type | tuple[str, str]:
     """After `Memory = guard(Memory)` the name leads to the guarded class, and pickle would refuse the bare one."""
     try:
-        named = functools.reduce(getattr, base.__qualname__.split("."), sys.modules[base.__module__])
+        named: Any = functools.reduce(getattr, base.__qualname__.split("."), sys.modules[base.__module__])
     except (KeyError, AttributeError):
         return base
     shadowed = named is not base and isinstance(named, type) and bare(named) is base

@@ -75,8 +75,9 @@ def make_class(cls: type, settings: Settings, reducer: Callable[[Any, int], Any]
 def connect(buffer: Any, guard: Guard | None = None) -> Integration:
     """Give an object of a guarded class a new integration."""
     cls, settings = type(buffer), settings_of(type(buffer))
-    kind = settings and find(cls, settings)
-    assert settings is not None and kind is not None
+    assert settings is not None
+    kind = find(cls, settings)
+    assert kind is not None
     integration = kind(guard or Guard(settings, escape(cls.__name__)))
     attach(buffer, integration)
     return integration

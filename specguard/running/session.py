@@ -145,7 +145,8 @@ class Session:
 
     def _adopted(self, guard: Guard) -> Entry:
         """The entry for a guard that the program built itself, at its first call."""
-        from specguard.running.automatic import guarded_objects, guarded_parts
+        from specguard.guarding.attachment import guarded_objects
+        from specguard.running.automatic import guarded_parts
 
         name, place = guard.policy.subject, ""
         for buffer, integration in guarded_objects():

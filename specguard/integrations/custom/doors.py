@@ -69,7 +69,7 @@ def _insert(
     if not binder.accepts(args, kwargs):
         return call(*args, **kwargs)  # to raise its own TypeError
     guard = self.guard
-    root = guard.spec and guard.spec._sized
+    root = None if guard.spec is None else guard.spec._sized
     if leading and len(args) == 1:
         steps = list(args[0]) if isinstance(args[0], Iterator) else args[0]
         args = (steps,)

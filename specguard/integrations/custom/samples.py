@@ -8,6 +8,7 @@ from typing import Any
 from specguard.arrays import containers, describe
 from specguard.guarding import Guard, Port
 from specguard.integrations.custom.arguments import as_record, by_position
+from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import changed
 
@@ -21,7 +22,7 @@ def _with_extras(root: Field) -> Field:
 
 def checked(guard: Guard, result: Any, leading: Any) -> Any:
     """`result`, or what the adapters made of it, in the same form."""
-    root = guard.spec and guard.spec._sized
+    root = None if guard.spec is None else guard.spec._sized
     if result is None or root is None:
         return result if result is None else guard.sample(result, _STEP)
     if isinstance(result, types.GeneratorType):
@@ -39,7 +40,9 @@ def checked(guard: Guard, result: Any, leading: Any) -> Any:
         new = guard.sample_steps(rows, Port(leading[1:], converts=True))
         if all(after is before for after, before in zip(new, rows, strict=True)):
             return result
-        changes = {(name,): type(column)(row[name] for row in new) for name, column in columns.items()}
+        changes: dict[Path, Any] = {
+            (name,): type(column)(row[name] for row in new) for name, column in columns.items()
+        }
         return back(containers.replace(record, changes))
     return back(guard.sample(record, Port(leading, _with_extras, converts=True)))
 

@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import pickle
 import tracemalloc
 
@@ -87,7 +88,7 @@ def changed(rows, at, **values):
 
 
 def typed(*kinds):
-    return [{"kind": kind, "then": then} for kind, then in zip(kinds, kinds[1:], strict=False)]
+    return [{"kind": kind, "then": then} for kind, then in itertools.pairwise(kinds)]
 
 
 class TestFaults:

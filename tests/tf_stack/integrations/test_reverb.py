@@ -68,7 +68,7 @@ def client_of(address, spec=None, **options):
 
 class TestItemsAgainstTheSignature:
     def test_a_wrong_dtype_is_named_by_field(self, sequences):
-        with pytest.raises(ValidationError, match="reward +expected float32 +got float64") as caught:
+        with pytest.raises(ValidationError, match=r"reward +expected float32 +got float64") as caught:
             write(client_of(sequences), {**good(), "reward": 1.0})
         assert (faults(caught), size(sequences)) == ([("dtype", ("reward",))], 0)
 
@@ -210,7 +210,7 @@ class TestTensorFlowSide:
 
         with pytest.raises((ValidationError, tf.errors.InvalidArgumentError), match="non_finite"):
             insert(tf.constant([0, np.nan, 0]))
-        with pytest.raises(ValidationError, match="obs +expected float32 +got float64"):
+        with pytest.raises(ValidationError, match=r"obs +expected float32 +got float64"):
             insert(tf.zeros(3, tf.float64))
         assert size(steps) == 0
         insert(tf.ones(3))
