@@ -10,23 +10,23 @@ from typing import Any
 
 from specguard.guarding.integration import Integration
 
-_ATTACHED: dict[int, tuple[weakref.ref[Any], Integration]] = {}
+TABLE: dict[int, tuple[weakref.ref[Any], Integration]] = {}
 
 
 def attached(buffer: Any) -> Integration | None:
-    entry = _ATTACHED.get(id(buffer))
+    entry = TABLE.get(id(buffer))
     return entry[1] if entry is not None and entry[0]() is buffer else None
 
 
 def attach(buffer: Any, integration: Integration) -> None:
-    key, table = id(buffer), _ATTACHED  # the module's names may be gone when the interpreter exits
+    key, table = id(buffer), TABLE  # the module's names may be gone when the interpreter exits
     table[key] = (weakref.ref(buffer, lambda _: table.pop(key, None)), integration)
 
 
 def guarded_objects() -> list[tuple[Any, Integration]]:
-    alive = ((reference(), integration) for reference, integration in list(_ATTACHED.values()))
+    alive = ((reference(), integration) for reference, integration in list(TABLE.values()))
     return [pair for pair in alive if pair[0] is not None]
 
 
 def detach(buffer: Any) -> None:
-    _ATTACHED.pop(id(buffer), None)
+    TABLE.pop(id(buffer), None)

@@ -40,6 +40,8 @@ class Integration:
     automatic: ClassVar[bool] = True
     #: Doors that work before `setup`, and so also while the buffer is being built or unpickled. "*" is all.
     early: ClassVar[tuple[str, ...]] = ()
+    #: Whether its methods may be called under `tf.function` or `torch.compile`.
+    traced: ClassVar[bool] = True
     #: Class methods that build a buffer with data in it, which no door has seen. Its contents are checked.
     loaders: ClassVar[tuple[str, ...]] = ()
 

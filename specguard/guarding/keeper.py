@@ -116,28 +116,20 @@ class Guard:
         `streams` numbers the envs in the record, where it holds only some. A dropped insert returns
         `dropped()`, or None. The rows of a split batch go to `write_rows`, or to `write` one by one.
         """
-
-        engine = self._quick_inserts.get(port)
-        if engine is not None and engine.accepts(record) and self._apart(record):
-            for listener in LISTENERS:
-                listener(self, "insert", record)
+        if self.clears(record, port):
             result = write(record)
             self.counters.count("insert")
             return result
+        return self._insert(record, port, write, streams, dropped, write_rows)
 
-        def write_all(records: list[Any], split: bool) -> Any:
-            return write_rows(records) if split and write_rows else [write(step) for step in records][-1]
-
-        if tf_graph.is_symbolic(record):
-            return self._in_graph(record, port, "insert", write_all)
-        mended = self._admit(record, port, "insert", streams)
-        if mended is None:
-            return dropped and dropped()
-        result = write_all(mended.records, mended.split)
-        self._passed("insert", mended.records[-1], mended.changes)
-        if self.spec is not None and not (self.settings.values and self._judge.history.follows_steps):
-            self._remember(self._quick_inserts, port, "insert")
-        return result
+    def clears(self, record: Any, port: Port) -> bool:
+        """True if the record may simply be written, and then counted. False leaves it to `insert`."""
+        engine = self._quick_inserts.get(port)
+        if engine is None or not engine.accepts(record) or not self._apart(record):
+            return False
+        for listener in LISTENERS:
+            listener(self, "insert", record)
+        return True
 
     def insert_steps(self, records: Sequence[Any], port: Port, write: Callable[[list[Any]], Any]) -> Any:
         """One call that carries a list of records. If one is turned away, none is written."""
@@ -197,6 +189,29 @@ class Guard:
     def _remember(self, quick: dict[Port, Engine], port: Port, direction: str) -> None:
         if self.spec is not None and self.settings.values <= 1 and len(quick) < MOST_PORTS:
             quick[port] = self._judge.engine(port, direction, bool(self.settings.values))
+
+    def _insert(
+        self,
+        record: Any,
+        port: Port,
+        write: Callable[[Any], Any],
+        streams: Sequence[int] | None,
+        dropped: Callable[[], Any] | None,
+        write_rows: Callable[[list[Any]], Any] | None,
+    ) -> Any:
+        def write_all(records: list[Any], split: bool) -> Any:
+            return write_rows(records) if split and write_rows else [write(step) for step in records][-1]
+
+        if tf_graph.is_symbolic(record):
+            return self._in_graph(record, port, "insert", write_all)
+        mended = self._admit(record, port, "insert", streams)
+        if mended is None:
+            return dropped and dropped()
+        result = write_all(mended.records, mended.split)
+        self._passed("insert", mended.records[-1], mended.changes)
+        if self.spec is not None and not (self.settings.values and self._judge.history.follows_steps):
+            self._remember(self._quick_inserts, port, "insert")
+        return result
 
     def _admit_all(
         self, records: Sequence[Any], port: Port, direction: str

@@ -16,7 +16,7 @@ from types import MethodType
 from typing import Any
 
 from specguard.arrays import tf_graph
-from specguard.guarding.attachment import attach, attached
+from specguard.guarding.attachment import TABLE, attach, attached
 from specguard.guarding.integration import Integration, find
 from specguard.guarding.keeper import Guard
 from specguard.guarding.settings import Settings
@@ -103,9 +103,7 @@ class Method:
         else:
             kind = find(base, settings)
             assert kind is not None
-            function = _door(
-                base, name, kind.doors(base, settings)[name], name in kind.early or "*" in kind.early
-            )
+            function = _door(base, name, kind.doors(base, settings)[name], kind)
         self._function = tf_graph.unconverted(functools.wraps(getattr(base, name), updated=())(function))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -153,27 +151,31 @@ def _constructor(base: Any) -> Callable[..., Any]:
     return construct
 
 
-def _door(base: type, name: str, door: Callable[..., Any], early: bool) -> Callable[..., Any]:
+def _door(base: type, name: str, door: Callable[..., Any], kind: type[Integration]) -> Callable[..., Any]:
+    early, traced = name in kind.early or "*" in kind.early, kind.traced
+
+    # This runs on every call, mostly with cold caches, where each further Python call costs a microsecond.
     def through(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
-            return modules["torch"].compiler.disable(through)(
-                self, *args, **kwargs
-            )  # one graph break, not many
+        if traced and "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
+            outside = modules["torch"].compiler.disable(through)  # one graph break, not many
+            return outside(self, *args, **kwargs)
         call: Callable[..., Any] = MethodType(getattr(base, name), self)
-        if "tensorflow" in modules and tf_graph.tracing():
+        if traced and "tensorflow" in modules and tf_graph.tracing():
             call = tf_graph.converted(call)
-        integration, thread = attached(self) or connect(self), get_ident()
-        if thread in integration.inside:
+        entry, thread = TABLE.get(id(self)), get_ident()
+        integration = entry[1] if entry is not None and entry[0]() is self else connect(self)
+        inside = integration.inside
+        if thread in inside:
             return call(*args, **kwargs)
         if not (integration.ready or early):
             if id(self) in _BUILDING:
                 return call(*args, **kwargs)
             prepared(self, integration)
         integration.guard.method = name
-        integration.inside.add(thread)
+        inside.add(thread)
         try:
             return door(integration, self, call, *args, **kwargs)
         finally:
-            integration.inside.discard(thread)
+            inside.discard(thread)
 
     return through

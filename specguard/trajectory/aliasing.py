@@ -7,6 +7,8 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from specguard.arrays import containers, describe, memory
 from specguard.report import Path, Violation
 from specguard.report.text import dotted
@@ -76,7 +78,10 @@ class SharedMemory:
         if self._pair is None:
             return True
         observation, following = self._both(record)
-        if observation is following or not memory.surely_apart(observation, following):
+        owners = (
+            type(observation) is type(following) is np.ndarray and observation.base is following.base is None
+        )
+        if observation is following or not (owners or memory.surely_apart(observation, following)):
             return False
         self._previous, self._suspect = following, None
         return True

@@ -11,7 +11,7 @@ import numpy as np
 
 from specguard.arrays import containers
 from specguard.checking import Leading
-from specguard.guarding import Guard, Integration, Port
+from specguard.guarding import Guard, Integration, Port, door
 from specguard.integrations._spaces import strays
 from specguard.integrations.stable_baselines3.layout import Layout
 from specguard.report import Report
@@ -28,6 +28,8 @@ class Buffer(Integration):
     required: ClassVar[tuple[str, ...]]
     #: The attributes of a sampled batch, by the name of their field.
     sampled: ClassVar[Mapping[str, str]]
+
+    traced = False
 
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
@@ -64,16 +66,21 @@ class Buffer(Integration):
         doubts = None if self.guard.settings.spec else strays(view(self.guard.spec._sized), "obs", "next_obs")
         return Port(leading, view, doubts=doubts)
 
-    def insert(self, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    @door
+    def add(self, buffer: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) == self._usual and not kwargs:
-            record, port = self.step(*args)
+            record, port = self.step(buffer, *args)
+            if self.guard.clears(record, port):  # the usual case, spared the calls that adapting needs
+                result = call(*args)
+                self.guard.counters.count("insert")
+                return result
         else:
             given = dict(zip(self._names, args, strict=False), **kwargs)
             if not all(name in given for name in self.parameters if name != "infos"):
                 result = call(*args, **kwargs)
                 self._unchecked("add", "insert")
                 return result
-            record, port = self.step(*map(given.get, self.parameters))
+            record, port = self.step(buffer, *map(given.get, self.parameters))
             record |= {name: given[name] for name in self._extra if name in given}
 
         def write(new: dict[str, Any]) -> Any:

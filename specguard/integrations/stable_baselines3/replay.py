@@ -78,7 +78,7 @@ class Replay(Buffer):
         return self.layout.stored_action(self.layout.scaled_action(field, False), self._action_dtype)
 
     def step(
-        self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any
+        self, buffer: Any, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any
     ) -> tuple[dict[str, Any], Port]:
         layout = self.layout
         if layout.discrete_parts:
@@ -92,10 +92,6 @@ class Replay(Buffer):
         last = type(done) is np.ndarray and done.ndim == 1 and True in done.tolist()
         record = {"obs": obs, "next_obs": next_obs, "action": action, "reward": reward, "done": done}
         return record, self._last_step if last else self._step
-
-    @door
-    def add(self, buffer: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self.insert(call, args, kwargs)
 
     @door
     def sample(self, buffer: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -84,8 +84,10 @@ class Rollout(Buffer):
         return self.port(leading, views, _DEFAULTS, inserting=False)
 
     def step(
-        self, obs: Any, action: Any, reward: Any, start: Any, value: Any, log_prob: Any
+        self, buffer: Any, obs: Any, action: Any, reward: Any, start: Any, value: Any, log_prob: Any
     ) -> tuple[dict[str, Any], Port]:
+        if self._normalised is None:
+            self._look_up(buffer)
         layout = self.layout
         if layout.discrete_parts:
             obs = layout.without_columns(obs)
@@ -93,21 +95,19 @@ class Rollout(Buffer):
             action = action[:, 0]
         if getattr(reward, "dtype", None) is not FLOAT32:
             reward = as_stored_reward(reward)
+        if getattr(value, "shape", None) != layout.column:
+            value = _shaped(value, layout.column)
+        if layout.envs == 1 and getattr(log_prob, "ndim", None) != 1:
+            log_prob = _shaped(log_prob, (1,))
         record = {
             "obs": obs,
             "action": action,
             "reward": reward,
             "episode_start": start if type(start) is np.ndarray else as_array(start),
-            "value": _shaped(value, layout.column),
-            "log_prob": _shaped(log_prob, (layout.envs,)) if layout.envs == 1 else log_prob,
+            "value": value,
+            "log_prob": log_prob,
         }
         return record, self._step
-
-    @door
-    def add(self, buffer: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self._normalised is None:
-            self._look_up(buffer)
-        return self.insert(call, args, kwargs)
 
     @door
     def get(self, buffer: Any, call: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
