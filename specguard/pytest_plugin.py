@@ -106,7 +106,14 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         from specguard.running.session import Session
 
         ledger = Ledger()
-        session = Session(ledger, libraries(), options["spec"], options["on_violation"], options["classes"])
+        session = Session(
+            ledger,
+            libraries(),
+            options["spec"],
+            options["on_violation"],
+            options["classes"],
+            "--specguard-spec",
+        )
         item.config.stash[_RUNNING] = session, ledger
         session.start()
 

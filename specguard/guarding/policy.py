@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -23,6 +24,8 @@ _OUTCOMES = {
     ("sample", "raise"): "",
     ("sample", "warn"): "It was handed on anyway. This fault will not be reported again.",
 }
+#: The guards that no call of `guard` made, by their counters, each with the option that gives it a spec.
+AUTOMATIC: weakref.WeakKeyDictionary[Counters, str] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass
@@ -83,8 +86,17 @@ class Policy:
                 names = listing(dotted(path) for path, why in report.unchecked if why == reason)
                 _LOG.warning("specguard: not checked for %s (%s): %s", self.subject, reason, names)
 
+    @property
+    def _automatic(self) -> bool:
+        return self._counters in AUTOMATIC
+
     def _outcome(self, case: Case, action: str, saved: str) -> str:
-        lines = (self._advice(case.remedy()), self.note, _OUTCOMES[case.direction, action], saved)
+        note = (
+            self.note.replace("to guard()", f"with {AUTOMATIC[self._counters]}")
+            if self._automatic
+            else self.note
+        )
+        lines = (self._advice(case.remedy()), note, _OUTCOMES[case.direction, action], saved)
         return "\n".join(filter(None, lines))
 
     def _advice(self, adapters: Iterable[str]) -> str:
@@ -94,7 +106,10 @@ class Policy:
         wanted = self._settings.adapt.union(names)
         option = "True" if wanted <= DEFAULT else str(sorted(wanted))
         which = " and ".join(f"'{name}'" for name in names)
-        return f"Or pass adapt={option} to guard(): the {which} adapter{'s' if names[1:] else ''} would mend this."
+        how = (
+            f"guard it in code with adapt={option}" if self._automatic else f"pass adapt={option} to guard()"
+        )
+        return f"Or {how}: the {which} adapter{'s' if names[1:] else ''} would mend this."
 
     def _quarantine(self, case: Case, title: str) -> str:
         folder = self._settings.quarantine

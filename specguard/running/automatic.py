@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from specguard.guarding import Integration, stored
+from specguard.guarding import Integration, policy, stored
 from specguard.guarding.attachment import attached, guarded_objects
 from specguard.guarding.objects import guard_object
 from specguard.guarding.settings import Settings
@@ -35,7 +35,8 @@ class _EveryThread(set[int]):
 
 
 class AutomaticGuards:
-    def __init__(self) -> None:
+    def __init__(self, spec_option: str) -> None:
+        self._spec_option = spec_option
         #: The counters of these guards. Writers and datasets that a buffer makes share them.
         self._counters: weakref.WeakSet[Any] = weakref.WeakSet()
         #: The counters that each buffer was given, by its id. The program may have guarded it anew since.
@@ -56,6 +57,7 @@ class AutomaticGuards:
         self.given[id(buffer)] = integration.guard.counters
         weakref.finalize(buffer, self.given.pop, id(buffer), None)
         self._counters.add(integration.guard.counters)
+        policy.AUTOMATIC[integration.guard.counters] = self._spec_option
         self._classes.add(type(buffer))
         copyreg.pickle(type(buffer), self._reduce)
         return integration

@@ -30,10 +30,16 @@ class Session:
     """specguard's own guards are imported only once the program has imported a library that needs them."""
 
     def __init__(
-        self, ledger: Ledger, libraries: Iterable[str], spec: Any, on_violation: str, classes: Iterable[Named]
+        self,
+        ledger: Ledger,
+        libraries: Iterable[str],
+        spec: Any,
+        on_violation: str,
+        classes: Iterable[Named],
+        spec_option: str = "--spec",
     ) -> None:
         self._ledger, self._libraries = ledger, frozenset(libraries)
-        self._spec, self._on_violation = spec, on_violation
+        self._spec, self._on_violation, self._spec_option = spec, on_violation, spec_option
         self.named = list(classes)
         self._found: dict[type, Named] = {}
         self._guards: AutomaticGuards | None = None
@@ -111,7 +117,7 @@ class Session:
         settings = None if hasattr(cls, "__specguard__") else self._settings_for(cls)
         if settings is None:
             return
-        guards = self._guards = self._guards or AutomaticGuards()
+        guards = self._guards = self._guards or AutomaticGuards(self._spec_option)
         parts = guarded_parts(buffer)
         if not all(map(guards.owns, parts)):
             return  # the program guards a part of it, perhaps with adapters, which ours would preempt

@@ -141,3 +141,10 @@ def test_a_bad_spec_is_wrong_usage(run):
     result = run(TESTS, "--specguard-spec=absent.yaml")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*absent.yaml: cannot read the spec*"])
+
+
+def test_advice_names_the_plugins_own_flag(run):
+    result = run(
+        TESTS.replace("9.0", "float('nan')").replace("fill(memory, ", "fill(fill(memory), "), FLAGS[-1]
+    )
+    result.stdout.fnmatch_lines(["*Pass a spec with --specguard-spec*"])

@@ -239,3 +239,11 @@ def test_wrong_usage_gives_status_2_and_runs_nothing(arguments, message):
     done = completed(*RUN, *arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr and "Traceback" not in done.stderr
+
+
+def test_advice_names_only_what_the_user_of_the_command_has():
+    script = write(MEMORY, "fill(Memory()).push(np.zeros((4, 2)), 1.0)")
+    said = completed(*RUN, *OWN, script).stderr
+    assert "Pass a spec with --spec" in said
+    assert "guard it in code with adapt=True" in said
+    assert "guard()" not in said
