@@ -248,11 +248,7 @@ def _of_a_call(fault: Violation, root: Field, record: Any, sizes: _Sizes) -> Vio
         return fault
     wanted: list[Any] = [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in field.shape]
     expected = str(changed(field, shape=tuple(wanted)))
-    ours, theirs = [i for i, dim in enumerate(wanted) if dim != 1], [size for size in got if size != 1]
-    if len(ours) == len(theirs):  # an open size is whatever stands there once the ones are gone
-        for axis, size in zip(ours, theirs, strict=True):
-            wanted[axis] = wanted[axis] if isinstance(wanted[axis], int) else size
-    elif [wanted[axis] for axis in ours if isinstance(wanted[axis], int)] == theirs:
-        wanted = [dim if isinstance(dim, int) else 1 for dim in wanted]
+    if [dim for dim in wanted if isinstance(dim, int) and dim != 1] == [size for size in got if size != 1]:
+        wanted = [dim if isinstance(dim, int) else 1 for dim in wanted]  # the open sizes must all be 1
     hint = hints.shape(wanted, got, batched=bool(wanted))
     return dataclasses.replace(fault, code="shape", expected=expected, hint=hint, problem="the wrong shape")
