@@ -87,7 +87,8 @@ def say_json(document: Any) -> None:
 
 def fail(message: str, style: str = "text") -> NoReturn:
     if style == "json":
-        say_json({"ok": False, "violations": [], "errors": [{"source": None, "message": message}]})
+        errors = [{"source": None, "message": message}]
+        say_json({"ok": False, "violations": [], "warnings": [], "errors": errors, "sources": []})
     say(f"error: {message}", error=True)
     sys.exit(UNUSABLE)
 

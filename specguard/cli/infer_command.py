@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from specguard.checking import Context, Engine
 from specguard.cli import common
 from specguard.inference import Inference
 from specguard.report.text import dotted, escape, listing
@@ -53,7 +54,7 @@ def _inferred(source: Source, inference: Inference, advance: Any, bounds: bool) 
             inference.add(chunk.record, leading, ignore)
             rows += chunk.rows
             advance(rows, source.rows)
-            latest = chunk.record
+            latest, axes = chunk.record, Context(leading, (), ignore, autograd=False)
         elif chunk.scope is Scope.TAIL:
             # Beside the other fields of the rows before it, so that these do not look optional.
             inference.add({**latest, **chunk.record}, chunk.leading, source.ignore)
@@ -66,5 +67,11 @@ def _inferred(source: Source, inference: Inference, advance: Any, bounds: bool) 
         names = listing(map(dotted, inference.non_finite))
         notes.append(
             f"warning: NaN or infinity in {names}. The spec forbids it, so `specguard check` will fail."
+        )
+    # What no spec can allow, such as a foreign byte order.
+    for fault in Engine(spec, axes, values=False).check(latest).violations:
+        name = dotted(fault.path)
+        notes.append(
+            f"warning: {name} is {fault.actual}. The spec forbids it, so `specguard check` will fail."
         )
     return spec, notes

@@ -28,7 +28,8 @@ def render(spec: Spec, audits: list[Audit]) -> str:
     if faults:
         title, tone = f"{plural(faults, 'fault')} against {label(spec)}", "bad"
     elif audits and all(audit.ok for audit in audits):
-        title, tone = f"The data matches {label(spec)}", "good"
+        what = "data" if any(audit.rows for audit in audits) else "signature"
+        title, tone = f"The {what} matches {label(spec)}", "good"
     else:
         title, tone = f"{'Not all' if audits else 'No'} data was checked against {label(spec)}", "warn"
     sections = [part for audit in audits for part in _section(audit, spec)] or _table(Audit(""), spec)

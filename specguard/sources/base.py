@@ -101,6 +101,8 @@ class Source:
     declared: Spec | None = None
     #: Whether the leading axes are an assumption that `--leading` would correct.
     assumed: bool = False
+    #: For a source that is only a signature: whether its table holds nothing.
+    empty: bool = False
 
 
 def require(module: str, extra: str, what: str) -> Any:

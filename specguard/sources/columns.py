@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import pathlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.arrays.numpy_backend import Bfloat16
+from specguard.report import Path
 from specguard.report.text import brackets, quote
 from specguard.sources.base import SourceError
 
@@ -40,6 +41,13 @@ class Column:
     def of(cls, array: NDArray[Any]) -> Column:
         return cls(array.shape, array.dtype, lambda key: array[(*key, ...)])  # type: ignore[arg-type]
 
+    @classmethod
+    def of_cells(cls, items: Sequence[Any]) -> Column:
+        cells = np.empty(len(items), object)
+        for position, item in enumerate(items):
+            cells[position] = item
+        return cls(cells.shape, cells.dtype, lambda key: cells[key], cells=True)
+
     def rows(self, key: Key) -> Any:
         return presented(self.read(key[: len(self.shape)]))
 
@@ -50,6 +58,14 @@ class Column:
             cell[()] = self.read((slice(0, 1),)[: len(self.shape)]).flat[0]
         return np.broadcast_to(presented(cell), self.shape, subok=True)
 
+    def stacked(self) -> Column:
+        """A list as one array, if its cells are numbers or arrays that are all alike."""
+        cells = list(self.read((slice(None),))) if self.cells else []
+        if not all(isinstance(cell, np.ndarray | np.generic | bool | int | float) for cell in cells):
+            return self
+        forms = {(type(cell), getattr(cell, "dtype", None), np.shape(cell)) for cell in cells}
+        return Column.of(np.array(cells)) if len(forms) == 1 else self
+
     def reshaped(self, rank: int, own: tuple[int, ...]) -> Column:
         """The same rows, each with the shape `own` after `rank` leading axes."""
 
@@ -59,6 +75,22 @@ class Column:
 
         return Column(self.shape[:rank] + own, self.dtype, read, grain=self.grain)
 
+    def members(self) -> dict[Path, Column]:
+        """The columns inside a structured array or a saved dict, by path. Any other is itself, at ()."""
+        inner: dict[str, Column] = {}
+        for key in self.dtype.names or ():
+            part = self.dtype[key]
+            inner[key] = Column(
+                self.shape + part.shape,
+                part.base,
+                lambda rows, key=key: self.read(rows[: len(self.shape)])[key],  # type: ignore[misc]
+                grain=self.grain,
+            )
+        if self.dtype == object and not self.shape and isinstance(saved := self.read(())[()], dict):
+            inner = {key: _saved(value) for key, value in saved.items()}
+        nested = {(key, *path): c for key, column in inner.items() for path, c in column.members().items()}
+        return nested or {(): self}
+
     def between(self, start: int, stop: int) -> Column:
         """Rows `start` to `stop`, counted from 0 again."""
 
@@ -67,6 +99,15 @@ class Column:
             return self.read((slice(start + first, start + last), *key[1:]))
 
         return Column((stop - start, *self.shape[1:]), self.dtype, read)
+
+
+def _saved(value: Any) -> Column:
+    """One entry of a dict that NumPy pickled. A list has become a tuple by now."""
+    if isinstance(value, np.ndarray | np.generic | bool | int | float):
+        return Column.of(np.asarray(value))
+    if isinstance(value, tuple):
+        return Column.of_cells(value)
+    return Column.of(np.array(value if isinstance(value, dict | str) else None, object))
 
 
 def presented(array: NDArray[Any]) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
 import pathlib
 from collections.abc import Iterator
@@ -11,16 +13,16 @@ import numpy as np
 
 from specguard.report import Path
 from specguard.report.text import brackets, dotted, escape, quote
+from specguard.sources import hdf5_mapping, trial
 from specguard.sources.base import Request, SourceError, require
-from specguard.sources.columns import Column, mapped, viewed
+from specguard.sources.columns import Column
 from specguard.spec.field import MAX_LEVELS
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 #: No real data shrinks more than this. HDF5 makes up what a file lacks, so a false shape would scan for ever.
 _MOST_COMPRESSION = 5000
 _ALWAYS_PLAUSIBLE = 1 << 26
-#: Mapping spares the copy that h5py makes, which takes as long as the check.
-_WORTH_MAPPING = 1 << 20
+_TRIAL_ROWS = 256
 
 
 def matches(path: pathlib.Path) -> bool:
@@ -31,11 +33,30 @@ def matches(path: pathlib.Path) -> bool:
 
 def opened(path: pathlib.Path, request: Request, extra: str = "hdf5") -> Any:
     h5py = require("h5py", extra, "HDF5")
+    if failure := trial.failure(_risky_reads(h5py, path)):
+        raise SourceError(f"the HDF5 file is damaged: the HDF5 library {failure} when it reads it")
     try:
         # Without a lock, a run that is about to write to the file is not turned away.
         return request.resources.enter_context(h5py.File(path, "r", locking=False))
     except OSError as error:
         raise SourceError(f"the HDF5 file cannot be opened: {escape(str(error)[:200])}") from None
+
+
+def _risky_reads(h5py: Any, path: pathlib.Path) -> Iterator[None]:
+    """Read all but the arrays of numbers: libhdf5 trusts the heaps of names, attributes and strings."""
+    file = h5py.File(path, "r", locking=False)
+    for _, item in itertools.chain([((), file)], datasets(file, {})):
+        yield
+        for name in item.attrs:
+            with contextlib.suppress(Exception):
+                item.attrs[name]
+        with contextlib.suppress(Exception):
+            if item is not file and item.dtype.hasobject:
+                cells = column(item)
+                step = max(cells.grain, _TRIAL_ROWS)
+                for start in range(0, cells.shape[0] if cells.shape else 1, step):
+                    cells.rows((slice(start, start + step),))
+                    yield
 
 
 def datasets(
@@ -70,18 +91,8 @@ def column(dataset: Any) -> Column:
         raise SourceError(
             f"{quote(dataset.name)} claims {brackets(dataset.shape)}, which is far more than the file holds"
         )
-    if size > _WORTH_MAPPING and _is_raw(dataset):
-        data = memoryview(mapped(pathlib.Path(dataset.file.filename)))[dataset.id.get_offset() :]
-        return Column.of(viewed(dataset.name, data, dataset.shape, dataset.dtype))
+    if (direct := hdf5_mapping.column(dataset)) is not None:
+        return direct
     dtype = np.dtype("S1") if h5py.check_string_dtype(dataset.dtype) else dataset.dtype
     grain = dataset.chunks[0] if dataset.chunks else 1
     return Column(dataset.shape + dtype.shape, dtype.base, lambda key: np.asarray(dataset[key]), grain=grain)
-
-
-def _is_raw(dataset: Any) -> bool:
-    """Whether the file holds the values in one piece, just as NumPy would."""
-    import h5py
-
-    if dataset.dtype.kind not in "iuf" or dataset.file.userblock_size or dataset.id.get_offset() is None:
-        return False
-    return bool(dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype))

@@ -15,7 +15,11 @@ _PER_STEP = ("rewards", "terminals", "timeouts")
 
 def read(file: Any, request: Request) -> Source:
     skipped: dict[str, str] = {}
-    columns = {path: hdf5.column(dataset) for path, dataset in hdf5.datasets(file, skipped)}
+    columns = {
+        (*path, *inner): column
+        for path, dataset in hdf5.datasets(file, skipped)
+        for inner, column in hdf5.column(dataset).members().items()
+    }
     if not {path[0] for path in columns} >= _D4RL:
         return tables.plain("HDF5", columns, request, skipped=skipped)
     for path in [path for path in columns if path[0] == "metadata"]:

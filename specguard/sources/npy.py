@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import pathlib
 import warnings
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from specguard.report import Path
-from specguard.report.text import quote
+from specguard.report.text import plural, quote
 from specguard.sources import pickles, tables
 from specguard.sources.base import Request, Source, SourceError
 from specguard.sources.columns import Column, mapped, viewed
@@ -39,40 +40,34 @@ def whole(name: str, data: Any, shape: Any, fortran: bool, dtype: np.dtype[Any])
 
 
 def named(name: str, column: Column) -> dict[Path, Column]:
-    """The column under its name, or each field of a structured array under its own."""
-    if column.dtype.names is None:
-        return {(name,): column}
-
-    def part(key: str) -> Column:
-        dtype = column.dtype[key]
-        return Column(column.shape + dtype.shape, dtype.base, lambda rows: column.read(rows)[key])
-
-    prefix = f"{name}/" if name else ""
-    return {
-        path: inner for key in column.dtype.names for path, inner in named(prefix + key, part(key)).items()
-    }
+    """The column under its name, or each of its members under its own."""
+    return {("/".join(map(str, (name, *path))),): inner for path, inner in column.members().items()}
 
 
-def _column(path: pathlib.Path) -> Column:
+def _column(path: pathlib.Path, skipped: dict[str, str]) -> Column:
     data = mapped(path)
     layout = header(path.name, data or io.BytesIO())
-    return whole(path.name, memoryview(data)[data.tell() :], *layout)
+    rest = memoryview(data)[data.tell() :]
+    column = whole(path.name, rest, *layout)
+    if not column.dtype.hasobject and (left := len(rest) - math.prod(column.shape) * column.dtype.itemsize):
+        skipped[f"{plural(left, 'byte')} of {path.name}"] = "they follow its first array"
+    return column
 
 
 def read_file(path: pathlib.Path, request: Request) -> Source:
-    column = _column(path)
-    return tables.plain(
-        "NumPy .npy", named("" if column.dtype.names else path.stem, column), request, flat=True
-    )
+    skipped: dict[str, str] = {}
+    members = _column(path, skipped).members()
+    columns = {inner or (path.stem,): column for inner, column in members.items()}
+    return tables.plain("NumPy .npy", columns, request, skipped=skipped, flat=True)
 
 
 def read_folder(folder: pathlib.Path, request: Request) -> Source:
-    columns, skipped = {}, {}
+    columns, skipped = {}, dict[str, str]()
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder).as_posix()
         if path.is_file() and not path.name.startswith("."):
             if path.suffix == ".npy":
-                columns.update(named(name.removesuffix(".npy"), _column(path)))
+                columns.update(named(name.removesuffix(".npy"), _column(path, skipped)))
             else:
                 skipped[name] = "not a .npy file"
     return tables.plain("folder of .npy files", columns, request, skipped=skipped, flat=True)

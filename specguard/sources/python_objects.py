@@ -45,7 +45,7 @@ def read(kind: str, value: Any, unwrap: Unwrap, request: Request) -> Source:
         numbers = {p[-1:]: c for p, c in columns.items() if not c.shape and p[:-1] == home[: len(p) - 1]}
         columns, lists = {**numbers, **_below(home, columns)}, _below(home, lists)
     for path in [path for path in lists if _is_column(path, lists, declared)]:
-        columns[path] = _stacked([pickles.plain(item, unwrap) for item in lists.pop(path)])
+        columns[path] = Column.of_cells([pickles.plain(item, unwrap) for item in lists.pop(path)])
     has_rows = any(c.shape and (path[0] in declared or not lists) for path, c in columns.items() if path)
     if has_rows or () in columns:
         skipped.update(dict.fromkeys(map(dotted, lists), "a list, and not in the spec"))
@@ -104,13 +104,6 @@ def _is_column(path: Path, lists: dict[Path, list[Any]], declared: Any) -> bool:
     if declared or not path:
         return bool(path) and path[0] in declared
     return len(lists) > 1 and len({len(items) for items in lists.values()}) == 1
-
-
-def _stacked(items: list[Any]) -> Column:
-    cells = np.empty(len(items), object)
-    for position, item in enumerate(items):
-        cells[position] = item
-    return Column(cells.shape, cells.dtype, lambda key: cells[key], cells=True)
 
 
 def list_of_steps(

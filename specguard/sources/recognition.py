@@ -9,7 +9,7 @@ import pathlib
 import zipfile
 from collections.abc import Iterable, Iterator
 
-from specguard.report.text import escape
+from specguard.report.text import escape, plural
 from specguard.sources import (
     hdf5,
     hdf5_arrays,
@@ -106,15 +106,24 @@ def _file(path: pathlib.Path, request: Request) -> Source:
     if head.startswith(torch_file.OLD_MAGIC):
         raise SourceError("it is in the format of torch before 1.6; load it and torch.save it again")
     if head[:2] in (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"):
-        value = unwrapped(load(mapped(path)))
-        if sb3_pickle.matches(value):
-            return sb3_pickle.read(value, request)
-        return python_objects.read("pickle", value, unwrapped, request)
+        return _pickle(path, request)
     if head.startswith(b"version https://"):
         raise SourceError("it is a Git LFS pointer and not the data; run git lfs pull")
     if head.startswith(b"\x1f\x8b"):
         raise SourceError("it is compressed with gzip; unpack it first")
     raise SourceError(f"it is not a file that specguard reads ({_FORMATS})")
+
+
+def _pickle(path: pathlib.Path, request: Request) -> Source:
+    data = mapped(path)
+    value = unwrapped(load(data))
+    if sb3_pickle.matches(value):
+        source = sb3_pickle.read(value, request)
+    else:
+        source = python_objects.read("pickle", value, unwrapped, request)
+    if left := len(data) - data.tell():
+        source.skipped[plural(left, "byte")] = "they follow the file's first pickle"
+    return source
 
 
 def _archive(path: pathlib.Path, request: Request) -> Source:

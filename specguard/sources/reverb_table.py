@@ -29,12 +29,16 @@ def read(location: str, request: Request) -> Source:
     layout = reverb_items.Layout(info.signature, request, skipped)
     spec = request.spec and conventions.arrays_only(request.spec)
     if not request.sample:
+        empty = not info.current_size
         if info.signature is None:
-            raise SourceError("the table has no signature to compare; pass --sample N to check its items")
-        reason = "only the signature was compared; --sample N reads items"
-        skipped[plural(info.current_size, "item")] = reason if info.current_size else "the table is empty"
+            advice = ", and it is empty" if empty else "; pass --sample N to check its items"
+            raise SourceError(f"the table has no signature to compare{advice}")
+        reason = "the table is empty" if empty else "only the signature was compared; --sample N reads items"
+        skipped["values" if empty else plural(info.current_size, "item")] = reason
         chunks = [layout.signature_chunk()]
-        return Source("Reverb table", spec, 0, chunks, skipped=skipped, declared=layout.declared())
+        return Source(
+            "Reverb table", spec, 0, chunks, skipped=skipped, declared=layout.declared(), empty=empty
+        )
     count = _samples(info, request)
     skipped["items that were not drawn"] = f"{plural(count, 'sample')} of {plural(info.current_size, 'item')}"
     source = Source("Reverb table", spec, count, (), ordered=True, skipped=skipped)

@@ -48,6 +48,8 @@ def scan(
                 progress(audit.rows, source.rows)
             if not audit.rows and source.declared is None:
                 raise SourceError("it holds no rows, so nothing was checked")
+            if source.empty and not audit.violations:
+                raise SourceError("the table's signature matches, but it is empty, so no data was checked")
     except SourceError as error:
         audit.error = str(error)
     return audit

@@ -12,7 +12,7 @@ import numpy as np
 
 from specguard.checking import Leading
 from specguard.report import Path
-from specguard.report.text import dotted, plural
+from specguard.report.text import dotted, listing, plural
 from specguard.sources import conventions, nesting, rings
 from specguard.sources.base import Chunk, Request, Scope, Source, SourceError
 from specguard.sources.columns import Column, Key
@@ -44,6 +44,11 @@ class Table:
         self._root = None if self.spec is None else self.spec._sized
         paths = nesting.spec_paths(self.columns, self._root, self.flat)
         named = {paths[name]: column for name, column in self.columns.items()}
+        if (
+            len(self.leading) != 1
+            or len({c.shape[:1] for p, c in named.items() if self._is_per_row(p, c)}) > 1
+        ):
+            named = {path: column.stacked() for path, column in named.items()}  # no row-by-row reading
         wanted = {path: column for path, column in named.items() if self._wanted(path)}
         self.shape = self._commonest(wanted or named)
         self._shown: dict[Path, Column] = {}
@@ -67,6 +72,14 @@ class Table:
         if self.shape and filled < self.shape[0]:
             self.skipped[plural(math.prod(self.shape) - self.rows, "row")] = "not filled"
 
+    @property
+    def passes_over_all(self) -> bool:
+        """Whether the spec would pass the rows without a look at any array."""
+        root = self._root
+        if root is None or self._read or root.extra != "allow":
+            return False
+        return all(inner.optional for inner in (root.fields or {}).values())
+
     def source(self, kind: str, assumed: bool = False) -> Source:
         spec = None if self.spec is None else conventions.arrays_only(self.spec)
         ordered = "time" in self.leading
@@ -76,6 +89,9 @@ class Table:
         if self._root is None:
             return not any(path[:length] in self.ignore for length in range(len(path) + 1))
         return at(self._root, path) is not None
+
+    def _is_per_row(self, path: Path, column: Column) -> bool:
+        return bool(column.shape) and self._wanted(path)
 
     def _passed_over(self, path: Path) -> bool:
         """Whether an array that the spec does not declare is no fault either."""
@@ -107,6 +123,8 @@ class Table:
             yield Chunk(nesting.assemble(whole, self._root), within=self.within)
             return
         for run in self._runs:
+            if run.start == run.stop:
+                continue
             if not cells and self._shown:
                 yield self._chunk(outline, (slice(run.start, run.stop),), Scope.OUTLINE)
             for key, follows in self._keys(run):
@@ -177,4 +195,8 @@ def plain(kind: str, columns: Mapping[Path, Column], request: Request, **keys: A
     if not columns:
         raise SourceError("it holds no arrays")
     runs = rings.hand_written(columns) if leading else None
-    return Table(columns, request.spec, leading, runs, **keys).source(kind, assumed=request.leading is None)
+    table = Table(columns, request.spec, leading, runs, **keys)
+    if table.passes_over_all:
+        names = listing(map(dotted, columns))
+        raise SourceError(f"none of its arrays ({names}) is in the spec, so nothing was checked")
+    return table.source(kind, assumed=request.leading is None)

@@ -144,3 +144,15 @@ def test_the_fixtures_are_what_their_script_makes():
     for name, make in runpy.run_path(str(FIXTURES / "make.py"))["FILES"].items():
         with np.load(FIXTURES / name) as saved:
             np.testing.assert_equal(dict(saved), make())
+
+
+def test_infer_points_out_a_byte_order_that_no_spec_allows(tmp_path):
+    np.savez(tmp_path / "data.npz", x=np.zeros(3, np.dtype("f4").newbyteorder()), y=np.zeros(3))
+    status, _, err = command("infer", tmp_path / "data.npz")
+    assert (status, err.count("\n")) == (0, 1)
+    assert "x is big-endian float32" in err
+
+
+def test_json_has_the_same_keys_when_the_spec_is_bad(tmp_path):
+    good, bad = (command("check", spec, GOOD, "--format", "json") for spec in (ROVER, tmp_path / "absent"))
+    assert json.loads(bad.out).keys() == json.loads(good.out).keys()

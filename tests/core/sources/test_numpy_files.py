@@ -249,3 +249,33 @@ def test_a_missing_extra_gets_its_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     (tmp_path / "data").write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(100))
     assert Checked(tmp_path, SPEC, tmp_path / "data").refused('pip install ".[hdf5]"')
+
+
+def test_a_dict_that_numpy_pickled_is_read_as_its_arrays(tmp_path):
+    data = arrays(4)
+    data["obs"][2, 0] = 9
+    np.save(tmp_path / "data.npy", {**data, "action": [0, 1, 0, 1], "env": "rover"})
+    result = Checked(tmp_path, SPEC, tmp_path / "data.npy")
+    assert [(*key, v["first"]) for key, v in result.faults.items()] == [("bounds", "obs", [{"row": 2}])]
+    source = as_npz(tmp_path, {"step": {"inner": data}})
+    assert set(inferred(tmp_path, source).fields["step"].fields["inner"].fields) == {"obs", "action"}
+
+
+def test_arrays_appended_to_an_npy_file_are_listed_as_not_checked(tmp_path):
+    with (tmp_path / "x.npy").open("wb") as file:
+        np.save(file, np.zeros(2, np.float32))
+        np.save(file, np.full(2, np.nan, np.float32))
+    assert list(Checked(tmp_path, "fields: {x: float32}", tmp_path / "x.npy").skipped) == [
+        "136 bytes of x.npy"
+    ]
+
+
+def test_a_file_with_nothing_that_the_spec_describes_is_no_pass(tmp_path):
+    spec = "{extra: allow, fields: {x: {dtype: float32, optional: true}}}"
+    assert Checked(tmp_path, spec, as_npz(tmp_path, arrays(4))).refused("nothing was checked")
+
+
+def test_a_file_with_no_rows_has_no_faults_in_its_rows(tmp_path):
+    result = Checked(tmp_path, "fields: {obs: 'float64[3]', action: int64}", as_npz(tmp_path, arrays(0)))
+    assert result.refused("no rows")
+    assert not result.faults

@@ -97,3 +97,21 @@ def test_a_size_beyond_the_end_of_the_pickle_is_not_allocated(tmp_path):
 def test_damaged_copies_end_with_a_verdict_or_one_line(tmp_path, protocol):
     source = saved(tmp_path, collections.deque(Transition(*step(n)) for n in range(3)), protocol)
     assert 2 in statuses_when_damaged(tmp_path, SPEC, source, 150)
+
+
+def test_pickles_appended_to_the_first_are_listed_as_not_checked(tmp_path):
+    source = saved(tmp_path, [step(0)])
+    size = source.stat().st_size
+    assert not Checked(tmp_path, SPEC, source).skipped
+    source.write_bytes(source.read_bytes() * 2)
+    assert list(Checked(tmp_path, SPEC, source).skipped) == [f"{size} bytes"]
+
+
+def test_lists_of_unequal_length_are_a_fault_of_the_leading_axis_alone(tmp_path):
+    lists = {"state": [np.zeros(2, np.float32)] * 4, "action": [1] * 3}
+    assert {code for code, _ in Checked(tmp_path, SPEC, saved(tmp_path, lists)).faults} == {"batch_axis"}
+
+
+def test_a_list_for_each_field_may_hold_a_row_of_envs_in_each_cell(tmp_path):
+    lists = {"state": [np.zeros((3, 2), np.float32)] * 4, "action": [np.zeros(3, np.int64)] * 4}
+    assert Checked(tmp_path, SPEC, saved(tmp_path, lists), "--leading", "time,env").outcome == 12

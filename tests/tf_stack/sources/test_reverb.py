@@ -208,3 +208,11 @@ def test_a_table_that_cannot_answer_ends_with_the_reason(tmp_path):
             assert Checked(tmp_path, SPEC, f"reverb://{address}/{path}", *options).refused(cause)
     assert Checked(tmp_path, SPEC, f"reverb://{address}/table", "--timeout", "1").refused("no Reverb server")
     assert "reverb://HOST:PORT/TABLE" in command("infer", "reverb://localhost/table").err
+
+
+def test_an_empty_table_is_no_pass_but_its_signature_is_still_compared(tmp_path):
+    with reverb_server.serving(reverb_server.table(signature=SIGNATURE)) as address:
+        source = f"reverb://{address}/table"
+        assert Checked(tmp_path, SPEC, source).refused("signature matches, but it is empty")
+        assert Checked(tmp_path, "fields: {obs: 'float64[2]'}", source).status == 1
+        assert specguard.loads(command("infer", source).out).fields["obs"] == SPEC.fields["obs"]

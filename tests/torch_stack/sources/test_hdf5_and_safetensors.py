@@ -5,6 +5,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
+from specguard.sources import hdf5_mapping, trial
 from tests.support.commands import FIXTURES, Checked, contents, inferred, statuses_when_damaged
 
 ROVER = FIXTURES / "rover.yaml"
@@ -111,3 +112,47 @@ def test_a_dataset_that_claims_far_more_than_the_file_holds_is_refused(tmp_path)
     assert Checked(tmp_path, "fields: {x: float32}", tmp_path / "data").refused(
         "far more than the file holds"
     )
+
+
+@pytest.mark.parametrize("where", ["dataset", "attribute"])
+def test_damage_that_makes_the_hdf5_library_loop_gets_one_line(tmp_path, monkeypatch, where):
+    monkeypatch.setattr(trial, "STEP_SECONDS", 0.3)
+    source = as_hdf5(tmp_path, {"task": ["lift", "drop"] if where == "dataset" else [1, 2]})
+    with h5py.File(source, "a") as file:
+        file["task"].attrs["note"] = "text" if where == "attribute" else 0
+    content = bytearray(source.read_bytes())
+    first = content.index(b"GCOL") + 16  # an entry of size 0, which the library never gets past
+    content[first : first + 16] = bytes(16)
+    source.write_bytes(content)
+    assert Checked(tmp_path, "fields: {task: string}", source).refused("never returns")
+
+
+def test_the_members_of_a_compound_dataset_are_fields(tmp_path):
+    steps = np.zeros(5, [("obs", "f4", 3), ("reward", "f4")])
+    steps["obs"][3, 1] = np.nan
+    spec = "fields: {steps: {fields: {obs: 'float32[3]', reward: float32}}}"
+    faults = Checked(tmp_path, spec, as_hdf5(tmp_path, {"steps": steps})).faults
+    assert [(*key, v["index"]) for key, v in faults.items()] == [("non_finite", "steps.obs", [3, 1])]
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks"),
+    [
+        ((300_001,), (7000,)),
+        ((9001, 50), (1500, 4)),
+        ((9001, 48), (5000, 1)),
+        ((33, 700, 30), (5, 300, 30)),
+        ((33, 700, 30), (8, 128, 7)),
+    ],
+)
+@pytest.mark.parametrize("written", [None, 10])
+def test_mapped_chunks_read_as_the_library_reads_them(tmp_path, shape, chunks, written):
+    with h5py.File(tmp_path / "data", "w") as file:
+        dataset = file.create_dataset("x", shape, "f4", chunks=chunks, fillvalue=7)
+        dataset[:written] = np.random.default_rng(0).random(shape)[:written]
+    keys = [(), (slice(3, 4),), (slice(4, shape[0] // 2),), (slice(shape[0] - 9, shape[0] + 5),)]
+    keys += [(slice(shape[0] + 1, shape[0] + 5),), (slice(6, 7), slice(29, 333))[: len(shape)]]
+    with h5py.File(tmp_path / "data") as file:
+        column = hdf5_mapping.column(file["x"])
+        for key in keys:
+            np.testing.assert_array_equal(column.read(key), file["x"][key], strict=True)
