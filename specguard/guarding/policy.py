@@ -45,6 +45,8 @@ class Policy:
         self._settings, self._counters = settings, counters
         #: What messages call the buffer and the spec, and a last line about the spec.
         self.subject, self.spec_name, self.note = subject, "the spec", ""
+        #: An integration's own line of advice on a fault, given the direction and the report.
+        self.explain: Callable[[str, Report], str] = lambda direction, report: ""
 
     def passes(self, case: Case) -> bool:
         """Whether the call goes on. Raises `ValidationError` if that is the policy."""
@@ -96,7 +98,8 @@ class Policy:
             if self._automatic
             else self.note
         )
-        lines = (self._advice(case.remedy()), note, _OUTCOMES[case.direction, action], saved)
+        own = self.explain(case.direction, case.report)
+        lines = (self._advice(case.remedy()), own, note, _OUTCOMES[case.direction, action], saved)
         return "\n".join(filter(None, lines))
 
     def _advice(self, adapters: Iterable[str]) -> str:
