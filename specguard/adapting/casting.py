@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.adapting.names import Refusal
-from specguard.arrays import NUMPY, PYTHON, Array, describe, dtypes
+from specguard.arrays import NUMPY, PYTHON, Array, containers, describe, dtypes
 from specguard.arrays.tf_graph import IN_GRAPH
 from specguard.checking.hints import looks_scaled
 from specguard.spec import Field
@@ -29,11 +29,17 @@ def cast(array: Array, field: Field) -> Any:
 
 
 def from_list(value: Any, field: Field) -> Any:
-    """A nested list of Python numbers as a NumPy array in the field's dtype."""
+    """A nested list or tuple of Python or NumPy numbers as a NumPy array in the field's dtype."""
+    parts = [describe(leaf) for _, leaf in containers.leaves(value)]
+    if not all(part is not None and part.backend in (NUMPY, PYTHON) for part in parts):
+        raise Refusal("it holds other things than Python and NumPy numbers")
     try:
         cells = np.array(value, object)
     except ValueError:
         raise Refusal("its rows differ in length") from None
+    for at, cell in enumerate(cells.flat):
+        if isinstance(cell, np.generic):
+            cells.flat[at] = cell.item()
     if not all(type(cell) in (bool, int, float) for cell in cells.flat):
         raise Refusal("it is not a list of plain numbers with rows of one length")
     numbers = np.array(value)

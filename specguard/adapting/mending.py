@@ -112,7 +112,7 @@ class _Mender:
                 if fault.code == "unexpected_field" and "drop_extra" in self._allow:
                     record = containers.replace(record, {path: containers.REMOVE})
                     self._changes.append((path, "drop_extra"))
-                elif field and field.dtype and type(value) is list and "cast" in self._allow:
+                elif field and field.dtype and type(value) in (list, tuple) and "cast" in self._allow:
                     record = containers.replace(record, {path: casting.from_list(value, field)})
                     self._changes.append((path, "cast"))
             except (Refusal, ValueError, TypeError) as reason:

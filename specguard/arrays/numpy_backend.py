@@ -59,7 +59,8 @@ class Python(Backend):
         return NUMPY.cast(np.asarray(x), dtype)[()]
 
     def clip(self, x: Any, low: NDArray[Any], high: NDArray[Any]) -> Any:
-        return type(x)(min(max(x, low.item()), high.item()))
+        clipped = min(max(x, low.item()), high.item())
+        return type(x)(clipped) if type(x)(clipped) == clipped else clipped  # an int in a float field
 
 
 SCALAR_TYPES = (bool, int, float, complex, str, bytes)

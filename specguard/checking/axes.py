@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from specguard.arrays import Shape
+from specguard.arrays import PYTHON, Shape
 from specguard.checking import hints
 from specguard.checking.context import Leading
 from specguard.checking.structure import Leaf
@@ -131,5 +131,5 @@ def _fault(
 ) -> Violation:
     shape = (*leading, *(leaf.field.shape if own is None else own))
     expected = "|".join(leaf.field.dtype or ()) + brackets(shape)
-    got = leaf.array.dtype + brackets(leaf.array.shape or ())
+    got = leaf.array.dtype + ("" if leaf.array.backend is PYTHON else brackets(leaf.array.shape or ()))
     return Violation(code, leaf.path, expected, got, hint, None, problem)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from specguard.arrays import PYTHON, Array, Shape, containers, describe, dtypes
+from specguard.arrays import NUMPY, PYTHON, Array, Shape, containers, describe, dtypes
 from specguard.checking.context import Leading
 from specguard.report.text import brackets
 from specguard.spec import Field
@@ -44,10 +44,12 @@ def structure(field: Field, value: Any) -> str:
         sizes = {len(item) for item in value[:100] if isinstance(item, list | tuple)}
         if len(sizes) > 1 or len({part.shape if part else None for part in parts}) > 1:
             return "Its rows differ in length, so it is no array.\nFix: pad them to one length."
-        return (
-            "A list has no dtype, and some buffers store it item by item.\nFix: convert it with np.asarray."
-        )
+        tensors = parts and parts[0] and parts[0].backend not in (NUMPY, PYTHON)
+        fix = "stack its tensors into one" if tensors else "convert it with np.asarray"
+        return f"A list or tuple has no dtype, and some buffers store it item by item.\nFix: {fix}."
     if field.kind == "group" and isinstance(value, list | tuple):
+        if value and not (containers.keyed(value[0]) or {}).keys().isdisjoint(field.fields or ()):
+            return "This looks like a list of steps.\nFix: pass them one by one, or stack each field into a batch."
         return "Fix: name the parts with a dict or namedtuple, or declare them with `items:` in the spec."
     return "Fix: pass the structure that the spec declares, or change the spec."
 
@@ -132,6 +134,8 @@ def dtype(field: Field, array: Array, stored_as: str | None) -> str:
         )
     if floats and wanted in dtypes.INT_RANGE:
         return f"Storing it as {wanted} would cut off any fraction.\n{convert}"
+    if array.backend is PYTHON and wanted == "bool" and array.value in (0, 1):
+        return "Only True and False fit a bool field.\nFix: pass bool(x), or change the dtype in the spec."
     if array.backend is PYTHON:
         return f"{wanted} cannot hold this value.\nFix: correct the value, or change the dtype in the spec."
     if got == "float64" and wanted in dtypes.FLOAT_MAX:

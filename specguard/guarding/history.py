@@ -61,7 +61,8 @@ class History:
         return self._has_roles or self._holder is not None
 
     def reused(self, report: Report, record: Any) -> Report:
-        faults = self._reused.observe(record)
+        # The rows of a split batch all show the one fault.
+        faults = [fault for fault in self._reused.observe(record) if fault not in report.violations]
         return dataclasses.replace(report, violations=(*report.violations, *faults)) if faults else report
 
     def copied(self, record: Any) -> tuple[Any, list[tuple[Path, str]]]:

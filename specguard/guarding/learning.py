@@ -23,14 +23,19 @@ def learn(record: Any, port: Port) -> tuple[Spec, frozenset[Path]]:
     inference.add(record, port.leading, port.ignore)
     root, scalars = inference.spec().root, dict(port.scalars)
 
-    def loosened(path: Path, field: Field) -> Field:
+    def loosened(path: Path, field: Field) -> Field | None:
+        is_info = path[-1:] in (("info",), ("infos",))
         if field.kind == "group":
-            return _INFO if path[-1:] in (("info",), ("infos",)) else changed(field, extra="forbid")
+            return _INFO if is_info else changed(field, extra="forbid")
+        if is_info and field.kind == "tuple":  # a dict for each env
+            inference.opaque.append(path)
+            return None
         if field.dtype in (("int",), ("float",)):  # a Python number: a first reward of 0 promises no integers
             return changed(field, dtype=scalars.get(type(containers.get(record, path)), ("float", "int")))
         return field
 
-    return Spec(map_fields(root, loosened)), frozenset(inference.opaque)
+    spec = Spec(map_fields(root, loosened))
+    return spec, frozenset(inference.opaque)
 
 
 def softened(report: Report, record: Any, spec: Spec, port: Port) -> Report:

@@ -11,7 +11,7 @@ import numpy as np
 
 from specguard.arrays import dtypes
 from specguard.report import Path, SpecError
-from specguard.report.text import brackets, listing, unknown
+from specguard.report.text import brackets, listing, nearest, unknown
 from specguard.spec import spelling
 from specguard.spec.spelling import Bound, Dim, under
 
@@ -36,6 +36,8 @@ _DEFAULTS: dict[str, Any] = {
     "extra": "forbid",
 }
 KEYS = tuple(_DEFAULTS)
+#: What Gymnasium, dm_env and JSON Schema call the same things.
+_OTHER_WORDS = {"low": "min", "high": "max", "minimum": "min", "maximum": "max", "enum": "values"}
 
 
 class Frozen:
@@ -222,7 +224,9 @@ def _kind_of(given: Mapping[str, Any]) -> Kind:
     kinds = [kind for kind, keys in _KEYS.items() if keys[0] in given]
     for key in given:
         if key not in KEYS:
-            advice = "" if kinds else " The fields of a group go under `fields:`."
+            if key in _OTHER_WORDS:
+                raise SpecError(f"unknown key '{key}'. Did you mean '{_OTHER_WORDS[key]}'?", (key,))
+            advice = "" if kinds or nearest(key, KEYS) else " The fields of a group go under `fields:`."
             raise SpecError(unknown("key", key, KEYS) + advice, (str(key),))
     if not kinds:
         raise SpecError("a field needs one of dtype, fields, items or one_of")

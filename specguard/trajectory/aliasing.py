@@ -49,6 +49,8 @@ class SharedMemory:
         self._ends = [roles.get(role, (role,)) for role in ("done", "terminated", "truncated")]
         self._previous: Any = None
         self._suspect: Any = None
+        #: The insert before, unless it was suspect.
+        self._clean: Any = None
         #: Whether the spec has such a pair at all.
         self.applies = self._pair is not None
 
@@ -59,8 +61,9 @@ class SharedMemory:
 
     def observe(self, record: Any) -> Violation | None:
         """Judge the next insert, in the light of the one before."""
-        previous, suspect = self._previous, self._suspect
+        previous, suspect, clean = self._previous, self._suspect, self._clean
         (arrays, self._previous), self._suspect = self._shared(record), None
+        self._clean = None if arrays else record
         if not arrays:
             return None
         regions = [memory.region(array) for array in arrays]
@@ -68,7 +71,8 @@ class SharedMemory:
         if suspect is not None and suspect[0] == regions and suspect[1] != self._suspect[1]:
             return self._violation()
         stayed = regions[0] in [memory.region(leaf) for _, leaf in containers.leaves(previous)]
-        if not stayed and all(map(memory.is_own_block, arrays)):
+        # After a reset the array is new, and an agent that walks into a wall gets the same one back.
+        if not (stayed or self._is_last(clean)) and all(map(memory.is_own_block, arrays)):
             self._previous = None  # or the same insert would pass when tried again
             return self._violation()
         return None
@@ -83,7 +87,7 @@ class SharedMemory:
         )
         if observation is following or not (owners or memory.surely_apart(observation, following)):
             return False
-        self._previous, self._suspect = following, None
+        self._previous, self._suspect, self._clean = following, None, record
         return True
 
     def _both(self, record: Any) -> tuple[Any, Any]:
@@ -104,9 +108,11 @@ class SharedMemory:
             region, other = memory.region(leaf), others.get(path)
             if region is None or region != memory.region(other) or _strides(leaf) != _strides(other):
                 return [], following
+        return [] if self._is_last(record) else list(arrays.values()), following
+
+    def _is_last(self, record: Any) -> bool:
         ends = (describe(containers.get(record, path)) for path in self._ends)
-        last = any(end is not None and not end.hidden and end.numpy().all() for end in ends)
-        return [] if last else list(arrays.values()), following
+        return any(end is not None and not end.hidden and end.numpy().all() for end in ends)
 
     def _violation(self) -> Violation:
         assert self._pair is not None

@@ -21,6 +21,8 @@ _REMEMBERED = 256
 _VARIED = 8
 #: Matches at every episode end before a weak case gets its warning.
 _WARN_AFTER = 20
+#: The share of those that must have a reward after them, or the jump before them.
+_TELLING = 0.6
 #: An array of whole numbers counts as varied from this size, as an image does.
 _IMAGE = 64
 
@@ -31,6 +33,10 @@ class AutoReset:
         self._repeats = False
         self._streak = 0
         self._ever_clean = False
+        #: Episode ends that matched, those of them that no filler step explains, and whether the state moved.
+        self._matches, self._telling, self._moved = 0, 0, False
+        #: Whether it is too late for a warning, because one was given or an end did not match.
+        self._settled = False
 
     def judge(self, before: Steps, now: Steps, ends: Mask, same: Mask) -> Iterator[Breach]:
         """`ends` marks the steps that follow a last step, and `same` those that follow on from it."""
@@ -41,22 +47,32 @@ class AutoReset:
                 self._remember(now, done, time + 1)
                 done = time + 1
             rewarded = self._rewarded(now, time, stream)
-            if not same[time, stream] or not (rewarded or _jumps_first(before, now, time, stream)):
+            telling = same[time, stream] and (rewarded or _jumps_first(before, now, time, stream))
+            rich = not self._repeats and _is_rich(now, time, stream)
+            self._settled |= not same[time, stream]
+            if not (rich or self._settled):
+                weak[time, stream] = self._adds_up(telling, _distance(before, time, stream) > 0)
+            if not telling:
                 self._streak, self._ever_clean = 0, True
                 continue
             self._streak += 1
             sure = rewarded and not self._ever_clean
             needed = (1 if len(self._seen) >= _VARIED else 2) if sure else 3 if not self._ever_clean else 6
-            if not self._repeats and _is_rich(now, time, stream):
-                strong[time, stream] = self._streak >= needed
-            else:
-                weak[time, stream] = self._streak == _WARN_AFTER and not self._ever_clean
+            strong[time, stream] = rich and self._streak >= needed
         self._remember(now, done, now.size[0])
         expected, actual = "the episode's last observation", "the following step's observation"
         yield Breach("auto_reset", "next_observation", strong, expected, actual)
         yield Breach(
             "auto_reset", "next_observation", weak, expected, f"{actual}, {_WARN_AFTER} times running", True
         )
+
+    def _adds_up(self, telling: bool, moved: bool) -> bool:
+        """Count a match among few states. No single one tells, but in next-step mode few even seem to."""
+        self._matches, self._telling = self._matches + 1, self._telling + telling
+        self._moved |= moved
+        enough = self._matches >= _WARN_AFTER and self._telling >= _TELLING * self._matches
+        self._settled = enough and self._moved
+        return self._settled
 
     def _remember(self, steps: Steps, start: int, stop: int) -> None:
         parts = list(steps.parts("observation").values())

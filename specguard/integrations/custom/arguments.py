@@ -3,32 +3,26 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from specguard.arrays import containers
+from specguard.integrations.custom.steps import (
+    as_record,
+    as_records,
+    by_position,
+    find_step,
+    holds_steps,
+    is_plain,
+    unpacked,
+)
 from specguard.spec import Field
+
+__all__ = ["Binder", "as_record"]
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Bound = tuple[Any, Callable[[Any], Arguments]]
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-
-
-def by_position(values: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
-    """Values under the names, in order. Those past the last name go by their position."""
-    return {names[at] if at < len(names) else str(at): value for at, value in enumerate(values)}
-
-
-def as_record(step: Any, root: Field | None) -> tuple[Any, Callable[[Any], Any]]:
-    """One step as a record, and the way back. A plain tuple holds the fields in the spec's order."""
-    if type(step) not in (tuple, list) or (root is not None and root.fields is None):
-        return step, _same
-    record = by_position(step, list(root.fields or ()) if root else ())
-    return record, lambda new: step if new is record else type(step)(new.values())
-
-
-def _same(record: Any) -> Any:
-    return record
 
 
 class Binder:
@@ -53,11 +47,11 @@ class Binder:
             return False
         return True
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], root: Field | None) -> Bound:
-        fields = {} if root is None else root.fields or {}
+    def _given(self, args: tuple[Any, ...], kwargs: dict[str, Any], root: Field | None) -> Bound:
+        """The arguments by name, and the way from new values for some of them to a call."""
         names = self._names[: len(args)]
-        if len(args) > len(names):
-            names += [name for name in fields if name not in names and name not in kwargs]
+        if len(args) > len(names) and root is not None:
+            names += [name for name in root.fields or () if name not in names and name not in kwargs]
         given = {**by_position(args, names), **kwargs}
 
         def arguments(values: dict[str, Any]) -> Arguments:
@@ -66,25 +60,64 @@ class Binder:
             new = [values.get(key, given[key]) for key in keys]
             return tuple(new[: len(args)]), dict(zip(keys[len(args) :], new[len(args) :], strict=True))
 
-        if given and self._is_whole(given, root, starred=len(args) > len(self._names)):
-            key, step = next(iter(given.items()))
-            record, back = as_record(step, root)
+        return given, arguments
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], root: Field | None) -> Bound:
+        given, arguments = self._given(args, kwargs, root)
+        key = self._whole(given, root, starred=len(args) > len(self._names)) if given else None
+        if key is not None:
+            record, back = unpacked(given[key], root)
             return record, lambda new: arguments({key: back(new)})
+        # A default says nothing of what a later call may pass, so a learned spec gets None for it.
         unsaid = {
-            name: value for name, value in self._defaults.items() if name in fields and name not in given
+            name: None if root is None else value
+            for name, value in self._defaults.items()
+            if name not in given and (root is None or name in (root.fields or ()))
         }
         return {**given, **unsaid} if unsaid else given, arguments
 
     @staticmethod
-    def _is_whole(given: dict[str, Any], root: Field | None, starred: bool) -> bool:
-        """Whether the first argument is the whole step, as in `push(transition)` or `add(batch, priority)`."""
-        first = next(iter(given.values()))
-        if root is not None and root.fields is None:
-            return len(given) == 1
-        if root is not None and not starred and not given.keys().isdisjoint(root.fields or ()):
-            return False
-        if containers.kind(first) is None and type(first) not in (tuple, list):
-            return False
-        if starred and root is not None and len(root.fields or ()) == 1:  # the step, or its only field?
-            return (containers.keyed(first) or {}).keys() == given.keys()
-        return len(given) == 1 or (root is not None and not starred)
+    def drained(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        """The call with a list in place of an iterator of steps, which could be read only once."""
+        if args:
+            return ((list(args[0]), *args[1:]) if isinstance(args[0], Iterator) else args), kwargs
+        key, first = next(iter(kwargs.items()), ("", None))
+        return args, {**kwargs, key: list(first)} if isinstance(first, Iterator) else kwargs
+
+    def bind_steps(self, args: tuple[Any, ...], kwargs: dict[str, Any], root: Field | None) -> Bound | None:
+        """The records of a call that brings a list of steps, or a list of values for each field."""
+        given, arguments = self._given(args, kwargs, root)
+        fields = {} if root is None else root.fields or {}
+        key, first = next(iter(given.items()), ("", None))
+        alone = len(given) == 1 or (fields and given.keys().isdisjoint(fields))
+        if alone and holds_steps(first, root):
+            records, back = as_records(first, root)
+            return records, lambda new: arguments({key: back(new)})
+        lists = given.keys() == fields.keys() and all(
+            type(value) is list and not fields[name].items for name, value in given.items()
+        )
+        if lists and len(set(map(len, given.values()))) == 1:
+            rows = [by_position(row, list(given)) for row in zip(*given.values(), strict=True)]
+            return rows, lambda new: arguments({name: [row[name] for row in new] for name in given})
+        return None
+
+    @staticmethod
+    def _whole(given: dict[str, Any], root: Field | None, starred: bool) -> str | None:
+        """The argument that is the whole step, as in `push(transition)` or `add(error, transition)`."""
+        key, first = next(iter(given.items()))
+        if root is None:
+            return key if len(given) == 1 and (containers.kind(first) or is_plain(first)) else None
+        if root.fields is None:
+            return key if len(given) == 1 else None
+        if starred:
+            if len(root.fields) == 1:  # the step, or its only field?
+                return key if (containers.keyed(first) or {}).keys() == given.keys() else None
+            if len(given) > 1:
+                return None
+        elif not given.keys().isdisjoint(root.fields):
+            return None
+        # With an argument for each field, they are the fields under other names, and none is the step.
+        at = find_step(given.values(), root) if len(given) < max(len(root.fields), 3) else None
+        if at is not None:
+            return list(given)[at]
+        return key if containers.kind(first) or is_plain(first) else None

@@ -7,12 +7,16 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from specguard.arrays import containers
 from specguard.checking import Leading
 from specguard.guarding import Guard, Integration, Port
 from specguard.guarding.settings import Settings
 from specguard.integrations.custom import samples, storage
-from specguard.integrations.custom.arguments import Binder, as_record
+from specguard.integrations.custom.arguments import Binder
+from specguard.integrations.custom.steps import are_same
+from specguard.report import Report, Violation
 from specguard.report.text import escape, unknown
+from specguard.spec.editing import at
 
 
 class Custom(Integration):
@@ -21,6 +25,8 @@ class Custom(Integration):
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
         self._ports: dict[Leading, Port] = {}
+        if guard.settings.spec is not None:
+            guard.policy.explain = _explain
 
     @classmethod
     def doors(cls, base: type, settings: Settings) -> dict[str, Callable[..., Any]]:
@@ -55,12 +61,32 @@ class Custom(Integration):
                 or "time" in leading
                 or all(isinstance(dim, int) or dim == "env" for dim in leading)
             )
-            self._ports[leading] = Port(leading, ordered=ordered, splits=not leading, flexible=flexible)
+            doubts = None if flexible or self.guard.settings.spec else self._is_held_alike
+            self._ports[leading] = Port(
+                leading, ordered=ordered, splits=not leading, flexible=flexible, doubts=doubts
+            )
         return self._ports[leading]
+
+    def _is_held_alike(self, fault: Violation, record: Any) -> bool:
+        assert self.guard.spec is not None
+        field = at(self.guard.spec.root, fault.path)
+        known = field is not None and fault.code in ("dtype", "structure")
+        return known and storage.holds_alike(field, containers.get(record, fault.path))  # type: ignore[arg-type]
 
     def contents(self, buffer: Any) -> Iterator[tuple[Any, Port]]:
         assert self.guard.spec is not None
         return storage.stored(buffer, self.guard.spec._sized)
+
+
+def _explain(direction: str, report: Report) -> str:
+    codes = {fault.code for fault in report.violations if len(fault.path) <= 1}
+    if direction == "insert":
+        renamed = {"missing_field", "unexpected_field"} <= codes
+        return (
+            "Arguments meet the spec's fields by name: name the fields as the parameters." if renamed else ""
+        )
+    converted = not codes.isdisjoint(("missing_field", "structure", "dtype", "shape", "batch_axis"))
+    return "If this method converts or renames its data on purpose, leave sample= out." if converted else ""
 
 
 def _insert(
@@ -70,19 +96,17 @@ def _insert(
         return call(*args, **kwargs)  # to raise its own TypeError
     guard = self.guard
     root = None if guard.spec is None else guard.spec._sized
-    if leading and len(args) == 1:
-        steps = list(args[0]) if isinstance(args[0], Iterator) else args[0]
-        args = (steps,)
-        if samples.is_step_list(steps, root):
-            pairs = [as_record(step, root) for step in steps]
+    if leading:
+        args, kwargs = binder.drained(args, kwargs)
+        if (listed := binder.bind_steps(args, kwargs, root)) is not None:
+            records, rebuilt = listed
             port = self.port(buffer, leading)._replace(leading=leading[1:], ordered=leading[0] == "time")
 
             def write_steps(new: list[Any]) -> Any:
-                return call(
-                    type(steps)(back(step) for step, (_, back) in zip(new, pairs, strict=True)), **kwargs
-                )
+                new_args, new_kwargs = (args, kwargs) if are_same(new, records) else rebuilt(new)
+                return call(*new_args, **new_kwargs)
 
-            return guard.insert_steps([record for record, _ in pairs], port, write_steps)
+            return guard.insert_steps(records, port, write_steps)
     record, arguments = binder.bind(args, kwargs, root)
 
     def write(step: Any) -> Any:

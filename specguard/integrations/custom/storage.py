@@ -6,10 +6,11 @@ import collections
 from collections.abc import Iterator
 from typing import Any
 
+from specguard.adapting import casting
+from specguard.adapting.names import Refusal
 from specguard.arrays import containers, describe
 from specguard.guarding import Port
-from specguard.integrations.custom.arguments import as_record
-from specguard.integrations.custom.samples import is_batch, is_step_list
+from specguard.integrations.custom.steps import is_batch, is_plain, is_step_list, unpacked
 from specguard.spec import Field
 
 
@@ -23,6 +24,22 @@ def is_preallocated(buffer: Any) -> bool:
     return False
 
 
+def holds_alike(field: Field, value: Any) -> bool:
+    """Whether a row made for the first insert's `field` takes this other form of the same numbers."""
+    array = describe(value)
+    if field.items is not None:  # a list at first, and now an array
+        numbers = all(item.kind == "array" and not item.shape for item in field.items)
+        return numbers and array is not None and array.shape == (len(field.items),)
+    if field.kind != "array" or not (is_plain(value) or (array and array.shape == field.shape == ())):
+        return False
+    try:
+        if array is not None:
+            casting.cast(array, field)
+        return array is not None or casting.from_list(value, field).shape == field.shape
+    except Refusal:
+        return False
+
+
 def stored(buffer: Any, root: Field) -> Iterator[tuple[Any, Port]]:
     """What a hand-written buffer holds: a list or deque of steps, or an array for each field."""
     attributes = getattr(buffer, "__dict__", {})
@@ -30,7 +47,7 @@ def stored(buffer: Any, root: Field) -> Iterator[tuple[Any, Port]]:
         if isinstance(holder, list | collections.deque):
             steps = [step for step in holder if step is not None]
             if steps and is_step_list(steps, root):
-                yield from ((as_record(step, root)[0], Port()) for step in steps)
+                yield from ((unpacked(step, root)[0], Port()) for step in steps)
                 return
     sized = hasattr(type(buffer), "__len__")
     if sized and len(buffer) == 0:

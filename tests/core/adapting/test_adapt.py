@@ -134,3 +134,13 @@ def test_the_result_is_checked_again():
 def test_an_unknown_adapter_is_named():
     with pytest.raises(ValueError, match="Did you mean 'cast'"):
         adapt(1, Field("int8"), allow=["casts"])
+
+
+@pytest.mark.parametrize("numbers", [(14, 10, False), [np.int32(14), np.int64(10), np.False_]])
+def test_a_tuple_or_a_list_of_numpy_scalars_becomes_an_array(numbers):
+    fixed = adapt(numbers, Field("uint8[3]"))
+    assert (fixed.dtype, fixed.tolist()) == (np.uint8, [14, 10, 0])
+
+
+def test_a_python_int_is_clipped_to_the_bound_itself():
+    assert adapt(5, Field("float32", max=1.5), allow=["clip"]) == 1.5

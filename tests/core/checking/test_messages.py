@@ -43,6 +43,8 @@ def test_one_cause_is_said_once_however_many_fields_show_it(tmp_path):
         ((np.zeros(3, "f"), {}), "float32[3]", (), "obs, info = env.reset()"),
         ([[1], [1, 2]], "float32[2]", (), "differ in length"),
         (np.zeros(3, ">f4"), "float32[3]", (), "byte order"),
+        (1, "bool", (), "pass bool(x)"),
+        ([{"a": 1}, {"a": 2}], Field(fields={"a": "int64"}), (), "a list of steps"),
         (300, "uint8", (), "uint8 cannot hold"),
     ],
 )

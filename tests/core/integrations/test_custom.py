@@ -1,11 +1,12 @@
 """The ways in which people write insert and sample methods."""
 
 import collections
+from collections.abc import Iterator
 
 import numpy as np
 import pytest
 
-from specguard import Spec, ValidationError, guard, stats
+from specguard import Spec, SpecWarning, ValidationError, guard, stats
 
 SPEC = Spec({"obs": "float32[3]", "action": "int64", "reward": "float32"})
 Step = collections.namedtuple("Step", "obs action reward")
@@ -13,6 +14,11 @@ Step = collections.namedtuple("Step", "obs action reward")
 
 def step(reward=0.5):
     return Step(np.zeros(3, "f"), np.int64(1), np.float32(reward))
+
+
+class Experience:
+    def __init__(self, obs, action, reward):
+        self.obs, self.action, self.reward, self.visits = obs, action, reward, []
 
 
 class Memory:
@@ -28,8 +34,20 @@ class Memory:
     def whole(self, transition, priority=1.0):
         return transition["reward"] if isinstance(transition, dict) else transition[2]
 
-    def extend(self, steps):
-        return [self.whole(each) for each in steps][-1] if isinstance(steps, list) else steps.reward[-1]
+    def weighed(self, error, transition):
+        return self.whole(transition)
+
+    def attributes(self, transition):
+        return transition.reward
+
+    def paired(self, entry):
+        return entry[1][2]
+
+    def extend(self, steps, priorities=None):
+        return steps.reward[-1] if isinstance(steps, Step) else [self.whole(each) for each in steps][-1]
+
+    def episode(self, obs, action, reward):
+        return reward[-1]
 
     def sample(self, result):
         return result
@@ -43,10 +61,25 @@ INSERTS = {
     "a namedtuple": lambda m, s: m.whole(s),
     "a dict and a priority": lambda m, s: m.whole(s._asdict(), priority=2.0),
     "a plain tuple": lambda m, s: m.whole(tuple(s)),
+    "an error, then a tuple": lambda m, s: m.weighed(0.3, tuple(s)),
+    "an error, then a dict": lambda m, s: m.weighed(0.3, s._asdict()),
+    "an object with attributes": lambda m, s: m.attributes(Experience(*s)),
+    "a (priority, step) pair": lambda m, s: m.paired((0.3, s)),
     "a list of steps": lambda m, s: m.extend([step(), s]),
+    "a deque of steps, by keyword": lambda m, s: m.extend(steps=collections.deque([step(), s])),
+    "an iterator of steps, and priorities": lambda m, s: m.extend(iter([tuple(s)] * 3), [1, 2, 3]),
+    "a list for each field": lambda m, s: m.episode(*map(list, zip(step(), s, strict=True))),
     "a batch": lambda m, s: m.extend(Step(*(np.asarray(x)[None] for x in s))),
 }
-METHODS = {"named": (), "starred": (), "keywords": (), "whole": (), "extend": ("batch",)}
+METHODS = {
+    "named": (),
+    "starred": (),
+    "keywords": (),
+    "whole": (),
+    "extend": ("batch",),
+    "episode": ("time",),
+}
+METHODS |= dict.fromkeys(("weighed", "attributes", "paired"), ())
 
 
 @pytest.mark.parametrize("way", INSERTS)
@@ -78,7 +111,24 @@ def batch(steps):
     return Step(*map(np.stack, zip(*steps, strict=True)))
 
 
+def object_array(steps):
+    cells = np.empty(len(steps), object)
+    for at, each in enumerate(steps):
+        cells[at] = tuple(each)
+    return cells
+
+
 SAMPLES = {
+    "a tuple of plain tuples": lambda steps: tuple(map(tuple, steps)),
+    "a deque of steps": collections.deque,
+    "an object array of steps": object_array,
+    "a list of objects": lambda steps: [Experience(*each) for each in steps],
+    "a list of (index, step) pairs": lambda steps: list(enumerate(map(tuple, steps))),
+    "indices, then steps": lambda steps: (np.arange(len(steps)), list(map(tuple, steps))),
+    "indices and weights, then a batch": lambda steps: ([0, 1], np.ones(2), batch(steps)),
+    "a list of columns": lambda steps: list(zip(*steps, strict=True)),
+    "columns, some of them stacked": lambda steps: (batch(steps).obs, *list(zip(*steps, strict=True))[1:]),
+    "a generator of columns": lambda steps: (np.array(column) for column in zip(*steps, strict=True)),
     "a list of steps": list,
     "a list of plain tuples": lambda steps: list(map(tuple, steps)),
     "a batch": batch,
@@ -113,3 +163,71 @@ def test_a_sample_may_take_many_forms(form, count):
 def test_no_sample_yet_is_no_fault():
     memory = guard(Memory, SPEC, sample="sample")()
     assert (memory.sample(None), memory.sample([])) == (None, [])
+
+
+@pytest.mark.parametrize(
+    "form", [form for form in SAMPLES if "some of them" not in form and "generator of b" not in form]
+)
+def test_an_adapted_sample_keeps_its_form(form):
+    drifted = [step()._replace(reward=np.float64(0.5))] * 2
+    given = SAMPLES[form](drifted)
+    result = guard(Memory, SPEC, sample="sample", adapt=True)().sample(given)
+    assert type(result) is type(given) or form == "a zip"
+    guard(Memory, SPEC, sample="sample")().sample(tuple(result) if isinstance(result, Iterator) else result)
+    assert drifted[0].reward.dtype == np.float64
+
+
+def test_a_generator_of_batches_is_read_no_further_than_its_caller_reads_it():
+    made = []
+    batches = (made.append(at) or batch([step()]) for at in range(3))
+    next(guard(Memory, SPEC, sample="sample")().sample(batches))
+    assert made == [0]
+
+
+class Ring:
+    def __init__(self):
+        self.rows = np.zeros((8, 2))
+
+    def push(self, value):
+        self.rows[0] = value
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [(False, 1.0), (np.int64(1), np.int32(2)), (np.ones(2), [1.0, 2.0]), (np.float32(1), np.float64(0.1))],
+)
+def test_a_learned_spec_only_warns_where_a_preallocated_row_takes_the_same_numbers(first, later):
+    ring = guard(Ring, insert="push")()
+    ring.push(first)
+    with pytest.warns(SpecWarning):
+        ring.push(later)
+    assert (ring.rows[0] == later).all()
+
+
+@pytest.mark.parametrize(
+    ("first", "later"), [(np.int64(1), 1.5), (np.ones(2), [1.0]), (np.ones(2, "f"), np.ones(2)), (1.0, None)]
+)
+def test_a_learned_spec_raises_where_a_preallocated_row_may_not(first, later):
+    ring = guard(Ring, insert="push")()
+    ring.push(first)
+    with pytest.raises(ValidationError):
+        ring.push(later)
+
+
+def test_a_learned_spec_passes_over_infos_and_over_parameters_that_the_first_call_left_out():
+    class Vector(Ring):
+        def push(self, value, infos, mask=None, weight=1):
+            super().push(value)
+
+    ring = guard(Vector, insert="push")()
+    ring.push(1.0, [{}, {}])
+    ring.push(1.0, [{"episode": {"r": 3.0}}, {}], np.ones(2, bool), weight=np.ones(2))
+    assert (stats(ring).inserts, stats(ring).warned) == (2, 0)
+
+
+def test_a_message_says_how_arguments_bind_and_what_to_do_about_a_converting_sample():
+    memory = guard(Memory, SPEC, insert="keywords", sample="sample")()
+    with pytest.raises(ValidationError, match="name the fields as the parameters"):
+        memory.keywords(s=np.zeros(3, "f"), a=1, r=0.5)
+    with pytest.raises(ValidationError, match="leave sample= out"):
+        memory.sample(batch([step()])._replace(action=np.ones(1, "f")))

@@ -212,3 +212,9 @@ def test_a_file_that_cannot_be_read_is_a_spec_error(tmp_path):
 def test_bad_data_and_a_bad_spec_are_different_errors():
     assert issubclass(SpecError, ValueError) and issubclass(ValidationError, ValueError)
     assert not issubclass(SpecError, ValidationError) and not issubclass(ValidationError, SpecError)
+
+
+@pytest.mark.parametrize(("word", "key"), [("low", "min"), ("high", "max"), ("maximum", "max")])
+def test_another_librarys_word_for_a_key_is_answered_with_ours(word, key):
+    with pytest.raises(SpecError, match=f"line 2: .*Did you mean '{key}'"):
+        loads(f"fields:\n  a: {{dtype: float32, {word}: 0}}")

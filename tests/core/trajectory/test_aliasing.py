@@ -87,3 +87,23 @@ def test_shared_memory_can_be_turned_off():
     assert check(
         {"obs": frames, "next_obs": frames, "done": False}, Spec(SPEC.root, rules={"shared_memory": False})
     ).ok
+
+
+@pytest.mark.parametrize("cls", [Keeps, Copies])
+def test_an_agent_may_stay_where_it_is_on_the_first_step_after_a_reset(cls):
+    memory = guarded(cls)
+    for _ in range(6):
+        memory.push(fresh(), fresh(1), True)
+        start = fresh()
+        memory.push(start, start)
+    start += 1
+    with pytest.raises(ValidationError, match="shared memory"):
+        memory.push(start, start)
+
+
+def test_a_reused_batch_is_one_fault_however_many_rows_it_is_split_into():
+    memory, reused = guarded(Keeps, adapt=["split"]), np.zeros((2, 4), "f")
+    memory.push(np.ones((2, 4), "f"), reused, np.zeros(2, bool))
+    reused += 1
+    with pytest.raises(ValidationError, match="1 field has a reused array"):
+        memory.push(np.ones((2, 4), "f"), reused, np.zeros(2, bool))

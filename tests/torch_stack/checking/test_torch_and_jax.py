@@ -109,3 +109,9 @@ def test_the_reduction_meant_for_accelerators_gives_the_verdict_of_the_whole_arr
     assert limits_of(Field("float32[2]", max=[9, 2]), "float32").passes(per_element) == (bad == 0)
     assert limits_of(Field("float32[2]", max=2), "float32").passes(overall) == (bad == 0)
     assert (same.tolist(), flags.tolist()) == (whole.tolist(), [False, True])
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_list_of_tensors_is_not_made_into_a_numpy_array(requires_grad):
+    with pytest.raises(specguard.ValidationError, match="stack its tensors"):
+        specguard.adapt([torch.ones(2, requires_grad=requires_grad)] * 2, specguard.Field("float32[2, 2]"))
