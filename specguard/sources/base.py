@@ -103,6 +103,8 @@ class Source:
     assumed: bool = False
     #: For a source that is only a signature: whether its table holds nothing.
     empty: bool = False
+    #: Whether the library itself resets envs in mid-episode, so that a lone break means nothing.
+    resets: bool = False
 
 
 def require(module: str, extra: str, what: str) -> Any:

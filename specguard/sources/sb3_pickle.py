@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import types
 from collections.abc import Callable, Iterator
@@ -54,7 +55,7 @@ def read(stub: Stub, request: Request) -> Source:
     columns["done",] = Column.of(buffer.dones != 0 if np.isin(buffer.dones, (0, 1)).all() else buffer.dones)
     spec = spec and _as_stored(spec, buffer, skipped)
     table = Table(columns, spec, request.leading or ("time", "env"), runs, skipped=skipped)
-    return table.source("Stable-Baselines3 buffer")
+    return dataclasses.replace(table.source("Stable-Baselines3 buffer"), resets=True)  # at each `learn`
 
 
 def _as_stored(spec: Spec, buffer: Any, skipped: dict[str, str]) -> Spec:

@@ -119,6 +119,8 @@ class _Scanner:
         if chunk.leading == (None,) and self._source.ordered:
             return  # columns of different lengths, which do not line up into steps
         for finding in self._tracker.observe(chunk.record, chunk.leading):
+            if self._source.resets and finding.weak and finding.rule == "continuity":
+                continue
             positions = np.array(finding.positions, np.intp)
             self._count(finding.violation, chunk, positions, finding.rule, finding.weak)
 

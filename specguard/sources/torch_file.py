@@ -67,7 +67,8 @@ def read(path: pathlib.Path, archive: zipfile.ZipFile, request: Request) -> Sour
         start = member.header_offset + 30 + sum(struct.unpack_from("<HH", content, member.header_offset + 26))
         return _Storage(content[start : start + member.file_size], _STORAGES.get(kind, kind))
 
-    value = _unwrapped(pickles.load(io.BytesIO(archive.read(name)), storage))
+    saved = pickles.load(io.BytesIO(archive.read(name)), storage)
+    value, request = _unwrapped(saved), torchrl_storage.for_tensordict(request, _batch_size(saved))
     if torchrl_storage.is_state_dict(value):
         return torchrl_storage.read_state_dict(value, _unwrapped, request)
     return python_objects.read("torch.save file", value, _unwrapped, request)
@@ -87,11 +88,20 @@ def _unwrapped(value: Any) -> Any:
         case "torch._tensor._rebuild_from_type_v2", (function, _, args, _):
             return _unwrapped(function(*args))
         case name, _ if name.startswith("tensordict."):
-            for state in (value.attributes, *value.args):
-                if isinstance(state, dict) and "_tensordict" in state:
-                    inner = _unwrapped(state["_tensordict"])
-                    return inner.entries if isinstance(inner, pickles.Stub) else inner
+            if state := _tensordict_state(value):
+                inner = _unwrapped(state["_tensordict"])
+                return inner.entries if isinstance(inner, pickles.Stub) else inner
     return pickles.unwrapped(value)
+
+
+def _tensordict_state(value: Any) -> dict[str, Any]:
+    states = (value.attributes, *value.args) if isinstance(value, pickles.Stub) else ()
+    return next((state for state in states if isinstance(state, dict) and "_tensordict" in state), {})
+
+
+def _batch_size(value: Any) -> tuple[int, ...]:
+    size = _tensordict_state(value).get("_batch_size")
+    return tuple(size.args[0]) if isinstance(size, pickles.Stub) else ()  # a torch.Size
 
 
 def _tensor(data: memoryview, name: str, offset: int, shape: Any, strides: Any) -> Any:

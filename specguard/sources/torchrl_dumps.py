@@ -33,6 +33,7 @@ def read(folder: pathlib.Path, request: Request) -> Source:
     skipped: dict[str, str] = {}
     if not (folder / _STORAGE).exists() and (folder / "meta.json").exists():
         columns = dict(_tensordict(folder, (), skipped))
+        request = torchrl_storage.for_tensordict(request, _json(folder / "meta.json").get("shape", ()))
         return tables.plain("memory-mapped TensorDict", columns, request, skipped=skipped)
     storage = _json(folder / _STORAGE)
     if storage["is_pytree"]:

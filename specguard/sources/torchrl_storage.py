@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from specguard.checking import Leading
@@ -50,6 +51,15 @@ def _leading(batch: tuple[int, ...], length: int, cursor: int | None) -> Leading
             "the storage does not say what its ndim was; pass --leading time,env for 2, or batch,time for 1"
         )
     return ("batch", *others[:-1], "time")
+
+
+def for_tensordict(request: Request, batch: Sequence[int]) -> Request:
+    """A TensorDict's batch size says how many leading axes it has. In a rollout, time is the last."""
+    if request.leading is not None or len(batch) < 2:
+        return request
+    return dataclasses.replace(
+        request, leading=("batch", *(f"batch{n}" for n in range(2, len(batch))), "time")
+    )
 
 
 def is_state_dict(value: Any) -> bool:

@@ -1,6 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import stable_baselines3
 from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
@@ -93,3 +94,11 @@ def test_damaged_copies_end_with_a_verdict_or_one_line(tmp_path):
     buffer = ReplayBuffer(3, gym.spaces.Box(0, 1, (4,)), gym.spaces.Discrete(2))
     buffer.add(np.zeros(4), np.zeros(4), np.zeros(1), 0, 0, [{}])
     assert 2 in statuses_when_damaged(tmp_path, CARTPOLE.read_text(), saved(tmp_path, buffer), 150)
+
+
+def test_the_reset_between_two_calls_of_learn_is_no_finding(tmp_path):
+    model = stable_baselines3.DQN("MlpPolicy", "CartPole-v1", buffer_size=100, learning_starts=999, seed=0)
+    for _ in range(3):
+        model.learn(4)
+    model.save_replay_buffer(tmp_path / "buffer.pkl")
+    assert Checked(tmp_path, FIXTURES / "cartpole.yaml", tmp_path / "buffer.pkl").outcome == 12

@@ -116,3 +116,15 @@ def test_damaged_copies_end_with_a_verdict_or_one_line(tmp_path, save):
     assert 2 in statuses_when_damaged(
         tmp_path, SPEC, save(tmp_path, filled(LazyTensorStorage(9), steps(7))), 100
     )
+
+
+def test_a_saved_tensordict_has_the_leading_axes_of_its_batch_size(tmp_path):
+    rollout = TensorDict({"obs": torch.zeros(2, 5, 3)}, [2, 5])
+    rollout["obs"][1, 4, 0] = torch.nan
+    torch.save(rollout, tmp_path / "rollout.pt")
+    rollout.memmap(tmp_path / "rollout")
+    for name in ("rollout.pt", "rollout"):
+        faults = Checked(tmp_path, "fields: {obs: 'float32[3]'}", tmp_path / name).faults
+        assert [(*key, v["first"]) for key, v in faults.items()] == [
+            ("non_finite", "obs", [{"row": 1, "time": 4}])
+        ]
