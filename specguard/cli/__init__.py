@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 from typing import Any
@@ -16,6 +17,9 @@ from specguard.cli.run import run
 
 __all__ = ["main"]
 
+#: As a shell reports SIGPIPE, which Windows has no name for.
+_PIPE_CLOSED = 141
+
 
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
@@ -23,6 +27,9 @@ class _Group(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:  # click would exit with 1, which here means that faults were found
             sys.exit(128 + signal.SIGINT)
+        except BrokenPipeError:  # the same, after `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+            sys.exit(_PIPE_CLOSED)
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})

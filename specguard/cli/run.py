@@ -6,6 +6,10 @@ import os
 
 import click
 
+from specguard.cli import common
+from specguard.report.text import quote
+from specguard.running.options import parse_class
+
 
 @click.command(
     "run",
@@ -38,18 +42,13 @@ def run(
     A summary of each buffer follows on standard error, even if the process dies in native code. The exit
     status is the script's own.
     """
-    from specguard.report.text import quote
-    from specguard.running import supervisor
-    from specguard.running.options import parse_class
-    from specguard.spec import load
+    from specguard.running import supervisor  # the other commands need none of the guards
 
     try:
         named = [parse_class(text) for text in classes]
-        if spec is not None:
-            load(spec)
     except ValueError as error:
-        click.echo(f"Error: {error}", err=True)
-        raise SystemExit(2) from None
+        common.fail(str(error))
+    loaded = None if spec is None else common.load_spec(spec, "text")
     if not module and not os.path.exists(script):
-        raise click.UsageError(f"there is no script {quote(script, 200)}")
-    supervisor.run(script, arguments, module, spec and os.path.abspath(spec), warn, named)
+        common.fail(f"there is no script {quote(script, 200)}")
+    supervisor.run(script, arguments, module, loaded, warn, named)

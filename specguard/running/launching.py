@@ -75,7 +75,7 @@ def _module(name: str) -> Any:
 
 
 def _refuse(problem: str) -> Any:
-    print(f"Error: {escape(problem)}", file=sys.stderr)
+    print(f"error: {escape(problem)}", file=sys.stderr)
     raise SystemExit(2)
 
 

@@ -17,6 +17,8 @@ from specguard.guarding.integration import libraries
 from specguard.report.text import escape
 from specguard.running import pages, signals, summary
 from specguard.running.options import Named
+from specguard.spec import Spec, dumps
+from specguard.spec.model import label
 
 _PACKAGE = Path(__file__).parents[1]
 #: It binds no name, since its namespace becomes the script's, and no user's file can shadow its imports.
@@ -29,7 +31,7 @@ _NONE_SEEN = "  For a hand-written buffer, name its class and methods: --class m
 
 
 def run(
-    script: str, arguments: Sequence[str], module: bool, spec: str | None, warn: bool, classes: list[Named]
+    script: str, arguments: Sequence[str], module: bool, spec: Spec | None, warn: bool, classes: list[Named]
 ) -> NoReturn:
     with tempfile.TemporaryDirectory(prefix="specguard-", ignore_cleanup_errors=True) as folder:
         plan = {
@@ -37,7 +39,7 @@ def run(
             "root": str(_PACKAGE.parent),
             "module": module,
             "libraries": sorted(libraries()),
-            "spec": spec,
+            "spec": None if spec is None else _copied(spec, Path(folder)),
             "on_violation": "warn" if warn else "raise",
             "classes": classes,
         }
@@ -54,6 +56,14 @@ def run(
     if status < 0:
         signals.die_of(-status)
     raise SystemExit(status)
+
+
+def _copied(spec: Spec, folder: Path) -> str:
+    """Each process reads the spec at its first buffer. By then the user's file may be edited, or a spent pipe."""
+    file = folder / "spec" / os.path.basename(label(spec))
+    file.parent.mkdir()
+    file.write_text(dumps(spec), encoding="utf-8")
+    return str(file)
 
 
 def _flags() -> list[str]:

@@ -156,3 +156,12 @@ def test_infer_points_out_a_byte_order_that_no_spec_allows(tmp_path):
 def test_json_has_the_same_keys_when_the_spec_is_bad(tmp_path):
     good, bad = (command("check", spec, GOOD, "--format", "json") for spec in (ROVER, tmp_path / "absent"))
     assert json.loads(bad.out).keys() == json.loads(good.out).keys()
+
+
+def test_a_closed_pipe_is_not_taken_for_a_violation():
+    reading, writing = os.pipe()
+    os.close(reading)
+    arguments = [sys.executable, "-m", "specguard", "check", ROVER, GOOD]
+    result = subprocess.run(arguments, stdout=writing, stderr=subprocess.PIPE, timeout=60)
+    os.close(writing)
+    assert (result.returncode, result.stderr) == (141, b"")

@@ -247,3 +247,9 @@ def test_advice_names_only_what_the_user_of_the_command_has():
     assert "Pass a spec with --spec" in said
     assert "guard it in code with adapt=True" in said
     assert "guard()" not in said
+
+
+def test_the_spec_is_the_one_that_was_there_at_the_start():
+    spec = write("fields: {obs: 'float32[4, 2]', reward: {dtype: float32, max: 0}}", name="step.yaml")
+    script = write(MEMORY, "open('step.yaml', 'w').close()\nfill(Memory())")
+    assert "does not match step.yaml" in completed(*RUN, *OWN, "--spec", spec, script).stderr
