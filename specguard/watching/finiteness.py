@@ -14,6 +14,8 @@ from specguard.arrays import PYTHON, Array, containers, describe, dtypes
 from specguard.report import Path
 
 NAN, HIGH, LOW = "NaN", "inf", "-inf"
+#: Those of a distribution, which is what a policy's head often returns. Its bounds may well be infinite.
+_PARAMETERS = ("loc", "scale", "logits", "probs", "rate", "concentration", "base_dist", "_dirichlet")
 _MASKING = re.compile(r"mask|(^|_|-|neg)inf(inity)?($|_)", re.IGNORECASE)
 
 
@@ -23,6 +25,9 @@ def arrays(value: Any) -> Iterator[tuple[Path, Array]]:
         array = describe(leaf)
         if array is not None and array.backend is not PYTHON:
             yield path, array
+        elif any(base.__module__ == "torch.distributions.distribution" for base in type(leaf).__mro__):
+            parameters = {name: inner for name, inner in vars(leaf).items() if name in _PARAMETERS}
+            yield from (((*path, *below), inner) for below, inner in arrays(parameters))
 
 
 def sorts(array: Array) -> list[str]:

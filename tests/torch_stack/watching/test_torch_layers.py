@@ -180,3 +180,21 @@ def test_a_compiled_network_is_judged_by_its_output():
 def test_anything_but_a_network_is_refused():
     with pytest.raises(TypeError, match="got the class Linear"):
         watch(nn.Linear)
+
+
+def test_a_head_that_returns_a_distribution_is_judged_by_its_parameters():
+    class Head(nn.Module):
+        def forward(self, x):
+            normal = torch.distributions.Normal(x, x.sqrt(), validate_args=False)
+            return torch.distributions.Independent(normal, 1)
+
+    class Masked(nn.Module):
+        def forward(self, x):
+            return torch.distributions.Categorical(logits=x.masked_fill(x > 0, -torch.inf))
+
+    with watch(Masked()) as masked:
+        masked(torch.tensor([1.0, -1.0]))
+    with watch(Head()) as head:
+        head(torch.ones(2))
+        with pytest.raises(ValidationError, match=r"nan .*in output\.base_dist\.scale"):
+            head(-torch.ones(2))
