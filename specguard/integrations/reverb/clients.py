@@ -14,22 +14,17 @@ from specguard.integrations.reverb.writers import Writer
 from specguard.report.text import escape
 
 
-class _Connected(Integration):
+class Connected(Integration):
     def setup(self, buffer: Any) -> None:
         self.guard.policy.subject = f"Reverb server {escape(buffer.server_address)}"
         self.tables = Tables(buffer.server_address, self.guard)
 
     def _insert(self, data: Any, names: list[Any], write: Callable[[Any], Any]) -> Any:
         first, *others = (self.tables[name] for name in names)
-        # A batch is split into items of their own, so there is no sequence for it to mix up.
-        return first.insert_step(
-            data,
-            lambda step: write(step) if all(table.holds_step(step) for table in others) else None,
-            splits=True,
-        )
+        return first.insert_step(data, write, others)
 
 
-class Client(_Connected):
+class Client(Connected):
     targets = ("reverb.Client",)
 
     @door
@@ -74,7 +69,7 @@ class Client(_Connected):
             yield new if steps is sample else new[0]
 
 
-class TFClient(_Connected):
+class TFClient(Connected):
     targets = ("reverb.TFClient",)
 
     @door

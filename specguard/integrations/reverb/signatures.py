@@ -1,46 +1,50 @@
-"""Reading a table's signature, and lining data up with it as Reverb does: by flattened position."""
+"""Reading a table's signature."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
 from typing import Any
 
-from specguard.arrays import containers, sketch
-from specguard.checking.structure import missing
-from specguard.conversion.array_specs import TRAJECTORY
-from specguard.report import OK, Path, Report, Violation
-from specguard.report.text import dotted, escape, quote, unknown
-from specguard.spec import Field
-from specguard.spec.editing import at, changed, is_empty, map_fields
-from specguard.spec.field import children
+from specguard.report.text import escape, quote, unknown
 
-#: What Reverb makes of plain Python numbers.
-SCALARS = ((bool, "bool"), (int, "int64"), (float, "float64"))
 _DEFAULT_TIMEOUT = 15
-_ORDER = (
-    "Reverb matches columns by position, with a dict's keys sorted, so these values would be stored under "
-    "another field's name.\nFix: write the same container type that the signature has."
-)
 
 
 def subject(table: str) -> str:
     return f"Reverb table {quote(table)}"
 
 
+def _timeout() -> int:
+    text = os.environ.get("SPECGUARD_REVERB_TIMEOUT", str(_DEFAULT_TIMEOUT))
+    if not text.isdecimal() or int(text) < 1:  # Reverb takes whole seconds, and waits for ever at 0
+        raise ValueError(f"SPECGUARD_REVERB_TIMEOUT is a whole number of seconds from 1, got {quote(text)}")
+    return int(text)
+
+
+def of_client(client: Any, table: str) -> Any:
+    """The table's signature, as far as anything that stands in for a client can tell it."""
+    if address := getattr(client, "server_address", None):
+        return fetch(str(address), table)
+    if not hasattr(client, "server_info"):
+        return None
+    try:
+        tables = client.server_info(timeout=_timeout())
+    except TypeError:  # a stand-in need not take a time limit, and without one the call might never return
+        return None
+    return getattr(tables.get(table), "signature", None)
+
+
 def fetch(address: str, table: str) -> Any:
     """The table's signature, or None if it has none. It changes nothing on the server."""
     from reverb import pybind, reverb_types
 
-    text = os.environ.get("SPECGUARD_REVERB_TIMEOUT", str(_DEFAULT_TIMEOUT))
-    if not text.isdecimal() or int(text) < 1:  # Reverb takes whole seconds, and waits for ever at 0
-        raise ValueError(f"SPECGUARD_REVERB_TIMEOUT is a whole number of seconds from 1, got {quote(text)}")
+    seconds = _timeout()
     try:
-        replies = pybind.Client(address).ServerInfo(int(text))
+        replies = pybind.Client(address).ServerInfo(seconds)
     except RuntimeError as error:
         raise ConnectionError(
             f"specguard could not read the signature of {subject(table)}: no answer from {escape(address)} "
-            f"within {text} s. Start the server first, or raise SPECGUARD_REVERB_TIMEOUT."
+            f"within {seconds} s. Start the server first, or raise SPECGUARD_REVERB_TIMEOUT."
         ) from error
     tables = {
         info.name: info.signature for info in map(reverb_types.TableInfo.from_serialized_proto, replies)
@@ -48,97 +52,3 @@ def fetch(address: str, table: str) -> Any:
     if table not in tables:
         raise ValueError(f"{escape(address)}: {unknown('Reverb table', table, tables)}")
     return tables[table]
-
-
-def columns(nest: Any) -> list[Path]:
-    """The paths of a nest's leaves, in Reverb's order."""
-    import tree
-
-    return [
-        tuple(key if isinstance(key, int) else str(key) for key in path)
-        for path, _ in tree.flatten_with_path(nest)
-    ]
-
-
-def spec_columns(field: Field, ordered: bool = False, path: Path = ()) -> list[Path]:
-    """The order in which Reverb would store the spec's arrays: as from dicts or, if `ordered`, namedtuples."""
-    if field.kind == "array":
-        return [path]
-    inside = children(field)
-    keys = TRAJECTORY if inside.keys() == set(TRAJECTORY) else inside if ordered else sorted(inside)
-    return [leaf for key in keys for leaf in spec_columns(inside[key], ordered, (*path, key))]
-
-
-def without_empties(root: Field) -> Field:
-    """An empty group makes no column, so it may be left out."""
-    return map_fields(
-        root, lambda path, field: changed(field, optional=True) if path and is_empty(field) else field
-    )
-
-
-def is_named(paths: Sequence[Path]) -> bool:
-    return any(isinstance(key, str) for path in paths for key in path)
-
-
-def lined_up(data: Any, paths: list[Path], root: Field) -> tuple[Any, Callable[[Any], Any], Report]:
-    """`data` as a record with the columns `paths` of `root`; the way back; and any fault in lining it up.
-
-    Data with names keeps them, so that a renamed key shows. Data without takes the columns' names in order.
-    """
-    import tree
-
-    own = columns(data)
-    if own == paths or (is_named(own) and is_named(paths)):
-        return data, _same, misordered(own, paths)
-    flat = tree.flatten(data)
-    if len(flat) != len(paths):
-        hint = "Fix: write as many arrays as the table has columns, or change its signature."
-        extra = [
-            Violation("unexpected_field", path, "nothing", sketch(leaf), hint, None, "no column in the table")
-            for path, leaf in list(zip(own, flat, strict=True))[len(paths) :]
-        ]
-        return (
-            data,
-            _same,
-            Report((*extra, *(missing(at(root, path) or root, path) for path in paths[len(flat) :]))),
-        )
-    record = _nested(dict(zip(paths, flat, strict=True)), root, ())
-    return (
-        record,
-        lambda new: (
-            data if new is record else tree.unflatten_as(data, [containers.get(new, p) for p in paths])
-        ),
-        OK,
-    )
-
-
-def misordered(own: list[Path], paths: list[Path]) -> Report:
-    """The faults of a record that has the signature's names in another order."""
-    if own == paths or set(own) != set(paths):
-        return OK
-    return Report(
-        tuple(
-            Violation(
-                "structure",
-                path,
-                f"column {paths.index(path)}",
-                f"the column of {dotted(other)}",
-                _ORDER,
-                None,
-                "another position than in the signature",
-            )
-            for path, other in zip(own, paths, strict=True)
-            if path != other
-        )
-    )
-
-
-def _nested(values: dict[Path, Any], field: Field, path: Path) -> Any:
-    if field.kind == "array":
-        return values.get(path)
-    inside = {key: _nested(values, child, (*path, key)) for key, child in children(field).items()}
-    return tuple(inside.values()) if field.kind == "tuple" else inside
-
-
-def _same(record: Any) -> Any:
-    return record

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from specguard.arrays import dtypes
 from specguard.conversion import as_spec
+from specguard.guarding import Guard
 from specguard.report import Path, SpecError
 from specguard.spec import Field, Spec
 from specguard.spec.editing import changed, map_fields
@@ -33,3 +35,10 @@ def of_signature(signature: Any, table: str, length: int | None) -> Spec:
             "specguard.export(spec, to='reverb', leading=('time',))."
         )
     return of_data_spec(signature, ("time",))
+
+
+def require_agreement(guard: Guard, table: str, spec: Spec, name: str, signature: Spec) -> None:
+    """Say, under the guard's policy, where `spec`, which is not the user's, contradicts the signature of `table`."""
+    probe = Guard(dataclasses.replace(guard.settings, spec=spec), table)
+    probe.policy.spec_name = name
+    probe.declare(signature, "the signature")

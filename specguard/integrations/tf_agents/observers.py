@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,20 @@ from specguard.arrays import containers, describe
 from specguard.guarding import Integration, Port, door
 from specguard.guarding.subclass import unguarded
 from specguard.integrations.reverb import signatures
+from specguard.integrations.reverb.columns import (
+    SCALARS,
+    columns,
+    is_named,
+    lined_up,
+    misordered,
+    without_empties,
+)
+from specguard.integrations.reverb.streams import require_same_envs
 from specguard.integrations.tf_agents import declared
 from specguard.report import Path
 from specguard.trajectory.steps import LAST
 
-_STEP = Port(view=signatures.without_empties, scalars=signatures.SCALARS, splits=True)
+_STEP = Port(view=without_empties, scalars=SCALARS, splits=True)
 
 
 class Observer(Integration):
@@ -30,54 +40,93 @@ class Observer(Integration):
         self._whole_episodes = hasattr(buffer, "_max_sequence_length")
         self._orders: list[list[Path]] = []
         self._ordered_type: type | None = None
-        address = getattr(buffer.py_client, "server_address", None)
-        for table in tables if address else ():
-            signature = signatures.fetch(str(address), table)
-            if signature is not None:
-                length = None if self._whole_episodes else buffer._sequence_length
-                self.guard.declare(
-                    declared.of_signature(signature, signatures.subject(table), length), "the signature"
-                )
-                self._orders.append(signatures.columns(signature))
+        #: The number of envs since the last reset, or 0.
+        self._envs = 0
+        #: The columns of a signature that has no names, and so takes a trajectory by position.
+        self._positions: list[Path] | None = None
+        self._read_signatures(buffer, tables)
+
+    def _read_signatures(self, observer: Any, tables: list[str]) -> None:
+        length = None if self._whole_episodes else observer._sequence_length
+        found = {
+            signatures.subject(table): signatures.of_client(observer.py_client, table) for table in tables
+        }
+        signed = {table: signature for table, signature in found.items() if signature is not None}
+        specs = {
+            table: declared.of_signature(signature, table, length) for table, signature in signed.items()
+        }
+        self._orders = [order for order in map(columns, signed.values()) if is_named(order)]
+        named = {table: spec for table, spec in specs.items() if is_named(columns(signed[table]))}
+        for (table, spec), (other, other_spec) in itertools.pairwise(named.items()):
+            declared.require_agreement(self.guard, other, spec, f"the signature of {table}", other_spec)
+        for spec in named.values():
+            self.guard.declare(spec, "the signature")
+        if specs and self.guard.spec is None:
+            table = next(iter(specs))
+            self.guard.declare(specs[table], "the signature")
+            self._positions = columns(signed[table])
 
     @door
     def on_call(self, observer: Any, call: Any, trajectory: Any) -> Any:
-        if self._broken and not self._others:
+        if self._broken and not self._others:  # passed over unchecked
             self.guard.counters.count("rejected insert")
             self._broken -= _last_rows(trajectory)
             return None
+        record, back = trajectory, None
+        if self._positions is not None and self.guard.spec is not None:
+            record, back, report = lined_up(trajectory, self._positions, self.guard.spec._sized)
+            if not self.guard.judge(report, trajectory, _STEP):
+                return self._drop(observer, trajectory)
+        if not self._in_order(trajectory):
+            return self._drop(observer, trajectory)
 
         def write_rows(steps: list[Any]) -> None:
-            if not self._in_order(steps[0]):
-                return dropped()
-            while len(self._others) < len(steps) - 1:
-                self._others.append(_twin(observer))
+            require_same_envs(self.guard, self._envs, len(steps))
+            self._open_streams(observer, len(steps))
+            self._envs = len(steps)
             for stream, (write, step) in enumerate(zip([call, *self._others], steps, strict=False)):
+                step = step if back is None else back(step)
                 if stream not in self._broken:
                     write(step)
                 elif _last_rows(step):
                     self._broken.remove(stream)
-            return None
-
-        def dropped() -> None:
-            for each in (observer, *self._others):
-                each.reset(write_cached_steps=False)
-                if self._whole_episodes:
-                    each._writer_has_data = False  # reset leaves it set, and would later write an empty item
-            if self._whole_episodes:
-                self._broken = set(range(len(self._others) + 1)) - _last_rows(trajectory)
 
         return self.guard.insert(
-            trajectory, _STEP, lambda step: write_rows([step]), None, dropped, write_rows
+            record,
+            _STEP,
+            lambda step: write_rows([step]),
+            None,
+            lambda: self._drop(observer, trajectory),
+            write_rows,
         )
+
+    def _open_streams(self, observer: Any, envs: int) -> None:
+        while len(self._others) < envs - 1:
+            self._others.append(_twin(observer))
+
+    def _drop(self, observer: Any, trajectory: Any) -> None:
+        """Discard every open episode and, where whole episodes are stored, pass over the rest of each."""
+        if "split" in self.guard.settings.adapt and not self._envs:  # the very first batch
+            self._open_streams(observer, _step_types(trajectory).size)
+        for each in (observer, *self._others):
+            each.reset(write_cached_steps=False)
+            if self._whole_episodes:
+                each._writer_has_data = False  # reset leaves it set, and would later write an empty item
+        if self._whole_episodes:
+            self._broken = set(range(len(self._others) + 1)) - _last_rows(trajectory)
 
     def _in_order(self, step: Any) -> bool:
         if step.__class__ is self._ordered_type:
             return True
-        reports = [signatures.misordered(signatures.columns(step), order) for order in self._orders]
+        reports = [misordered(columns(step), order) for order in self._orders]
         if all(report.ok for report in reports):
             self._ordered_type = step.__class__
         return all(self.guard.judge(report, step, _STEP) for report in reports)
+
+    def _start_over(self) -> None:
+        self._broken.clear()
+        self._envs = 0
+        self.guard.forget()
 
     def _everywhere(self, name: str, call: Any, *args: Any, **kwargs: Any) -> Any:
         for other in self._others:
@@ -86,14 +135,12 @@ class Observer(Integration):
 
     @door
     def reset(self, observer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
-        self._broken.clear()
-        self.guard.forget()
+        self._start_over()
         return self._everywhere("reset", call, *args, **kwargs)
 
     @door
     def close(self, observer: Any, call: Any) -> Any:
-        self._broken.clear()
-        self.guard.forget()
+        self._start_over()
         return self._everywhere("close", call)
 
     @door
@@ -124,7 +171,12 @@ def _twin(observer: Any) -> Any:
     return twin
 
 
-def _last_rows(trajectory: Any) -> set[int]:
-    """The rows that end an episode, as far as a step that may be faulty shows them."""
+def _step_types(trajectory: Any) -> Any:
+    """One for each row, as far as a step that may be faulty shows them."""
     types = describe(containers.get(trajectory, ("step_type",)))
-    return set() if types is None else set(np.flatnonzero(types.numpy() == LAST).tolist())
+    return np.zeros(0) if types is None else np.ravel(types.numpy())
+
+
+def _last_rows(trajectory: Any) -> set[int]:
+    """The rows that end an episode."""
+    return set(np.flatnonzero(_step_types(trajectory) == LAST).tolist())
