@@ -20,6 +20,9 @@ from specguard.report import Path, Report, Violation
 from specguard.report.text import escape
 from specguard.spec.editing import at
 
+#: As for a sparse tensor.
+_UNSUPPORTED = "its framework cannot do that to this kind of tensor"
+
 
 class Mended(NamedTuple):
     #: The adapted record; or one for each row, if it was split.
@@ -142,7 +145,11 @@ class _Mender:
                 if dtype is None:
                     continue
                 leaf.array = _described(np.asarray(PYTHON.cast(leaf.array.value, dtype)))
-            leaf.array = _described(reading.apply(leaf.array, leaf.array.value))
+            try:
+                leaf.array = _described(reading.apply(leaf.array, leaf.array.value))
+            except RuntimeError:
+                self._refusals[leaf.path, "shape"] = self._refusals[leaf.path, "batch_axis"] = _UNSUPPORTED
+                continue
             self._changes += [(leaf.path, adapter) for adapter in reading.adapters]
 
     def _try(self, adapter: str, code: str, leaf: Leaf, change: Callable[[Leaf], Any]) -> None:
@@ -152,6 +159,9 @@ class _Mender:
             value = change(leaf)
         except Refusal as reason:
             self._refusals[leaf.path, code] = str(reason)
+            return
+        except RuntimeError:
+            self._refusals[leaf.path, code] = _UNSUPPORTED
             return
         if value is not leaf.array.value:
             leaf.array = _described(value)

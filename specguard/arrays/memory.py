@@ -50,7 +50,7 @@ def fingerprint(x: Any) -> Any:
             return None if x.is_inference() else x._version
         x = x.detach().resolve_conj().contiguous().reshape(-1).view(sys.modules["torch"].uint8).numpy()
     return (
-        x.tobytes()
+        np.ndarray.tobytes(x)
         if x.nbytes <= 256
         else zlib.crc32(np.ascontiguousarray(x).reshape(-1).view(np.uint8).data)
     )

@@ -68,7 +68,11 @@ def _plain(x: Any) -> Any:
     x = x.detach()
     if x.layout is not torch.strided:
         x = x.to_dense()
-    return x.float() if x.dtype is torch.bfloat16 else x
+    if x.is_quantized:
+        return x.dequantize()
+    # NumPy has neither bfloat16 nor the 8-bit floats.
+    narrow = x.dtype is torch.bfloat16 or (x.dtype.is_floating_point and x.element_size() == 1)
+    return x.float() if narrow else x
 
 
 BACKEND = Torch()

@@ -183,14 +183,18 @@ def _held_by(buffer: Any) -> Iterator[Any]:
             hasattr(type(item), "step") and hasattr(type(item), "reset")
         ):  # not an env and its own arrays
             seen[id(item)] = item
-            collection = isinstance(item, collections.deque | list) or getattr(item, "dtype", None) == "O"
+            collection = isinstance(item, collections.deque | list) or _holds_objects(item)
             numbered = isinstance(item, dict) and not isinstance(next(iter(item), ""), str)
             queue.extend((inner, stored or collection or numbered) for inner in _inside(item))
 
 
+def _holds_objects(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype == object
+
+
 def _inside(x: Any) -> Iterable[Any]:
     try:
-        if isinstance(x, collections.deque | list | tuple) or getattr(x, "dtype", None) == "O":
+        if isinstance(x, collections.deque | list | tuple) or _holds_objects(x):
             # A ring buffer's newest step may be anywhere, but a young one's is at one end.
             items = [*itertools.islice(reversed(x), 2000), *itertools.islice(x, 2000)]
             return [*items, *getattr(x, "__dict__", {}).values()]

@@ -46,12 +46,15 @@ class AutoReset:
             if time >= done:
                 self._remember(now, done, time + 1)
                 done = time + 1
-            rewarded = self._rewarded(now, time, stream)
-            telling = same[time, stream] and (rewarded or _jumps_first(before, now, time, stream))
+            # The leap to a start state lies in the last step. With a filler step, it lies in that.
+            last, following = (_distance(steps, time, stream) for steps in (before, now))
+            # A filler step has no reward, unless the user's code adds one to every step.
+            rewarded = self._rewarded(now, time, stream) and not following > 4 * last
+            telling = same[time, stream] and (rewarded or last > 2 * following)
             rich = not self._repeats and _is_rich(now, time, stream)
             self._settled |= not same[time, stream]
             if not (rich or self._settled):
-                weak[time, stream] = self._adds_up(telling, _distance(before, time, stream) > 0)
+                weak[time, stream] = self._adds_up(telling, last > 0)
             if not telling:
                 self._streak, self._ever_clean = 0, True
                 continue
@@ -86,13 +89,7 @@ class AutoReset:
 
     @staticmethod
     def _rewarded(steps: Steps, time: int, stream: int) -> bool:
-        """A filler step has no reward."""
         return any(part[time, stream].any() for part in steps.parts("reward").values())
-
-
-def _jumps_first(before: Steps, now: Steps, time: int, stream: int) -> bool:
-    """Whether the leap to a start state lies in the last step. With a filler step, it lies in that."""
-    return _distance(before, time, stream) > 2 * _distance(now, time, stream)
 
 
 def _distance(steps: Steps, time: int, stream: int) -> float:

@@ -18,7 +18,7 @@ class Sink:
         pass
 
 
-def collect(name, mode, uses_final_obs=True):
+def collect(name, mode, uses_final_obs=True, bonus=0.0):
     def make():
         env = gymnasium.make(name, max_episode_steps=12)
         if isinstance(env.observation_space, gymnasium.spaces.Tuple):
@@ -36,7 +36,7 @@ def collect(name, mode, uses_final_obs=True):
         stored = following.copy()
         for env in np.flatnonzero(info.get("_final_obs", ())) if uses_final_obs else ():
             stored[env] = info["final_obs"][env]
-        memory.add(obs, stored, reward, terminated | truncated)
+        memory.add(obs, stored, reward + bonus, terminated | truncated)
         obs = following
     return specguard.stats(memory)
 
@@ -66,3 +66,7 @@ def test_a_bandit_whose_one_state_never_changes_is_quiet():
     for _ in range(50):
         memory.add(0, 0, 1.0, True)
     assert specguard.stats(memory).warned == 0
+
+
+def test_a_bonus_on_filler_steps_is_not_taken_for_a_missed_auto_reset():
+    assert collect("MountainCar-v0", AutoresetMode.NEXT_STEP, bonus=0.1).warned == 0

@@ -77,7 +77,10 @@ def _attributes(step: Any, root: Field) -> dict[str, Any] | None:
     """The spec's fields of an object that is no container. It may have other attributes for its own use."""
     if containers.kind(step) is not None or step is None or describe(step) is not None:
         return None
-    return {name: getattr(step, name) for name in root.fields or () if hasattr(step, name)} or None
+    try:
+        return {name: getattr(step, name) for name in root.fields or () if hasattr(step, name)} or None
+    except Exception:  # an object that cannot be read is reported as being no step
+        return None
 
 
 def find_step(items: Iterable[Any], root: Field) -> int | None:

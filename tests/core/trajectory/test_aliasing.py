@@ -107,3 +107,13 @@ def test_a_reused_batch_is_one_fault_however_many_rows_it_is_split_into():
     reused += 1
     with pytest.raises(ValidationError, match="1 field has a reused array"):
         memory.push(np.ones((2, 4), "f"), reused, np.zeros(2, bool))
+
+
+def test_a_buffer_may_hold_settings_whose_attributes_are_their_keys():
+    class Settings(dict):
+        __getattr__ = dict.__getitem__
+
+    memory = guarded(Keeps)
+    memory.settings = Settings(gamma=0.9)
+    memory.push(fresh(), fresh(1))
+    assert specguard.stats(memory).inserts == 1

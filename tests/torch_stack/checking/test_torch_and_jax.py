@@ -115,3 +115,18 @@ def test_the_reduction_meant_for_accelerators_gives_the_verdict_of_the_whole_arr
 def test_a_list_of_tensors_is_not_made_into_a_numpy_array(requires_grad):
     with pytest.raises(specguard.ValidationError, match="stack its tensors"):
         specguard.adapt([torch.ones(2, requires_grad=requires_grad)] * 2, specguard.Field("float32[2, 2]"))
+
+
+def test_what_torch_cannot_do_to_a_sparse_tensor_is_a_refusal():
+    with pytest.raises(ValidationError, match="Not adapted: its framework cannot"):
+        adapt(torch.ones(1, 2).to_sparse(), Field("float32[2]"))
+    with pytest.raises(ValidationError, match="Not adapted: its framework cannot"):
+        adapt(torch.ones(2).to_sparse(), Field("float32[2]", max=0.5), allow=["clip"])
+
+
+def test_an_8_bit_float_as_an_end_flag_is_a_dtype_fault():
+    flag = torch.ones(()).to(torch.float8_e4m3fn)
+    shared = torch.ones(2)
+    record = {"obs": shared, "next_obs": shared, "done": flag}
+    report = check(record, Spec({"obs": "float32[2]", "next_obs": "float32[2]", "done": "bool"}))
+    assert [fault.code for fault in report.violations] == ["dtype"]
