@@ -24,13 +24,14 @@ _ORDER = (
 
 
 def columns(nest: Any) -> list[Path]:
-    """The paths of a nest's leaves, in Reverb's order."""
+    """The paths of a nest's leaves, in Reverb's order. There are none if Reverb could not flatten it."""
     import tree
 
-    return [
-        tuple(key if isinstance(key, int) else str(key) for key in path)
-        for path, _ in tree.flatten_with_path(nest)
-    ]
+    try:
+        leaves = tree.flatten_with_path(nest)
+    except (TypeError, RecursionError):  # keys that cannot be sorted, or a nest that holds itself
+        return []
+    return [tuple(key if isinstance(key, int) else str(key) for key in path) for path, _ in leaves]
 
 
 def spec_columns(field: Field, ordered: bool = False, path: Path = ()) -> list[Path]:
@@ -61,7 +62,7 @@ def lined_up(data: Any, paths: list[Path], root: Field) -> tuple[Any, Callable[[
     import tree
 
     own = columns(data)
-    if own == paths or (is_named(own) and is_named(paths)):
+    if not own or own == paths or (is_named(own) and is_named(paths)):
         return data, _same, misordered(own, paths)
     flat = tree.flatten(data)
     if len(flat) != len(paths):

@@ -147,6 +147,16 @@ class TestFaults:
             assert (specguard.stats(client).inserts, specguard.stats(client).rejected) == (0, 1)
             assert size(address) == 0
 
+    @pytest.mark.parametrize("spec", [None, SPEC])
+    def test_any_object_at_all_is_a_violation(self, spec):
+        loop = {}
+        loop["obs"] = loop
+        with serving(table(signature=STEPS)) as address:
+            client = client_of(address, spec)
+            for data in (loop, {1: 0, "obs": 0}, None, [], iter(())):
+                with pytest.raises(ValidationError):
+                    client.insert(data, {"table": 1.0})
+
     def test_a_list_of_numbers_would_become_several_columns(self):
         with serving(table()) as address, pytest.raises(ValidationError):
             write(client_of(address, SPEC), {**good(), "obs": [np.float32(0)] * 3})

@@ -57,6 +57,17 @@ class TestObservers:
         ):
             specguard.guard(ReverbAddEpisodeObserver(reverb.Client(address), ["table", "other"], 5))
 
+    def test_a_subclass_of_a_guarded_class_is_checked_after_its_own_changes(self):
+        class Unbatching(specguard.guard(ReverbAddEpisodeObserver)):
+            def __call__(self, trajectory):
+                super().__call__(tf.nest.map_structure(lambda column: column[0], trajectory))
+
+        with serving(table(signature=signature_of(STEP))) as address:
+            observer = Unbatching(reverb.Client(address), "table", 5)
+            observer(rows(row(1, 0)))
+            with pytest.raises(ValidationError, match="non_finite"):
+                observer(rows(row(np.nan, 1)))
+
     def test_a_client_like_object_will_do(self):
         class Relay:
             def __init__(self, client):
