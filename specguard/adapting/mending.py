@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from specguard.checking.structure import Leaf, Walk
 from specguard.checking.values import judged_as, on_host
 from specguard.report import Path, Report, Violation
 from specguard.report.text import escape
+from specguard.spec import Field
 from specguard.spec.editing import at
 
 #: As for a sparse tensor.
@@ -68,11 +69,23 @@ def _rows(record: Any, engine: Engine) -> list[Any] | None:
         return None
     if containers.kind(record) == "tensordict" and record.batch_dims:
         return list(record.unbind(0))
-    arrays = {path: describe(leaf) for path, leaf in containers.leaves(record)}
-    batched = {
-        path: array.value for path, array in arrays.items() if array and (array.shape or ())[:1] == (count,)
-    }
+    batched = dict(_batched(record, (), engine.spec._sized, count, ()))
     return [containers.replace(record, {path: x[row] for path, x in batched.items()}) for row in range(count)]
+
+
+def _batched(value: Any, path: Path, root: Field, count: int, above: tuple[int, ...]) -> Iterator[Any]:
+    """(path, value) for all that has an item for each row: arrays, and undeclared lists such as `infos`."""
+
+    def has_rows(x: Any) -> bool:
+        array = describe(x)
+        return array is not None and (array.shape or ())[:1] == (count,)
+
+    listed = type(value) is list and len(value) == count and at(root, path) is None
+    if has_rows(value) or (listed and not any(map(has_rows, value))):
+        yield path, value
+    elif id(value) not in above and len(path) < containers.MAX_DEPTH:
+        for key, child in (containers.children(value) or {}).items():
+            yield from _batched(child, (*path, key), root, count, (*above, id(value)))
 
 
 class _Mender:

@@ -13,6 +13,7 @@ from specguard.integrations.custom.steps import (
     by_position,
     find_step,
     holds_steps,
+    is_batch,
     is_plain,
     unpacked,
 )
@@ -62,19 +63,25 @@ class Binder:
 
         return given, arguments
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], root: Field | None) -> Bound:
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], root: Field | None
+    ) -> tuple[Any, Callable[[Any], Arguments], bool]:
+        """The record, the way back, and whether an argument outside it may hold a value for each row."""
         given, arguments = self._given(args, kwargs, root)
         key = self._whole(given, root, starred=len(args) > len(self._names)) if given else None
         if key is not None:
             record, back = unpacked(given[key], root)
-            return record, lambda new: arguments({key: back(new)})
+            aside = len(given) > 1 and any(
+                is_batch(x) or is_plain(x) for name, x in given.items() if name != key
+            )
+            return record, lambda new: arguments({key: back(new)}), aside
         # A default says nothing of what a later call may pass, so a learned spec gets None for it.
         unsaid = {
             name: None if root is None else value
             for name, value in self._defaults.items()
             if name not in given and (root is None or name in (root.fields or ()))
         }
-        return {**given, **unsaid} if unsaid else given, arguments
+        return {**given, **unsaid} if unsaid else given, arguments, False
 
     @staticmethod
     def drained(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
@@ -116,6 +123,8 @@ class Binder:
                 return None
         elif not given.keys().isdisjoint(root.fields):
             return None
+        if len(given) == 1 and (is_plain(first) or containers.kind(first)):
+            return key
         # With an argument for each field, they are the fields under other names, and none is the step.
         at = find_step(given.values(), root) if len(given) < max(len(root.fields), 3) else None
         if at is not None:

@@ -107,13 +107,16 @@ def _insert(
                 return call(*new_args, **new_kwargs)
 
             return guard.insert_steps(records, port, write_steps)
-    record, arguments = binder.bind(args, kwargs, root)
+    record, arguments, rows_aside = binder.bind(args, kwargs, root)
 
     def write(step: Any) -> Any:
         new_args, new_kwargs = (args, kwargs) if step is record else arguments(step)
         return call(*new_args, **new_kwargs)
 
-    return guard.insert(record, self.port(buffer, leading), write)
+    port = self.port(buffer, leading)
+    if rows_aside:  # each row would be given all of them, as of an array of priorities
+        port = port._replace(splits=False)
+    return guard.insert(record, port, write)
 
 
 def _sample(leading: Leading, self: Custom, buffer: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:

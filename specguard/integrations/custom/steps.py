@@ -20,6 +20,8 @@ _MOST_EXTRAS = 3
 
 def by_position(values: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
     """Values under the names, in order. Those past the last name go by their position."""
+    if len(values) <= len(names):
+        return dict(zip(names, values, strict=False))
     return {names[at] if at < len(names) else str(at): value for at, value in enumerate(values)}
 
 
@@ -43,10 +45,12 @@ def as_record(step: Any, root: Field | None) -> tuple[Any, Back]:
 
 def unpacked(step: Any, root: Field | None) -> tuple[Any, Back]:
     """`as_record`, also for an object with the fields as attributes, and for a pair such as `(priority, step)`."""
+    if type(step) not in (tuple, list) and isinstance(step, (tuple, dict)):  # the commonest, at least cost
+        return step, _same
     if root is None or root.fields is None:
         return as_record(step, root)
     if is_plain(step):
-        at = find_step(step, root) if 1 < len(step) < min(len(root.fields), _MOST_EXTRAS + 1) else None
+        at = find_step(step, root) if len(step) < len(root.fields) and 1 < len(step) <= _MOST_EXTRAS else None
         if at is None:
             return as_record(step, root)
         record, back = unpacked(step[at], root)
@@ -129,7 +133,7 @@ def is_step_list(value: Any, root: Field | None) -> bool:
         return False
     if root is not None and root.kind == "array":
         return True
-    if all(containers.kind(item) is not None for item in value):
+    if all(map(containers.kind, value)):
         groups = root is not None and all(field.kind != "array" for field in (root.fields or {}).values())
         return type(value) is list or not groups
     if root is None:

@@ -231,3 +231,19 @@ def test_a_message_says_how_arguments_bind_and_what_to_do_about_a_converting_sam
         memory.keywords(s=np.zeros(3, "f"), a=1, r=0.5)
     with pytest.raises(ValidationError, match="leave sample= out"):
         memory.sample(batch([step()])._replace(action=np.ones(1, "f")))
+
+
+def test_split_gives_each_row_its_own_info_and_does_not_repeat_priorities():
+    class Rows(list):
+        def named(self, obs, action, reward, infos):
+            self.append(infos)
+
+        def whole(self, transition, priority):
+            self.append(priority)
+
+    rows = guard(Rows, Spec(SPEC.fields, extra="allow"), insert=["named", "whole"], adapt=True)()
+    rows.named(*batch([step()] * 2), [{}, {"lives": 2}])
+    rows.whole(batch([step()] * 2), 0.5)
+    with pytest.raises(ValidationError, match="batch_axis"):
+        rows.whole(batch([step()] * 2), np.array([0.1, 0.9]))
+    assert rows == [{}, {"lives": 2}, 0.5, 0.5]
