@@ -9,7 +9,7 @@ from typing import Any
 from specguard.guarding import Integration, door
 from specguard.guarding.objects import guard_object
 from specguard.guarding.subclass import prepared
-from specguard.integrations.reverb.tables import Tables
+from specguard.integrations.reverb.servers import Tables
 from specguard.integrations.reverb.writers import Writer
 from specguard.report.text import escape
 

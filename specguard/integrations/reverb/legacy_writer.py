@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from specguard.guarding import door
-from specguard.integrations.reverb.tables import Tables
+from specguard.integrations.reverb.servers import Tables
 from specguard.integrations.reverb.writers import STEP, Writer
 
 

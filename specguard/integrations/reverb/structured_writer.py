@@ -9,7 +9,8 @@ import numpy as np
 from specguard.arrays import describe
 from specguard.conversion import as_spec
 from specguard.guarding import door
-from specguard.integrations.reverb.tables import Tables, on_trial
+from specguard.integrations.reverb.servers import Tables
+from specguard.integrations.reverb.tables import on_trial
 from specguard.integrations.reverb.writers import Writer
 from specguard.spec import Field
 from specguard.spec.editing import changed, without_leading

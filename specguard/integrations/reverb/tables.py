@@ -7,13 +7,10 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from specguard.arrays import describe
 from specguard.conversion import as_spec
 from specguard.guarding import Guard, Port
 from specguard.guarding.learning import learn
-from specguard.integrations.reverb import signatures
+from specguard.integrations.reverb import history, signatures
 from specguard.integrations.reverb.columns import (
     SCALARS,
     columns,
@@ -137,7 +134,7 @@ class Table:
         with on_trial(self._items):
             self._adopt(
                 columns(item),
-                as_spec(tree.map_structure(_layout, item)).root,
+                as_spec(tree.map_structure(history.layout, item)).root,
                 "the first insert",
                 frozenset(),
             )
@@ -150,7 +147,7 @@ class Table:
         root = self._items.spec.root
         bounded = any(field.min is not None or field.max is not None for _, field in walk(root))
         reads = bool(self._items.settings.values) and not self._has_spec
-        data = tree.map_structure(lambda column: _values(column, reads, bounded), item)
+        data = tree.map_structure(lambda column: history.values(column, reads, bounded), item)
         record, _, report = lined_up(data, self._paths, root)
         timed = self._time is not None and not any(column.is_squeezed for column in tree.flatten(item))
         port = ((timed and self._time) or _STEP)._replace(fixed=True, flexible=True)
@@ -219,37 +216,3 @@ def on_trial(guard: Guard) -> Iterator[None]:
     except Exception:
         guard.spec = None
         raise
-
-
-def _layout(column: Any) -> Field:
-    array = describe(np.zeros((), column.dtype))
-    dtype = "string" if array is None or array.dtype == "object" else array.dtype
-    return Field(dtype, column.shape if column.is_squeezed else (None, *column.shape[1:]))
-
-
-def _values(column: Any, reads: bool, bounded: bool) -> Any:
-    """The column's values where they matter, since reading them means decompressing; else only its form."""
-    dtype = np.dtype(column.dtype)
-    if reads and (dtype.kind in "fcV" or (bounded and dtype.kind in "iub")):
-        return column.numpy()
-    return np.broadcast_to(np.zeros((), "S1" if dtype.kind == "O" else dtype), column.shape)
-
-
-class Tables:
-    """The tables of one server, each read when first needed."""
-
-    def __init__(self, address: str, guard: Guard) -> None:
-        self._address, self._guard = address, guard
-        self._tables: dict[str | None, Table] = {}
-        #: Set where the spec is known to describe one table alone. The others then go by their signatures.
-        self.spec_is_for: str | None = None
-
-    def __getitem__(self, name: str | None) -> Table:
-        """None is for a table whose name is not known until a graph runs."""
-        if name not in self._tables:
-            signature = None if name is None else signatures.fetch(self._address, name)
-            guard = self._guard
-            if self.spec_is_for not in (None, name):
-                guard = Guard(dataclasses.replace(guard.settings, spec=None), "", guard.counters)
-            self._tables[name] = Table(name or "?", signature, guard)
-        return self._tables[name]

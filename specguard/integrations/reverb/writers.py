@@ -9,8 +9,8 @@ from specguard.arrays import containers
 from specguard.checking.structure import missing
 from specguard.guarding import Integration, Port, door
 from specguard.integrations.reverb.columns import SCALARS, likeliest_order, lined_up, without_empties
+from specguard.integrations.reverb.servers import Tables
 from specguard.integrations.reverb.streams import Streams, ends_episode, require_same_envs
-from specguard.integrations.reverb.tables import Tables
 from specguard.report import Path, Report
 from specguard.spec import Field
 from specguard.spec.field import children
