@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
+import functools
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -67,7 +70,33 @@ def gate(record: Any, judge: Callable[[Any], bool]) -> Any:
     def run(*arrays: Any) -> bool:
         return judge(map_leaves(template, lambda _, x: arrays[x.index] if isinstance(x, _Slot) else x))
 
-    return tf.ensure_shape(tf.numpy_function(run, tensors, tf.bool, name="specguard"), ())
+    def call() -> Any:
+        return tf.ensure_shape(tf.numpy_function(run, tensors, tf.bool, name="specguard"), ())
+
+    # A prefetching dataset runs on after the program has ended, and entering Python then hangs the process.
+    in_dataset = getattr(tf.compat.v1.get_default_graph(), "name", "").startswith("Dataset_")
+    if not (in_dataset and tf.compat.v1.executing_eagerly_outside_functions()):
+        return call()
+    alive = tf.raw_ops.ReadVariableOp(resource=_alive(), dtype=tf.bool)
+    return tf.cond(alive, call, lambda: tf.constant(True))
+
+
+@functools.cache
+def _alive() -> Any:
+    """The handle of a flag that falls when Python exits."""
+    import tensorflow as tf
+
+    with tf.init_scope(), tf.device("CPU:0"):
+        # Not a tf.Variable, which tf.function and distribution strategies would treat as the user's.
+        handle = tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=[], shared_name="specguard_alive")
+        tf.raw_ops.AssignVariableOp(resource=handle, value=True)
+
+    @atexit.register
+    def fall() -> None:
+        tf.raw_ops.AssignVariableOp(resource=handle, value=False)
+        time.sleep(0.25)  # for the checks that have already begun
+
+    return handle
 
 
 def after(verdict: Any, record: Any) -> Any:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
+from specguard.arrays import tf_graph
 from specguard.checking import Context
 from specguard.guarding import settings as options
 from specguard.guarding import stored
@@ -22,6 +23,7 @@ _T = TypeVar("_T")
 _Methods = str | Sequence[str] | Mapping[str, Any] | None
 
 
+@tf_graph.unconverted
 def guard(
     buffer: _T,
     spec: Any = None,

@@ -61,7 +61,7 @@ class Guard:
     def use(self, spec: Spec, name: str, learned: frozenset[Path] | None = None) -> None:
         """Check against `spec` from now on. `name` is what messages call it."""
         self.spec, self.learned = spec, learned
-        self.policy.spec_name, self.policy.note = name, "" if learned is None else learning.NOTE
+        self.policy.spec_name, self.policy.guessed = name, learned is not None
         self._start_afresh(spec)
 
     def declare(self, declared: Spec, name: str) -> None:

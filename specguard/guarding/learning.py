@@ -13,7 +13,6 @@ from specguard.report import Path, Report, Violation
 from specguard.spec import Field, Spec
 from specguard.spec.editing import at, changed, map_fields
 
-NOTE = "The spec was learned from the first insert, which may be the wrong one. Pass a spec to guard() to be sure."
 _INFO = Field(fields={}, extra="allow", optional=True)
 
 

@@ -17,6 +17,10 @@ from specguard.report.errors import compose
 from specguard.report.text import dotted, escape, listing
 
 _LOG = logging.getLogger("specguard")
+_GUESSED = (
+    "The spec was learned from the first insert, which may be the wrong one. Pass a spec {} to be sure."
+)
+_UNDER_ANY_SPEC = ("non_finite", "autograd", "device", "aliasing")
 _OUTCOMES = {
     ("insert", "raise"): "Nothing was written.",
     ("insert", "drop"): "The insert was dropped. This fault will not be reported again.",
@@ -43,8 +47,8 @@ class Case:
 class Policy:
     def __init__(self, settings: Settings, counters: Counters, subject: str) -> None:
         self._settings, self._counters = settings, counters
-        #: What messages call the buffer and the spec, and a last line about the spec.
-        self.subject, self.spec_name, self.note = subject, "the spec", ""
+        #: What messages call the buffer and the spec, and whether the spec was learned from the first insert.
+        self.subject, self.spec_name, self.guessed = subject, "the spec", False
         #: An integration's own line of advice on a fault, given the direction and the report.
         self.explain: Callable[[str, Report], str] = lambda direction, report: ""
 
@@ -55,9 +59,10 @@ class Policy:
         if report.ok or (action == "drop" and case.direction == "sample"):  # the caller needs some sample
             action = "warn"
         preposition = "into" if case.direction == "insert" else "from"
-        verb = "may not match" if report.ok else "does not match"
         call = f"{case.direction} {counters.number(case.direction):,}"
-        title = f"{call} {preposition} {self.subject} {verb} {self.spec_name}"
+        verb = "may not match" if report.ok else "does not match"
+        finding = "has a fault" if self._needs_no_spec(report) else f"{verb} {self.spec_name}"
+        title = f"{call} {preposition} {self.subject} {finding}"
         found = (*report.violations, *report.warnings)
         if found:
             counters.faults(found)
@@ -92,12 +97,17 @@ class Policy:
     def _automatic(self) -> bool:
         return self._counters in AUTOMATIC
 
-    def _outcome(self, case: Case, action: str, saved: str) -> str:
-        note = (
-            self.note.replace("to guard()", f"with {AUTOMATIC[self._counters]}")
-            if self._automatic
-            else self.note
+    def _needs_no_spec(self, report: Report) -> bool:
+        """Whether the spec is a guess, and the faults would be faults under any spec."""
+        return (
+            self.guessed
+            and not report.ok
+            and all(fault.code in _UNDER_ANY_SPEC for fault in report.violations)
         )
+
+    def _outcome(self, case: Case, action: str, saved: str) -> str:
+        how = f"with {AUTOMATIC[self._counters]}" if self._automatic else "to guard()"
+        note = _GUESSED.format(how) if self.guessed and not self._needs_no_spec(case.report) else ""
         own = self.explain(case.direction, case.report)
         lines = (self._advice(case.remedy()), own, note, _OUTCOMES[case.direction, action], saved)
         return "\n".join(filter(None, lines))

@@ -156,9 +156,6 @@ def _door(base: type, name: str, door: Callable[..., Any], kind: type[Integratio
 
     # This runs on every call, mostly with cold caches, where each further Python call costs a microsecond.
     def through(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if traced and "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
-            outside = modules["torch"].compiler.disable(through)  # one graph break, not many
-            return outside(self, *args, **kwargs)
         call: Callable[..., Any] = MethodType(getattr(base, name), self)
         if traced and "tensorflow" in modules and tf_graph.tracing():
             call = tf_graph.converted(call)
@@ -178,4 +175,18 @@ def _door(base: type, name: str, door: Callable[..., Any], kind: type[Integratio
         finally:
             inside.discard(thread)
 
-    return through
+    return _uncompiled(through) if traced else through
+
+
+def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, kept from `torch.compile`, which would rewrite the checks' NumPy calls."""
+    disabled: list[Callable[..., Any]] = []
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not disabled:
+            if "torch._dynamo" not in modules:
+                return function(*args, **kwargs)
+            disabled.append(modules["torch"].compiler.disable(function))
+        return disabled[0](*args, **kwargs)
+
+    return call

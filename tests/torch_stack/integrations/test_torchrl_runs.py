@@ -114,7 +114,6 @@ COLLECTIONS = {
         runs.POSITIVE,
         collect(runs.positive, 2, True, replay_write_mode="trajectory"),
     ),
-    "prefetched samples": (buffer_of(prefetch=1, batch_size=4), CARTPOLE, collect(runs.cartpole)),
     "scaled samples": (buffer_of(transform=scaled), runs.POSITIVE, collect(runs.positive)),
     "stored at half width": (buffer_of(transform=halved), HALF, collect(runs.positive)),
 }
@@ -133,6 +132,15 @@ def test_a_transform_with_a_memory_sees_each_batch_once(given):
     spec = Spec(Field(fields=fields, extra="allow"), roles=runs.ROLES)
     make = buffer_of(transform=lambda: envs.transforms.MultiStepTransform(n_steps=3, gamma=0.9))
     runs.assert_same_run(make, spec if given else None, collect(runs.cartpole, frames=2))
+
+
+@with_and_without_a_spec
+def test_prefetched_samples_raise_no_alarm(given):
+    """A prefetching thread draws from the global generator, so no two runs are alike, guarded or not."""
+    buffer = specguard.guard(buffer_of(prefetch=1, batch_size=4)(), CARTPOLE if given else None)
+    collect(runs.cartpole)(buffer)
+    stats = specguard.stats(buffer)
+    assert stats.inserts > 0 and stats.samples > 0 and stats.rejected == 0
 
 
 def test_padded_trajectories_are_not_taken_for_broken_ones():
