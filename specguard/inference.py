@@ -57,6 +57,8 @@ class Inference:
         self._ignore: frozenset[Path] = frozenset()
         #: The paths that held NaN or infinity.
         self.non_finite: list[Path] = []
+        #: The paths whose byte order is not this machine's.
+        self.foreign_order: list[Path] = []
         #: The paths of what no field can describe, once `spec` has run. Their groups get `extra: allow`.
         self.opaque: list[Path] = []
 
@@ -91,6 +93,8 @@ class Inference:
         dtype = array.dtype.rpartition(" ")[2]
         if array.backend is PYTHON:
             dtype = _PYTHON_DTYPES.get(dtype, "string")
+        elif dtype != array.dtype and path not in self.foreign_order:
+            self.foreign_order.append(path)
         if dtype not in dtypes.NAMES or array.shape is None:
             seen.kinds.add("opaque")
             return
@@ -183,8 +187,10 @@ def infer(data: Any, leading: Any = (), *, bounds: bool = False, roles: bool = F
     inference = Inference(bounds, roles)
     inference.add(data, leading)
     spec = inference.spec()
-    if inference.non_finite:
-        warn(
-            f"{listing(map(dotted, inference.non_finite))}: holds NaN or infinity, which the inferred spec forbids"
-        )
+    for paths, what in (
+        (inference.non_finite, "NaN or infinity"),
+        (inference.foreign_order, "foreign byte order"),
+    ):
+        if paths:
+            warn(f"{listing(map(dotted, paths))}: holds {what}, which the inferred spec forbids")
     return spec

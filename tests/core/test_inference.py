@@ -34,6 +34,11 @@ def test_nan_is_pointed_out_and_not_allowed():
         assert infer({"reward": np.array([1, np.nan])}).fields["reward"].finite
 
 
+def test_foreign_byte_order_is_pointed_out():
+    with pytest.warns(SpecWarning, match="x: holds foreign byte order"):
+        assert infer({"x": np.zeros(3, ">f4")}) == Spec({"x": "float32[3]"})
+
+
 def test_what_no_field_describes_is_let_through():
     loop = {"x": 1.0, "handle": object(), "nothing": None}
     loop["self"] = {"a": loop, "b": loop}

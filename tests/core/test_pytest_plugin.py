@@ -144,7 +144,6 @@ def test_a_bad_spec_is_wrong_usage(run):
 
 
 def test_advice_names_the_plugins_own_flag(run):
-    result = run(
-        TESTS.replace("9.0", "float('nan')").replace("fill(memory, ", "fill(fill(memory), "), FLAGS[-1]
-    )
+    drift = "from memory import Memory, fill, np\ndef test_drift(): fill(Memory()).push(np.zeros(3), 1.0)"
+    result = run(drift, FLAGS[-1], "--specguard")
     result.stdout.fnmatch_lines(["*Pass a spec with --specguard-spec*"])

@@ -8,7 +8,6 @@ from typing import Any
 
 from specguard.arrays import containers
 from specguard.integrations.custom.steps import (
-    as_record,
     as_records,
     by_position,
     find_step,
@@ -18,8 +17,6 @@ from specguard.integrations.custom.steps import (
     unpacked,
 )
 from specguard.spec import Field
-
-__all__ = ["Binder", "as_record"]
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Bound = tuple[Any, Callable[[Any], Arguments]]

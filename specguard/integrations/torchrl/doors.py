@@ -11,7 +11,7 @@ from typing import Any
 from specguard.arrays import containers, sketch
 from specguard.checking import Leading, hints
 from specguard.guarding import Guard, Integration, Port, door, learning
-from specguard.integrations.custom.arguments import as_record
+from specguard.integrations.custom.steps import as_record
 from specguard.integrations.torchrl import axes, records, storages, transforms, views
 from specguard.integrations.torchrl.records import is_a
 from specguard.report import Report, Violation

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from specguard.arrays import containers, describe
 from specguard.checking import Leading
-from specguard.integrations.custom.arguments import as_record
+from specguard.integrations.custom.steps import as_record
 from specguard.spec import Field
 
 

@@ -32,7 +32,7 @@ def in_graph(buffer, **options):
 def test_a_state_and_action_without_their_batch_axis():
     spec = {"state": tf.TensorSpec([5]), "action": tf.TensorSpec([], tf.int32)}
     buffer = specguard.guard(TFUniformReplayBuffer)(spec, batch_size=1)
-    with pytest.raises(ValidationError, match="All 2 fields have a leading axis missing"):
+    with pytest.raises(ValidationError, match="Both fields have a leading axis missing"):
         buffer.add_batch({"state": tf.zeros(5), "action": tf.constant(1)})
 
 
