@@ -105,6 +105,8 @@ def _causes(violations: Iterable[Violation], fields: int) -> Iterator[str]:
         groups.setdefault((violation.code, violation.problem, violation.hint), []).append(violation)
     for (code, problem, hint), group in groups.items():
         if len(group) == 1:
+            subject = "1 field has" if group[0].path else "The record has"
+        else:
             subject = f"{len(group):,} fields have"
             if len(group) == fields:
                 subject = "Both fields have" if fields == 2 else f"All {subject}"
