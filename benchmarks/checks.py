@@ -1,7 +1,9 @@
 """One check beside its peers. Run with `python -m benchmarks.checks` in the torch environment."""
 
+import os
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 
 import numpy as np
@@ -124,9 +126,13 @@ def scaling():
 
 
 def imports():
+    """Both sides read compiled bytecode, as an installed package does."""
+    cache = tempfile.TemporaryDirectory()
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache.name}
+
     def seconds(statement):
         code = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
-        return float(subprocess.check_output([sys.executable, "-c", code]))
+        return float(subprocess.check_output([sys.executable, "-c", code], env=env))
 
     statements = (
         "import numpy",
@@ -135,7 +141,7 @@ def imports():
         "from specguard import guard",
     )
     numpy, *ours = np.median(
-        [[seconds(statement) * 1e6 for statement in statements] for _ in range(9)], axis=0
+        [[seconds(statement) * 1e6 for statement in statements] for _ in range(15)], axis=0
     )
     for statement, time in zip(statements[1:], ours, strict=True):
         at_most(statement, time, "import numpy", numpy, 1.5)

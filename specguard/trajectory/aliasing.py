@@ -145,9 +145,7 @@ class ReusedArrays:
 
     def observe(self, record: Any) -> list[Violation]:
         faults, arrays, recent = [], {}, tuple(self._recent)  # other threads may insert meanwhile
-        for path, leaf, region in _mutable(record):
-            if self.kept is not None and path not in self.kept:
-                continue
+        for path, leaf, region in _mutable(record, self.kept):
             mark = memory.fingerprint(leaf)
             # Holding the array keeps its address from going to another.
             arrays[region] = (leaf, mark)
@@ -157,11 +155,12 @@ class ReusedArrays:
                     Violation("aliasing", path, "a new array", got, _REUSED, None, "a reused array")
                 )
         self._recent.append(arrays)
-        return faults
+        return sorted(faults, key=str) if faults else faults
 
 
-def _mutable(record: Any) -> Iterator[tuple[Path, Any, memory.Region]]:
-    for path, leaf in containers.leaves(record):
+def _mutable(record: Any, paths: Iterable[Path] | None = None) -> Iterator[tuple[Path, Any, memory.Region]]:
+    found = containers.leaves(record) if paths is None else ((p, containers.get(record, p)) for p in paths)
+    for path, leaf in found:
         if (region := memory.region(leaf)) is not None:
             yield path, leaf, region
 

@@ -40,6 +40,9 @@ class AutoReset:
 
     def judge(self, before: Steps, now: Steps, ends: Mask, same: Mask) -> Iterator[Breach]:
         """`ends` marks the steps that follow a last step, and `same` those that follow on from it."""
+        if not np.count_nonzero(ends):
+            self._remember(now, 0, now.size[0])
+            return
         strong, weak = np.zeros(now.size, bool), np.zeros(now.size, bool)
         done = 0
         for time, stream in np.argwhere(ends).tolist():
@@ -78,6 +81,8 @@ class AutoReset:
         return self._settled
 
     def _remember(self, steps: Steps, start: int, stop: int) -> None:
+        if self._repeats or len(self._seen) >= _REMEMBERED:
+            return
         parts = list(steps.parts("observation").values())
         for time in range(start, stop):
             for stream in range(steps.size[1]):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -88,7 +90,7 @@ def follows_on(before: Steps, now: Steps) -> Mask | None:
     promised, given = before.parts("next_observation"), now.parts("observation")
     shared = [path for path in given if path in promised and promised[path].shape == given[path].shape]
     same = [_equal(promised[path], given[path]).all(axis=2) for path in shared]
-    return np.logical_and.reduce(same) if same else None
+    return functools.reduce(operator.and_, same) if same else None
 
 
 def _equal(a: NDArray[Any], b: NDArray[Any]) -> Mask:
@@ -98,4 +100,5 @@ def _equal(a: NDArray[Any], b: NDArray[Any]) -> Mask:
         narrow = min(a.dtype, b.dtype, key=lambda dtype: dtype.itemsize)
         with np.errstate(over="ignore"):
             a, b = a.astype(narrow), b.astype(narrow)
-    return (a == b) | ((a != a) & (b != b))
+    same = a == b
+    return same if np.count_nonzero(same) == same.size else same | ((a != a) & (b != b))

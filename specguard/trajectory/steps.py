@@ -71,7 +71,8 @@ class Layout:
     def read(self, spec: Spec, record: Any, roles: frozenset[str]) -> Steps | None:
         columns: Columns = {}
         for role in roles & spec.roles.keys():
-            for path, leaf in containers.leaves(containers.get(record, spec.roles[role])):
+            value = containers.get(record, spec.roles[role])
+            for path, leaf in [((), value)] if type(value) is np.ndarray else containers.leaves(value):
                 array = describe(leaf)
                 if array is None or (array.dtype in ("string", "object") and role != "episode_id"):
                     continue

@@ -85,7 +85,7 @@ class Tracker:
         return [
             self._finding(breach, layout)
             for breach in breaches
-            if breach.where.any() and self._spec.rules.get(breach.rule, True)
+            if np.count_nonzero(breach.where) and self._spec.rules.get(breach.rule, True)
         ]
 
     def _across_steps(self, now: Steps, streams: NDArray[np.int64]) -> Iterator[Breach]:
@@ -108,6 +108,10 @@ class Tracker:
     def _continuity(
         self, inside: Mask, broken: Mask, streams: NDArray[np.int64], sure: bool
     ) -> Iterator[Breach]:
+        if not np.count_nonzero(broken):
+            if np.count_nonzero(self._run):
+                self._run[streams[inside.any(axis=0)]] = 0
+            return
         # The breaks since the last step that followed on. Episode ends neither count nor interrupt.
         total = np.cumsum(broken, axis=0) + self._run[streams]
         run = total - np.maximum.accumulate(np.where(inside & ~broken, total, 0), axis=0)

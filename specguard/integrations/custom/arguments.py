@@ -33,11 +33,13 @@ class Binder:
             self._signature = None
         parameters = list(self._signature.parameters.values())[1:] if self._signature else []
         self._names = [parameter.name for parameter in parameters if parameter.kind in _POSITIONAL]
+        self._starred = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
 
     def accepts(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Whether the call is one that the method takes at all."""
-        if self._signature is None or (len(args) == len(self._names) and not kwargs):
+        usual = len(args) == len(self._names) or (self._starred and len(args) > len(self._names))
+        if self._signature is None or (usual and not kwargs):
             return True
         try:
             self._signature.bind(None, *args, **kwargs)

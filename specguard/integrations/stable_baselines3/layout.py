@@ -27,7 +27,7 @@ class Layout:
 
     def __init__(self, buffer: Any) -> None:
         self.envs: int = buffer.n_envs
-        self.action_space, self.action_size = buffer.action_space, buffer.action_dim
+        self.action_space = buffer.action_space
         space = self._observation_space = buffer.observation_space
         #: The space of each array of an observation, by its path inside the observation.
         self.parts: dict[Path, Any] = (
