@@ -90,7 +90,7 @@ def follows_on(before: Steps, now: Steps) -> Mask | None:
     promised, given = before.parts("next_observation"), now.parts("observation")
     shared = [path for path in given if path in promised and promised[path].shape == given[path].shape]
     same = [_equal(promised[path], given[path]).all(axis=2) for path in shared]
-    return functools.reduce(operator.and_, same) if same else None
+    return np.asarray(functools.reduce(operator.and_, same)) if same else None
 
 
 def _equal(a: NDArray[Any], b: NDArray[Any]) -> Mask:
