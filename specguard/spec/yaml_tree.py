@@ -21,6 +21,7 @@ from specguard.spec.field import MAX_FIELDS, MAX_LEVELS, TOO_DEEP, TOO_MANY
 
 _MAX_NESTING = 2 * MAX_LEVELS + 36  # two per level of fields, then the axes of a bound
 _MAX_VALUES = 600_000  # more than 1 MiB of text can hold without aliases
+_JSON_STRING = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?')
 _LONG_TEXT = 20_000
 _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
 
@@ -40,7 +41,7 @@ class Node(NamedTuple):
 
 def parse(text: str) -> Node:
     if text.lstrip().startswith("{") and _is_json(text):
-        text = text.replace("\t", " ")  # JSON may be indented with tabs, and has none inside strings
+        text = _json_as_yaml(text)
     try:
         # ruamel's Python parser has the last word on syntax, but would take seconds to reach a limit.
         if len(text) > _LONG_TEXT:
@@ -55,6 +56,18 @@ def parse(text: str) -> Node:
     except Exception as error:  # ruamel also raises plain errors, as for an escape past U+10FFFF
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         raise SpecError(f"not valid YAML: {escape(str(error).splitlines()[:1])[2:-2]}", line=line) from None
+
+
+def _json_as_yaml(text: str) -> str:
+    """The same lines, less what JSON allows and YAML does not: tabs, unprintable characters, long keys."""
+
+    def string(match: re.Match[str]) -> str:
+        token, colon = match[1], match[2] or ""
+        token = token if token.isprintable() else json.dumps(json.loads(token))
+        explicit = colon and (len(token) > 500 or "\n" in colon)
+        return ("? " if explicit else "") + token + colon
+
+    return _JSON_STRING.sub(string, text).replace("\t", " ")
 
 
 def _is_json(text: str) -> bool:

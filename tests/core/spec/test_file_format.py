@@ -129,6 +129,15 @@ def test_a_name_is_always_text(name):
     assert loads(dumps(spec)) == spec
 
 
+@pytest.mark.parametrize(
+    "name", ["x" * 2000, "x" * 30_000, 'a"\\: \x7f\x85\u2028'], ids=["long", "longer", "odd"]
+)
+@pytest.mark.parametrize("colon", [":", "\n: "])
+def test_json_that_is_no_yaml_is_accepted(name, colon):
+    text = json.dumps({"fields": {name: "bool"}}, ensure_ascii=False, separators=(",", colon))
+    assert loads(text) == Spec({name: "bool"})
+
+
 def test_non_breaking_spaces_from_a_web_page_are_layout():
     assert loads("fields:\n\xa0\xa0x:\xa0bool\n") == Spec({"x": "bool"})
 
