@@ -11,6 +11,9 @@ from typing import Any
 from specguard.report.results import Report
 from specguard.report.text import Path, dotted, escape
 
+#: Once torch has loaded its compiler, a guarded call passes through a wrapper of that too.
+OWN_FRAMES = ("specguard.", "torch._dynamo.eval_frame")
+
 
 def compose(report: Report, title: str, outcome: str = "") -> str:
     """A whole message: what was checked, the faults, and what became of the data."""
@@ -61,6 +64,6 @@ def warn(message: str) -> None:
     """Give a `SpecWarning` at the nearest line outside specguard."""
     level = 1
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("specguard."):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(OWN_FRAMES):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, SpecWarning, stacklevel=level)

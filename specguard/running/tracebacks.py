@@ -6,6 +6,8 @@ import sys
 from types import TracebackType
 from typing import Any
 
+from specguard.report.errors import OWN_FRAMES
+
 
 def hide_own_frames() -> None:
     """Have the error on its way out reported by the script's own hook, with the script's own frames."""
@@ -43,4 +45,4 @@ def clean(error: BaseException | None, seen: set[int]) -> None:
 
 
 def _is_own(traceback: TracebackType) -> bool:
-    return str(traceback.tb_frame.f_globals.get("__name__")).startswith("specguard.")
+    return str(traceback.tb_frame.f_globals.get("__name__")).startswith(OWN_FRAMES)

@@ -87,6 +87,14 @@ def test_odd_tensors_give_a_verdict():
     assert not check(torch.nested.nested_tensor([torch.zeros(1), torch.zeros(2)]), Field("float32[2, 2]")).ok
 
 
+def test_a_warning_points_at_the_users_line_once_the_compiler_is_loaded():
+    torch.compile(abs)
+    memory = specguard.guard(list, Field("float32"), insert="append", on_violation="warn")()
+    with pytest.warns(specguard.SpecWarning) as caught:
+        memory.append(torch.tensor(np.nan))
+    assert [warning.filename for warning in caught] == [__file__]
+
+
 def test_a_reused_tensor_is_caught():
     class Memory(list):
         def push(self, obs):
