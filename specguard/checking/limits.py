@@ -95,10 +95,8 @@ class Limits:
             return all(low <= part.min().item() and part.max().item() <= high for part in self._parts(x))
         assert self.low is not None and self.high is not None
         if size <= MEDIUM:
-            tiles = self._tiles
-            if (
-                tiles is None or tiles[0].shape != x.shape
-            ):  # comparing equal shapes is quicker than broadcasting
+            tiles = self._tiles  # comparing equal shapes is quicker than broadcasting
+            if tiles is None or tiles[0].shape != x.shape:
                 tiles = self._tiles = [
                     np.broadcast_to(bound, x.shape).copy() for bound in (self.low, self.high)
                 ]

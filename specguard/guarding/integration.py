@@ -88,9 +88,7 @@ class Integration:
 
 
 #: Doors for special methods go by plain names, since the integration itself is not to be called or indexed.
-_SPECIAL = {
-    f"on_{name}": f"__{name}__" for name in ("call", "getitem", "setitem", "iter", "setstate", "exit")
-}
+_SPECIAL = {f"on_{name}": f"__{name}__" for name in ("call", "getitem", "setitem")}
 
 
 @functools.cache

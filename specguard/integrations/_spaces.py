@@ -9,6 +9,7 @@ import numpy as np
 
 from specguard.arrays import containers, describe, dtypes
 from specguard.conversion import as_spec
+from specguard.integrations._classes import is_a
 from specguard.report import Path, SpecError, Violation
 from specguard.spec import Field
 from specguard.spec.editing import at, changed, map_arrays, map_fields, unbounded
@@ -16,11 +17,6 @@ from specguard.spec.editing import at, changed, map_arrays, map_fields, unbounde
 #: How far an observation may lie outside its Box, as a share of the Box's width, and still only warn.
 _STRAY = 0.5
 FLAG = Field(("bool", "int", "float"), min=0, max=1)
-
-
-def is_a(value: Any, name: str) -> bool:
-    """`isinstance` by the name of the class, which needs no import."""
-    return any(base.__name__ == name for base in type(value).__mro__)
 
 
 def is_wrapped_in(env: Any, name: str, link: str) -> bool:

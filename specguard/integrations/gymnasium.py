@@ -14,7 +14,8 @@ import numpy as np
 from specguard.arrays import containers, sketch
 from specguard.checking import Leading
 from specguard.guarding import Integration, Port, door
-from specguard.integrations._spaces import also, as_float64, is_a, is_wrapped_in, of_space, strays, widened
+from specguard.integrations._classes import is_a
+from specguard.integrations._spaces import also, as_float64, is_wrapped_in, of_space, strays, widened
 from specguard.report import Report, SpecError, Violation
 from specguard.spec import Field, Spec
 from specguard.spec.editing import changed, map_arrays, map_fields, unbounded

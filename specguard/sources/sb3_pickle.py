@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.integrations._spaces import FLAG, is_a, retyped
+from specguard.integrations._classes import is_a
+from specguard.integrations._spaces import FLAG, retyped
 from specguard.integrations.stable_baselines3.layout import Layout
 from specguard.integrations.stable_baselines3.wrappers import is_normalised_image, with_rounding_room
 from specguard.report import Path

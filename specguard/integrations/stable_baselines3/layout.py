@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from specguard.arrays import containers
-from specguard.integrations._spaces import FLAG, also, is_a, is_float, of_space, rearranged, retyped, widened
+from specguard.integrations._classes import is_a
+from specguard.integrations._spaces import FLAG, also, is_float, of_space, rearranged, retyped, widened
 from specguard.integrations.stable_baselines3.wrappers import is_normalised_image, with_room_for_frames
 from specguard.report import Path
 from specguard.spec import Field, Spec

@@ -47,10 +47,8 @@ class Model(Integration):
             own = attached(model.replay_buffer)
             assert own is not None
             own.guard.method = "load_replay_buffer"
-            for record, port in own.contents(model.replay_buffer):
-                if not own.guard.verify(record, port):
-                    model.replay_buffer = before
-                    break
+            if not own.verify_contents(model.replay_buffer):
+                model.replay_buffer = before
         except BaseException:
             model.replay_buffer = before
             raise

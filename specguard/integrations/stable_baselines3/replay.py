@@ -9,7 +9,8 @@ import numpy as np
 
 from specguard.arrays import containers
 from specguard.guarding import Port, door
-from specguard.integrations._spaces import also, is_a, retyped, without_goal_bounds
+from specguard.integrations._classes import is_a
+from specguard.integrations._spaces import also, retyped, without_goal_bounds
 from specguard.integrations.stable_baselines3.base import FLOAT32, Buffer, as_array, as_stored_reward
 from specguard.integrations.stable_baselines3.layout import STORED_FLAG, as_column
 from specguard.integrations.stable_baselines3.wrappers import with_rounding_room

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from specguard.integrations import _callers
-from specguard.integrations._spaces import is_a, is_float, of_space, widened
+from specguard.integrations._classes import is_a
+from specguard.integrations._spaces import is_float, of_space, widened
 from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import map_fields

@@ -13,8 +13,8 @@ from specguard.checking import Leading
 from specguard.guarding import Guard, Integration, Port, door
 from specguard.guarding.attachment import attached
 from specguard.integrations import _callers
+from specguard.integrations._classes import is_a
 from specguard.integrations._spaces import (
-    is_a,
     is_wrapped_in,
 )
 from specguard.integrations.tianshou.view import View

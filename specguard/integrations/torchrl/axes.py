@@ -6,7 +6,8 @@ import numbers
 from typing import Any
 
 from specguard.checking import Leading
-from specguard.integrations.torchrl.records import entry, first_shape, is_a, is_tensordict
+from specguard.integrations._classes import is_a
+from specguard.integrations.torchrl.records import entry, first_shape, is_tensordict
 from specguard.integrations.torchrl.storages import is_laid_out, is_list, item_shape
 
 

@@ -11,9 +11,9 @@ from typing import Any
 from specguard.arrays import containers, sketch
 from specguard.checking import Leading, hints
 from specguard.guarding import Guard, Integration, Port, door, learning
+from specguard.integrations._classes import is_a
 from specguard.integrations.custom.steps import as_record
 from specguard.integrations.torchrl import axes, records, storages, transforms, views
-from specguard.integrations.torchrl.records import is_a
 from specguard.report import Report, Violation
 from specguard.spec import Field, Spec
 from specguard.spec.editing import unbounded

@@ -7,13 +7,9 @@ from typing import Any, NamedTuple
 
 from specguard.arrays import containers, describe
 from specguard.checking import Leading
+from specguard.integrations._classes import is_a
 from specguard.integrations.custom.steps import as_record
 from specguard.spec import Field
-
-
-def is_a(x: Any, *names: str) -> bool:
-    """`isinstance` by name, which imports nothing and suits classes that only some versions have."""
-    return any(base.__name__ in names for base in type(x).__mro__)
 
 
 def is_tensordict(x: Any) -> bool:

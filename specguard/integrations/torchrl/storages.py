@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from specguard.arrays import containers
-from specguard.integrations.torchrl.records import first_shape, is_a, is_tensordict
+from specguard.integrations._classes import is_a
+from specguard.integrations.torchrl.records import first_shape, is_tensordict
 
 #: Data, and the number of leading axes that it has.
 Part = tuple[Any, int]

@@ -7,7 +7,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from specguard.integrations.torchrl.records import is_a, is_tensordict
+from specguard.integrations._classes import is_a
+from specguard.integrations.torchrl.records import is_tensordict
 
 _LOCK = threading.Lock()
 
