@@ -66,7 +66,12 @@ def test_ctrl_c_is_not_mistaken_for_a_verdict(monkeypatch):
     monkeypatch.setattr(
         "specguard.cli.check_command.scan", lambda *_, **__: signal.raise_signal(signal.SIGINT)
     )
-    assert command("check", ROVER, GOOD).status == 130
+    # A shell starts its background jobs with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert command("check", ROVER, GOOD).status == 130
+    finally:
+        signal.signal(signal.SIGINT, inherited)
 
 
 def test_the_specs_own_sources_are_relative_to_it(tmp_path, monkeypatch):

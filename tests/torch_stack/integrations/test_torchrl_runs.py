@@ -157,7 +157,10 @@ def workers(kind, buffer, makers):
         for _ in collector:
             pass
     finally:
-        collector.shutdown(timeout=20, raise_on_error=False)
+        collector.shutdown(timeout=20)
+        # The collector leaves these to their finalisers, which wait for ever once Python is exiting.
+        for scheme in collector._weight_sync_schemes.values():
+            scheme.shutdown()
 
 
 @pytest.mark.parametrize(("kind", "spec"), [(MultiSyncCollector, runs.POSITIVE), (MultiAsyncCollector, None)])
@@ -170,11 +173,14 @@ def test_worker_processes_fill_a_guarded_buffer_after_its_placeholder_of_zeros(k
 
 def test_a_faulty_worker_says_what_was_wrong_and_writes_nothing(capfd):
     buffer = specguard.guard(buffer_of()(), runs.POSITIVE)
-    with pytest.raises(RuntimeError):
-        workers(MultiSyncCollector, buffer, [runs.positive, functools.partial(runs.positive, faulty=True)])
+    workers(MultiSyncCollector, buffer, [runs.positive])
+    stored = len(buffer)
+    # One worker: TorchRL gives any others a tenth of a second to die, and fails otherwise on a busy machine.
+    with pytest.raises(RuntimeError, match="process failed"):
+        workers(MultiSyncCollector, buffer, [functools.partial(runs.positive, faulty=True)])
     printed = capfd.readouterr().err
     assert "[non_finite]" in printed and "next.reward" in printed
-    assert buffer.storage[:]["next", "reward"].isfinite().all()
+    assert len(buffer) == stored > 0 and buffer.storage[:]["next", "reward"].isfinite().all()
 
 
 def test_a_placeholder_that_would_give_the_storage_another_dtype_is_rejected():
