@@ -82,6 +82,18 @@ def test_an_env_that_reuses_its_arrays(arrays):
     assert run(guarded(Keeps, Spec(SPEC.root, rules={"reused_array": False})))[0] != 0
 
 
+@pytest.mark.parametrize("size", [64, 65, 10_000])
+@pytest.mark.parametrize("element", [0, -1])
+def test_one_changed_element_shows_in_an_array_of_any_size(size, element):
+    memory = guarded(Keeps, Spec({"obs": "float32[n]", "next_obs": "float32[n]", "done": "bool"}))
+    reused = np.zeros(size, "f")
+    for _ in range(5):
+        memory.push(np.ones(size, "f"), reused)
+    reused[element] = 1
+    with pytest.raises(ValidationError, match="reused array"):
+        memory.push(np.ones(size, "f"), reused)
+
+
 def test_shared_memory_can_be_turned_off():
     frames = fresh()
     assert check(

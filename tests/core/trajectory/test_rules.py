@@ -1,3 +1,4 @@
+import concurrent.futures
 import contextlib
 import itertools
 import pickle
@@ -111,6 +112,13 @@ class TestFaults:
         rows = rollout(9)
         assert broken_rule([{**row, "obs": rows[0]["obs"]} for row in rows]) == ("continuity", "obs", 1)
 
+    def test_a_guard_takes_exactly_three_breaks_in_a_row_for_a_fault(self):
+        rows = rollout(9, length=99)
+        stale = [{**row, "obs": rows[0]["obs"]} for row in rows]
+        assert specguard.stats(pushed([*rows[:4], *stale[4:6], *rows[6:]])).inserts == 9
+        with pytest.raises(ValidationError, match=r"(?s)insert 7 .*do not follow on"):
+            pushed([*rows[:4], *stale[4:7]])
+
     def test_one_break_is_a_fault_in_a_record_along_time(self):
         report = check(stacked(changed(rollout(9), 4, obs=np.zeros(2, "f"))), SPEC, ("time",))
         assert [(fault.code, fault.index) for fault in report.violations] == [("trajectory", (4,))]
@@ -197,6 +205,17 @@ class TestCorrectData:
         rows = rollout(30)[::-1]
         assert check(stacked(rows), SPEC, ("batch",)).ok
         assert not check(stacked(changed(rows, 0, done=False)), SPEC, ("batch",)).ok
+
+    def test_each_thread_is_a_stream_of_its_own(self):
+        memory, actors = pushed([]), [concurrent.futures.ThreadPoolExecutor(1) for _ in range(2)]
+        for steps in zip(rollout(30), rollout(30, seed=1), strict=True):
+            for actor, step in zip(actors, steps, strict=True):
+                actor.submit(memory.push, step).result()
+        assert specguard.stats(memory).inserts == 60
+
+    @pytest.mark.parametrize("every", [2, 3])
+    def test_steps_whose_values_were_not_read_leave_a_gap(self, every):
+        assert specguard.stats(pushed(rollout(40, length=99), values=every)).inserts == 40
 
     def test_a_pickled_guard_starts_afresh(self):
         twin = pickle.loads(pickle.dumps(pushed(typed(0, 1, 1), TYPED)))
