@@ -43,3 +43,15 @@ def test_the_pickled_guards():
         assert buffer.steps[-1].obs.tobytes() == np.full(3, 3, "f").tobytes()
     with pytest.raises(ValidationError, match="first insert"):
         stored["learned"].push(np.zeros(3), 1, 0.5)
+
+
+def test_the_pickled_error():
+    error = pickle.loads((FOLDER / "error.pkl").read_bytes())
+    assert type(error) is ValidationError
+    assert [(fault.code, fault.path, fault.index) for fault in error.report.violations] == [
+        ("dtype", ("obs",), None),
+        ("non_finite", ("obs",), (0,)),
+    ]
+    assert str(error).startswith("insert 1 into DequeMemory") and "nan (first of 4)" in str(error)
+    assert error.report.to_dict()["violations"][0]["actual"] == "float64"
+    assert pickle.loads(pickle.dumps(error)).report == error.report
