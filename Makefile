@@ -32,7 +32,7 @@ test-install:
 
 # Needs a 5.5 GB torch build, the one that TorchRL's C++ extension loads with.
 test-prioritized:
-	@$(IN) prioritized -m pytest -q tests/torch_stack/integrations/test_torchrl_prioritized.py
+	@$(IN) prioritized -m pytest -q tests/torch_stack/libraries/test_torchrl_prioritized.py
 
 test-long:
 	@SPECGUARD_PROFILE=long $(IN) torch $(PYTEST) tests/core/properties tests/torch_stack/properties

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from specguard.comparison import diff
     from specguard.contracts import checked
     from specguard.conversion import as_spec, export
-    from specguard.guarding import Stats, guard, stats
+    from specguard.guarding import Stats
+    from specguard.guarding.api import guard, stats
     from specguard.inference import infer
     from specguard.report import Report, SpecError, SpecWarning, ValidationError, Violation
     from specguard.spec import Field, Spec, dumps, load, loads
@@ -51,7 +52,7 @@ _HOMES = {
     "comparison": ("diff",),
     "contracts": ("checked",),
     "conversion": ("as_spec", "export"),
-    "guarding": ("Stats", "guard", "stats"),
+    "guarding.api": ("Stats", "guard", "stats"),
     "inference": ("infer",),
     "report": ("Report", "SpecError", "SpecWarning", "ValidationError", "Violation"),
     "spec": ("Field", "Spec", "dumps", "load", "loads"),

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from specguard.running.ledger import Ledger
+    from specguard.running.run_log import RunLog
     from specguard.running.session import Session
 
 _MARKER = (
     "specguard(spec=None, on_violation='raise', classes=(), enabled=True): "
     "guard every known buffer that is built during the test."
 )
-_RUNNING: pytest.StashKey[tuple[Session, Ledger]] = pytest.StashKey()
+_RUNNING: pytest.StashKey[tuple[Session, RunLog]] = pytest.StashKey()
 _DEFAULTS: pytest.StashKey[dict[str, Any]] = pytest.StashKey()
 #: An attribute of a test's teardown report. Under xdist, reports are what reaches the controller.
 _ROWS = "specguard_buffers"
@@ -101,20 +101,20 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     if problem is not None:
         pytest.fail(f"the specguard marker: {problem}", pytrace=False)
     if options.get("enabled"):
-        from specguard.guarding.integration import libraries
-        from specguard.running.ledger import Ledger
+        from specguard.guarding.interceptor import libraries
+        from specguard.running.run_log import RunLog
         from specguard.running.session import Session
 
-        ledger = Ledger()
+        log = RunLog()
         session = Session(
-            ledger,
+            log,
             libraries(),
             options["spec"],
             options["on_violation"],
             options["classes"],
             "--specguard-spec",
         )
-        item.config.stash[_RUNNING] = session, ledger
+        item.config.stash[_RUNNING] = session, log
         session.start()
 
 
@@ -128,11 +128,11 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
         call.excinfo = pytest.ExceptionInfo.from_exception(call.excinfo.value)
     outcome = yield
     if call.when == "teardown" and _RUNNING in item.config.stash:
-        session, ledger = item.config.stash[_RUNNING]
+        session, log = item.config.stash[_RUNNING]
         del item.config.stash[_RUNNING]
         session.stop()
         seen = {
-            "rows": [dataclasses.asdict(row) for row in ledger.close()],
+            "rows": [dataclasses.asdict(row) for row in log.close()],
             "missing": list(map(str, session.missing())),
         }
         setattr(outcome.get_result(), _ROWS, seen)

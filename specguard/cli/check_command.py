@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from specguard.cli import common, page, summary
+from specguard.cli import common, html_report, summary
 from specguard.report.text import escape
 from specguard.sources import Audit, Request, scan
 
@@ -30,7 +30,7 @@ def check(spec_file: str, sources: tuple[str, ...], style: str, report: str | No
         common.refuse_inputs(report, [spec_file, *locations], style)
         if not os.path.isdir(os.path.dirname(report) or "."):
             common.fail(f"cannot write {escape(report)}: its folder does not exist", style)
-        if not page.may_replace(report):
+        if not html_report.may_replace(report):
             common.fail(f"{escape(report)} exists and is no HTML page; choose another name", style)
     audits: list[Audit] = []
     for location in locations:
@@ -42,7 +42,7 @@ def check(spec_file: str, sources: tuple[str, ...], style: str, report: str | No
             common.say(f"error: {escape(location)}: {audit.error}", error=True)
         audits.append(audit)
     if report is not None:
-        common.write(report, page.render(spec, audits), True, style)
+        common.write(report, html_report.render(spec, audits), True, style)
     if style == "json":
         common.say_json(_document(audits))
     elif not audits:

@@ -9,7 +9,7 @@ import click
 
 from specguard.report import Path
 from specguard.report.text import brackets, dotted, escape, listing, plural
-from specguard.sources import Audit, Fault
+from specguard.sources import Audit, Tally
 from specguard.spec import Field, Spec
 from specguard.spec.field import children, walk
 from specguard.spec.model import label
@@ -66,7 +66,7 @@ def extent(audit: Audit) -> str:
     return f"{plural(audit.rows, 'row')} checked ({audit.kind})"
 
 
-def where(fault: Fault, audit: Audit) -> str:
+def where(fault: Tally, audit: Audit) -> str:
     if not fault.rows:
         return "in the table's signature"
     if fault.rows == audit.rows > 1:
@@ -76,14 +76,14 @@ def where(fault: Fault, audit: Audit) -> str:
     return f"in {fault.rows:,} of {plural(audit.rows, 'row')}" + (f": {few}" if few else "")
 
 
-def got(fault: Fault) -> str:
+def got(fault: Tally) -> str:
     index = fault.violation.index
     return fault.violation.actual + (f" at index {brackets(index)}" if index else "")
 
 
-def causes(faults: list[Fault]) -> Iterator[tuple[str, list[Fault]]]:
+def causes(faults: list[Tally]) -> Iterator[tuple[str, list[Tally]]]:
     """Faults that share a cause, under one heading."""
-    groups: dict[tuple[str, str, str], list[Fault]] = {}
+    groups: dict[tuple[str, str, str], list[Tally]] = {}
     for fault in faults:
         groups.setdefault((fault.violation.code, fault.violation.problem, fault.violation.hint), []).append(
             fault
@@ -107,7 +107,7 @@ def of_audit(audit: Audit, spec: Spec) -> str:
     return ("\n\n" if blocks else "\n").join(filter(None, [title, body]))
 
 
-def _blocks(faults: list[Fault], audit: Audit, prefix: str) -> Iterator[str]:
+def _blocks(faults: list[Tally], audit: Audit, prefix: str) -> Iterator[str]:
     for heading, group in causes(faults):
         rows = [
             (dotted(f.violation.path), f"expected {f.violation.expected}", f"got {got(f)}") for f in group

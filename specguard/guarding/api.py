@@ -12,8 +12,8 @@ from specguard.guarding import settings as options
 from specguard.guarding import stored
 from specguard.guarding.attachment import attached
 from specguard.guarding.counters import Stats
-from specguard.guarding.integration import find
-from specguard.guarding.keeper import Guard
+from specguard.guarding.guard import Guard
+from specguard.guarding.interceptor import find
 from specguard.guarding.objects import guard_object
 from specguard.guarding.subclass import connect, settings_of
 from specguard.report.text import escape

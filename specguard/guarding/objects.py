@@ -6,7 +6,7 @@ from typing import Any
 
 from specguard.guarding import stored
 from specguard.guarding.attachment import attach, attached, detach
-from specguard.guarding.keeper import Guard
+from specguard.guarding.guard import Guard
 from specguard.guarding.settings import Settings
 from specguard.guarding.subclass import connect, prepared
 

@@ -17,8 +17,8 @@ from typing import Any
 
 from specguard.arrays import tf_graph
 from specguard.guarding.attachment import TABLE, attach, attached
-from specguard.guarding.integration import Integration, find
-from specguard.guarding.keeper import Guard
+from specguard.guarding.guard import Guard
+from specguard.guarding.interceptor import Interceptor, find
 from specguard.guarding.settings import Settings
 from specguard.report.text import escape
 from specguard.spec import dumps
@@ -72,7 +72,7 @@ def make_class(cls: type, settings: Settings, reducer: Callable[[Any, int], Any]
     return guarded
 
 
-def connect(buffer: Any, guard: Guard | None = None) -> Integration:
+def connect(buffer: Any, guard: Guard | None = None) -> Interceptor:
     """Give an object of a guarded class a new integration."""
     cls, settings = type(buffer), settings_of(type(buffer))
     assert settings is not None
@@ -83,11 +83,11 @@ def connect(buffer: Any, guard: Guard | None = None) -> Integration:
     return integration
 
 
-def prepared(buffer: Any, integration: Integration | None = None) -> Integration:
+def prepared(buffer: Any, integration: Interceptor | None = None) -> Interceptor:
     """The integration of an object of a guarded class, set up."""
     integration = integration or attached(buffer) or connect(buffer)
     if not integration.ready:
-        with integration.open_doors():
+        with integration.unchecked():
             integration.setup(buffer)
         integration.ready = True
     return integration
@@ -126,7 +126,7 @@ class Loader:
         def load(cls: type, /, *args: Any, **kwargs: Any) -> Any:
             buffer = function(cls, *args, **kwargs)
             integration = prepared(buffer)
-            with integration.open_doors():
+            with integration.unchecked():
                 integration.verify_contents(buffer)
             return buffer
 
@@ -151,7 +151,7 @@ def _constructor(base: Any) -> Callable[..., Any]:
     return construct
 
 
-def _door(base: type, name: str, door: Callable[..., Any], kind: type[Integration]) -> Callable[..., Any]:
+def _door(base: type, name: str, door: Callable[..., Any], kind: type[Interceptor]) -> Callable[..., Any]:
     early, traced = name in kind.early or "*" in kind.early, kind.traced
 
     # This runs on every call, mostly with cold caches, where each further Python call costs a microsecond.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from specguard.guarding import Integration, policy, stored
+from specguard.guarding import Interceptor, policy, stored
 from specguard.guarding.attachment import attached, guarded_objects
 from specguard.guarding.objects import guard_object
 from specguard.guarding.settings import Settings
@@ -23,7 +23,7 @@ class _Inside(set[int]):
     """The threads for which a guard's doors stand open: its own, and those inside its holders."""
 
     def __init__(self) -> None:
-        self.holders: weakref.WeakSet[Integration] = weakref.WeakSet()
+        self.holders: weakref.WeakSet[Interceptor] = weakref.WeakSet()
 
     def __contains__(self, thread: object) -> bool:
         return set.__contains__(self, thread) or any(set.__contains__(h.inside, thread) for h in self.holders)
@@ -43,10 +43,10 @@ class AutomaticGuards:
         self.given: dict[int, Any] = {}
         self._classes: set[type] = set()
 
-    def owns(self, integration: Integration | None) -> bool:
+    def owns(self, integration: Interceptor | None) -> bool:
         return integration is not None and integration.guard.counters in self._counters
 
-    def add(self, buffer: Any, settings: Settings) -> Integration:
+    def add(self, buffer: Any, settings: Settings) -> Interceptor:
         """Guard `buffer` in place."""
         if guard_object(buffer, settings) is not buffer:
             raise TypeError(
@@ -62,7 +62,7 @@ class AutomaticGuards:
         copyreg.pickle(type(buffer), self._reduce)
         return integration
 
-    def subordinate(self, part: Integration, holder: Integration) -> None:
+    def subordinate(self, part: Interceptor, holder: Interceptor) -> None:
         """From now on, `part` checks only the calls that do not come through `holder`."""
         if not isinstance(part.inside, _Inside):
             part.inside = _Inside()
@@ -96,7 +96,7 @@ class AutomaticGuards:
         return constructor, tuple(arguments), *rest
 
 
-def guarded_parts(buffer: Any) -> list[Integration]:
+def guarded_parts(buffer: Any) -> list[Interceptor]:
     """The guarded objects that `buffer` holds, directly or in a list or dict."""
     parts = (part for value in getattr(buffer, "__dict__", {}).values() for part in _members(value))
     found = (attached(part) for part in parts if part is not buffer and settings_of(type(part)) is not None)

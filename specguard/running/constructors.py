@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import FrameType, MethodType
 from typing import Any
 
-_GUARDS = ("specguard.guarding.", "specguard.integrations.")
+_GUARDS = ("specguard.guarding.", "specguard.libraries.")
 
 
 class Constructors:

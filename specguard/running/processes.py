@@ -7,8 +7,8 @@ import os
 from typing import Any
 
 from specguard.running.imports import ImportWatch
-from specguard.running.ledger import Ledger
 from specguard.running.options import Named
+from specguard.running.run_log import RunLog
 from specguard.running.session import Session
 
 #: A new interpreter runs this before it has the script's `sys.path`.
@@ -21,16 +21,16 @@ join(plan)
 """
 
 
-def join(plan: dict[str, Any]) -> tuple[Ledger, Session]:
-    """Guard this process for the rest of its life, and write its ledger where the supervisor will look."""
-    ledger = Ledger(plan["folder"])
+def join(plan: dict[str, Any]) -> tuple[RunLog, Session]:
+    """Guard this process for the rest of its life, and write its log where the supervisor will look."""
+    log = RunLog(plan["folder"])
     classes = [Named(*named) for named in plan["classes"]]
-    session = Session(ledger, plan["libraries"], plan["spec"], plan["on_violation"], classes)
+    session = Session(log, plan["libraries"], plan["spec"], plan["on_violation"], classes)
     session.start()
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=ledger.restart)
+        os.register_at_fork(after_in_child=log.restart)
     ImportWatch("multiprocessing.spawn".__eq__, lambda _, module: _invite_workers(module, plan)).start()
-    return ledger, session
+    return log, session
 
 
 class _Invitation:

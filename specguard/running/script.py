@@ -25,12 +25,12 @@ def main() -> None:
         faulthandler.enable(stack, all_threads=False)
         if hasattr(os, "register_at_fork"):  # a worker's crash is not the script's
             os.register_at_fork(after_in_child=faulthandler.disable)
-    ledger, session = processes.join(plan)
+    log, session = processes.join(plan)
 
     @atexit.register
     def name_the_missing() -> None:
         for named in session.missing():
-            ledger.refused(escape(named), "", "the program defined no such class")
+            log.refused(escape(named), "", "the program defined no such class")
 
     try:
         launching.launch(plan["module"], session.named, session.defined)

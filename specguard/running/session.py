@@ -15,15 +15,15 @@ from specguard.report import SpecError, ValidationError
 from specguard.report.text import escape
 from specguard.running.constructors import Constructors
 from specguard.running.imports import ImportWatch
-from specguard.running.ledger import Entry, Ledger
 from specguard.running.options import Named
+from specguard.running.run_log import Entry, RunLog
 
 if TYPE_CHECKING:
-    from specguard.guarding import Guard, Integration
+    from specguard.guarding import Guard, Interceptor
     from specguard.guarding.settings import Settings
     from specguard.running.automatic import AutomaticGuards
 
-_KEEPER = "specguard.guarding.keeper"
+_KEEPER = "specguard.guarding.guard"
 
 
 class Session:
@@ -31,14 +31,14 @@ class Session:
 
     def __init__(
         self,
-        ledger: Ledger,
+        log: RunLog,
         libraries: Iterable[str],
         spec: Any,
         on_violation: str,
         classes: Iterable[Named],
         spec_option: str = "--spec",
     ) -> None:
-        self._ledger, self._libraries = ledger, frozenset(libraries)
+        self._log, self._libraries = log, frozenset(libraries)
         self._spec, self._on_violation, self._spec_option = spec, on_violation, spec_option
         self.named = list(classes)
         self._found: dict[type, Named] = {}
@@ -71,7 +71,7 @@ class Session:
             try:
                 self._constructors.watch(cls)
             except TypeError:
-                self._ledger.refused(escape(named), "", "a built-in class cannot be hooked; name a subclass")
+                self._log.refused(escape(named), "", "a built-in class cannot be hooked; name a subclass")
 
     def _wanted(self, name: str) -> bool:
         known = name == _KEEPER or name.partition(".")[0] in self._libraries
@@ -83,7 +83,7 @@ class Session:
             self._listeners = module.LISTENERS
             self._listeners.append(self._heard)
         if library in self._libraries:
-            from specguard.guarding.integration import of_library
+            from specguard.guarding.interceptor import of_library
 
             for class_name, kind in of_library(library).items():
                 cls = members.get(class_name)
@@ -101,7 +101,7 @@ class Session:
         return parse(self._spec, self._on_violation)
 
     def _settings_for(self, cls: type) -> Settings | None:
-        from specguard.guarding.integration import find
+        from specguard.guarding.interceptor import find
         from specguard.guarding.settings import parse
 
         named = next((self._found[base] for base in cls.__mro__ if base in self._found), None)
@@ -126,7 +126,7 @@ class Session:
             integration = guards.add(buffer, settings)
         except Exception as error:
             reason = escape(str(error).partition("\n")[0] or type(error).__name__)
-            self._ledger.refused(name, place, reason)
+            self._log.refused(name, place, reason)
             # A buffer that contradicts the user's spec is a finding. Anything else is our own limit.
             if isinstance(error, ValidationError) or (
                 isinstance(error, SpecError) and "contradicts" in str(error)
@@ -136,17 +136,17 @@ class Session:
                 self._said.add(reason)
                 logging.getLogger("specguard").warning("specguard: %s is not guarded: %s", name, reason)
             return
-        self._ledger.open(integration.guard.counters, name, place)
+        self._log.open(integration.guard.counters, name, place)
         self._subordinate(parts, integration)
 
-    def _subordinate(self, parts: list[Integration], holder: Integration) -> None:
+    def _subordinate(self, parts: list[Interceptor], holder: Interceptor) -> None:
         for part in parts:
             if self._guards and self._guards.owns(part) and part.guard.counters is not holder.guard.counters:
                 self._guards.subordinate(part, holder)
-                self._ledger.set_aside(part.guard.counters)
+                self._log.set_aside(part.guard.counters)
 
     def _heard(self, guard: Guard, direction: str, record: Any) -> None:
-        entry = self._ledger.entries.get(guard.counters) or self._adopted(guard)
+        entry = self._log.entries.get(guard.counters) or self._adopted(guard)
         entry.begun(guard, direction, record)
 
     def _adopted(self, guard: Guard) -> Entry:
@@ -161,9 +161,9 @@ class Session:
                 self._subordinate(guarded_parts(buffer), integration)
                 replaced = self._guards and self._guards.given.get(id(buffer))
                 if replaced:
-                    self._ledger.set_aside(replaced)
-                    place = self._ledger.entries[replaced].place
-        return self._ledger.open(guard.counters, name, place)
+                    self._log.set_aside(replaced)
+                    place = self._log.entries[replaced].place
+        return self._log.open(guard.counters, name, place)
 
     def _place(self) -> str:
         """The program's own line that is running."""

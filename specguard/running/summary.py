@@ -1,4 +1,4 @@
-"""How the rows of a ledger read."""
+"""How the rows of a run log read."""
 
 from __future__ import annotations
 

@@ -2,7 +2,7 @@
 
 from specguard.sources.base import Chunk, Request, Source, SourceError
 from specguard.sources.recognition import open_source
-from specguard.sources.results import Audit, Fault
+from specguard.sources.results import Audit, Tally
 from specguard.sources.scanning import scan
 
-__all__ = ["Audit", "Chunk", "Fault", "Request", "Source", "SourceError", "open_source", "scan"]
+__all__ = ["Audit", "Chunk", "Request", "Source", "SourceError", "Tally", "open_source", "scan"]

@@ -13,7 +13,7 @@ import numpy as np
 
 from specguard.report import Path
 from specguard.report.text import brackets, dotted, escape, quote
-from specguard.sources import hdf5_mapping, trial
+from specguard.sources import child_process, hdf5_mapping
 from specguard.sources.base import Request, SourceError, require
 from specguard.sources.columns import Column
 from specguard.spec.field import MAX_LEVELS
@@ -33,7 +33,7 @@ def matches(path: pathlib.Path) -> bool:
 
 def opened(path: pathlib.Path, request: Request, extra: str = "hdf5") -> Any:
     h5py = require("h5py", extra, "HDF5")
-    if failure := trial.failure(_risky_reads(h5py, path)):
+    if failure := child_process.failure(_risky_reads(h5py, path)):
         raise SourceError(f"the HDF5 file is damaged: the HDF5 library {failure} when it reads it")
     try:
         # Without a lock, a run that is about to write to the file is not turned away.

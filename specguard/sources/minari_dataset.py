@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.integrations._spaces import as_float64
+from specguard.libraries._spaces import as_float64
 from specguard.report import Path
 from specguard.report.text import quote
 from specguard.sources import conventions, hdf5

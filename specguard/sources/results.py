@@ -19,7 +19,7 @@ STRETCHES = 240
 
 
 @dataclass
-class Fault:
+class Tally:
     """One fault of one field, over all rows."""
 
     #: As the first row with the fault shows it.
@@ -40,8 +40,8 @@ class Audit:
     source: str
     kind: str | None = None
     rows: int = 0
-    violations: list[Fault] = field(default_factory=list)
-    warnings: list[Fault] = field(default_factory=list)
+    violations: list[Tally] = field(default_factory=list)
+    warnings: list[Tally] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     #: Why the source could not be read, or not to its end.
     error: str | None = None

@@ -74,7 +74,7 @@ def read(folder: pathlib.Path, request: Request) -> Source:
     if tables[name].HasField("signature"):
         coder = reverb_items.library("tensorflow.python.saved_model.nested_structure_coder")
         signature = coder.decode_proto(tables[name].signature)
-    layout = reverb_items.Layout(signature, request, skipped)
+    reader = reverb_items.ItemReader(signature, request, skipped)
     spans = _spans(items, chunks, whole=request.leading is not None)
 
     @functools.lru_cache(maxsize=256)
@@ -84,9 +84,9 @@ def read(folder: pathlib.Path, request: Request) -> Source:
         )
 
     def records() -> Iterator[Chunk]:
-        yield from _steps(spans, tensor, layout)
+        yield from _steps(spans, tensor, reader)
         if signature is not None:
-            yield layout.signature_chunk()
+            yield reader.signature_chunk()
 
     spec = request.spec and conventions.arrays_only(request.spec)
     rows = sum(span.length - span.repeated for span in spans)
@@ -149,7 +149,7 @@ def _spans(items: list[Any], chunks: dict[int, Any], whole: bool) -> list[_Span]
 
 
 def _steps(
-    spans: list[_Span], tensor: Callable[[int, int], NDArray[Any]], layout: reverb_items.Layout
+    spans: list[_Span], tensor: Callable[[int, int], NDArray[Any]], reader: reverb_items.ItemReader
 ) -> Iterator[Chunk]:
     reached = None
     for span in spans:
@@ -164,7 +164,7 @@ def _steps(
                     parts.append(rows[skip : part.length])
                 skip = max(skip - part.length, 0)
             columns.append(np.concatenate(parts))
-        chunk = layout.chunk(columns, {"episode": span.episode}, span.start + span.repeated)
+        chunk = reader.chunk(columns, {"episode": span.episode}, span.start + span.repeated)
         chunk.follows = span.aligned and reached == (span.episode, span.start + span.repeated)
         reached = (span.episode, span.start + span.length) if span.aligned else None
         yield chunk

@@ -37,7 +37,7 @@ def library(module: str = "reverb") -> Any:
     return require(module, "reverb", "Reverb data")
 
 
-class Layout:
+class ItemReader:
     """How one table's items become records."""
 
     def __init__(self, signature: Any, request: Request, skipped: dict[str, str]) -> None:

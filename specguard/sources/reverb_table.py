@@ -26,7 +26,7 @@ def read(location: str, request: Request) -> Source:
     client = reverb_items.library().Client(match[1])
     info = _table(client, match[1], match[2] or request.table, request.timeout)
     skipped: dict[str, str] = {}
-    layout = reverb_items.Layout(info.signature, request, skipped)
+    reader = reverb_items.ItemReader(info.signature, request, skipped)
     spec = request.spec and conventions.arrays_only(request.spec)
     if not request.sample:
         empty = not info.current_size
@@ -35,9 +35,9 @@ def read(location: str, request: Request) -> Source:
             raise SourceError(f"the table has no signature to compare{advice}")
         reason = "the table is empty" if empty else "only the signature was compared; --sample N reads items"
         skipped["values" if empty else plural(info.current_size, "item")] = reason
-        chunks = [layout.signature_chunk()]
+        chunks = [reader.signature_chunk()]
         return Source(
-            "Reverb table", spec, 0, chunks, skipped=skipped, declared=layout.declared(), empty=empty
+            "Reverb table", spec, 0, chunks, skipped=skipped, declared=reader.declared(), empty=empty
         )
     count = _samples(info, request)
     skipped["items that were not drawn"] = f"{plural(count, 'sample')} of {plural(info.current_size, 'item')}"
@@ -46,12 +46,12 @@ def read(location: str, request: Request) -> Source:
     def sampled() -> Iterator[Chunk]:
         steps = 0
         for number, columns in enumerate(_drawn(client, info.name, count, request.timeout)):
-            chunk = layout.chunk(columns, {"sample": number})
+            chunk = reader.chunk(columns, {"sample": number})
             steps += chunk.rows
             source.rows = steps * count // (number + 1)  # an estimate, until the last item
             yield chunk
         if info.signature is not None:
-            yield layout.signature_chunk()
+            yield reader.signature_chunk()
 
     source.chunks = sampled()
     return source

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.integrations._classes import is_a
-from specguard.integrations._spaces import FLAG, retyped
-from specguard.integrations.stable_baselines3.layout import Layout
-from specguard.integrations.stable_baselines3.wrappers import is_normalised_image, with_rounding_room
+from specguard.libraries._classes import is_a
+from specguard.libraries._spaces import FLAG, retyped
+from specguard.libraries.stable_baselines3.spaces import Spaces
+from specguard.libraries.stable_baselines3.wrappers import is_normalised_image, with_rounding_room
 from specguard.report import Path
 from specguard.sources import conventions, saved_spaces
 from specguard.sources.base import Request, Source, SourceError
@@ -60,19 +60,19 @@ def read(stub: Stub, request: Request) -> Source:
 
 
 def _as_stored(spec: Spec, buffer: Any, skipped: dict[str, str]) -> Spec:
-    layout = Layout(buffer)
+    spaces = Spaces(buffer)
 
     def observation(field: Field) -> Field:
-        images = [path for path, space in layout.parts.items() if is_normalised_image(space)]
-        cast = {path: layout.parts[path].dtype.name for path in (*images, *layout.discrete_parts)}
-        field = layout.observation(field)
+        images = [path for path, space in spaces.parts.items() if is_normalised_image(space)]
+        cast = {path: spaces.parts[path].dtype.name for path in (*images, *spaces.discrete_parts)}
+        field = spaces.observation(field)
         return map_fields(field, lambda path, inner: retyped(inner, cast[path]) if path in cast else inner)
 
     def last_observation(field: Field) -> Field:
         return with_rounding_room(observation(field))
 
     def action(field: Field) -> Field:
-        field = layout.scaled_action(field, surely=False)
+        field = spaces.scaled_action(field, surely=False)
         narrowed = buffer.action_space.dtype != buffer.actions.dtype
         return retyped(field, buffer.actions.dtype.name) if narrowed else field
 

@@ -21,7 +21,7 @@ from specguard.sources import conventions
 from specguard.sources.base import Chunk, Request, Scope, Source, SourceError
 from specguard.sources.profiles import Profile
 from specguard.sources.recognition import open_source
-from specguard.sources.results import FIRST_FEW, STRETCHES, Audit, Fault
+from specguard.sources.results import FIRST_FEW, STRETCHES, Audit, Tally
 from specguard.trajectory import Evidence, Tracker
 
 _OF_VALUES = ("non_finite", "bounds")
@@ -63,7 +63,7 @@ class _Scanner:
         if self._spec is not source.spec:
             audit.skipped["devices"] = "saved data is read on the CPU"
         self._engines: dict[tuple[Context, bool], Engine] = {}
-        self._faults: dict[Any, Fault] = {}
+        self._faults: dict[Any, Tally] = {}
         self._tracker = Tracker(self._spec, Evidence.STORED if source.ordered else Evidence.NONE)
         if self._spec.roles and not source.ordered and source.rows:
             audit.skipped["rules across steps"] = "the rows have no known order"
@@ -135,7 +135,7 @@ class _Scanner:
         """Add `rows`, each a position along the leading axes, or with None all rows of the chunk."""
         key = (violation.code, violation.path, rule, weak)
         if key not in self._faults:
-            self._faults[key] = Fault(self._reworded(violation, chunk, rule))
+            self._faults[key] = Tally(self._reworded(violation, chunk, rule))
             (self._audit.warnings if weak else self._audit.violations).append(self._faults[key])
         fault = self._faults[key]
         if chunk.scope is Scope.SIGNATURE:

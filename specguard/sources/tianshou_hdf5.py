@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from specguard.integrations.tianshou.view import View
+from specguard.libraries.tianshou.view import View
 from specguard.report import Path
 from specguard.report.text import dotted
 from specguard.sources import conventions, hdf5, pickles

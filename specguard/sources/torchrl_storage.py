@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from specguard.checking import Leading
-from specguard.integrations.torchrl.views import ADDED
+from specguard.libraries.torchrl.views import ADDED
 from specguard.report import Path
 from specguard.sources import pickles, python_objects
 from specguard.sources.base import Request, Source, SourceError

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from specguard.guarding import Guard, Port
 from specguard.guarding.subclass import settings_of
-from specguard.integrations.custom import samples
+from specguard.libraries.custom import samples
 from specguard.report.text import escape, listing
 from specguard.spec import Spec
 

@@ -17,7 +17,7 @@ from specguard.strategies import examples
 from specguard.strategies.drafts import framework_named
 from specguard.testing import randomness
 from specguard.testing.driving import Driver, is_torchrl
-from specguard.testing.ledger import Ledger
+from specguard.testing.inserted_steps import InsertedSteps
 
 __tracebackhide__ = __unittest = True
 
@@ -52,7 +52,9 @@ def find_failure(
         sampled = False
         for draft, overwrites in trials:
             buffer = make_buffer()
-            run = _Run(Driver(buffer, spec, insert, sample), Ledger(draft, framework), spec, overwrites)
+            run = _Run(
+                Driver(buffer, spec, insert, sample), InsertedSteps(draft, framework), spec, overwrites
+            )
             try:
                 report = run.first_fault()
             except ValidationError as error:  # a guarded buffer saw it first
@@ -68,19 +70,19 @@ def find_failure(
 
 
 class _Run:
-    def __init__(self, driver: Driver, ledger: Ledger, spec: Spec, overwrites: bool) -> None:
-        self._driver, self._ledger, self._spec, self._overwrites = driver, ledger, spec, overwrites
+    def __init__(self, driver: Driver, steps: InsertedSteps, spec: Spec, overwrites: bool) -> None:
+        self._driver, self._inserted, self._spec, self._overwrites = driver, steps, spec, overwrites
         self._engines: dict[Port, Engine] = {}
         self.inserted, self.sampled = 0, False
         #: What `sample` raised before it had ever worked.
         self.refusal: Exception | None = None
 
     def first_fault(self) -> Report:
-        length = self._ledger.length
-        other = self._ledger.step(0)
+        length = self._inserted.length
+        other = self._inserted.step(0)
         every = max(1, length // _LONG_RUN_SAMPLES)
         while self.inserted < length:
-            step = self._ledger.next_step()
+            step = self._inserted.next_step()
             self._driver.insert(step)
             self.inserted += 1
             for path, leaf in containers.leaves(step) if self._overwrites else ():
@@ -110,7 +112,7 @@ class _Run:
             report, port = Report(), port._replace(leading=())
         if not report.ok:
             return report
-        faults = self._ledger.faults(record, batched=bool(port.leading))
+        faults = self._inserted.faults(record, batched=bool(port.leading))
         return Report(tuple(map(_as_aliasing, faults) if self._overwrites else faults))
 
     def _checked(self, record: Any, port: Port) -> Report:

@@ -4,10 +4,10 @@ import contextlib
 import subprocess
 import sys
 
-from specguard.guarding.integration import libraries
-from specguard.running.ledger import Ledger
+from specguard.guarding.interceptor import libraries
 from specguard.running.options import parse_class
 from specguard.running.pages import merged
+from specguard.running.run_log import RunLog
 from specguard.running.session import Session
 
 RUN = [sys.executable, "-m", "specguard", "run"]
@@ -16,14 +16,14 @@ RUN = [sys.executable, "-m", "specguard", "run"]
 @contextlib.contextmanager
 def guarding(*classes, spec=None, on_violation="raise"):
     """Gives a list, which holds the summary's rows once the block has ended."""
-    ledger, rows = Ledger(), []
-    session = Session(ledger, libraries(), spec, on_violation, map(parse_class, classes))
+    log, rows = RunLog(), []
+    session = Session(log, libraries(), spec, on_violation, map(parse_class, classes))
     session.start()
     try:
         yield rows
     finally:
         session.stop()
-        rows += merged(ledger.close())
+        rows += merged(log.close())
 
 
 def counts(rows):

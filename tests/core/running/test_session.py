@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import specguard
-from specguard.guarding.keeper import LISTENERS
+from specguard.guarding.guard import LISTENERS
 from specguard.running import pages
 from tests.support.memories import Memory, Sharded, Slotted, fill
 from tests.support.sessions import counts, guarding

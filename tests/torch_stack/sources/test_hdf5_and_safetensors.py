@@ -5,7 +5,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
-from specguard.sources import hdf5_mapping, trial
+from specguard.sources import hdf5_mapping
 from tests.support.commands import FIXTURES, Checked, contents, inferred, statuses_when_damaged
 
 ROVER = FIXTURES / "rover.yaml"
@@ -116,7 +116,7 @@ def test_a_dataset_that_claims_far_more_than_the_file_holds_is_refused(tmp_path)
 
 @pytest.mark.parametrize("where", ["dataset", "attribute"])
 def test_damage_that_makes_the_hdf5_library_loop_gets_one_line(tmp_path, monkeypatch, where):
-    monkeypatch.setattr(trial, "STEP_SECONDS", 0.3)
+    monkeypatch.setattr(child_process, "STEP_SECONDS", 0.3)
     source = as_hdf5(tmp_path, {"task": ["lift", "drop"] if where == "dataset" else [1, 2]})
     with h5py.File(source, "a") as file:
         file["task"].attrs["note"] = "text" if where == "attribute" else 0

@@ -1,8 +1,0 @@
-"""TF-Agents: its replay buffers and its Reverb observers."""
-
-from specguard.integrations.tf_agents.buffers import PyUniform, TFUniform
-from specguard.integrations.tf_agents.episodic import Episodic, Stateful
-from specguard.integrations.tf_agents.observers import Observer
-from specguard.integrations.tf_agents.reverb_buffer import Reverb
-
-__all__ = ["Episodic", "Observer", "PyUniform", "Reverb", "Stateful", "TFUniform"]

@@ -1,5 +1,0 @@
-"""Tianshou's replay buffers: single, vector, prioritised, cached and HER."""
-
-from specguard.integrations.tianshou.buffers import Buffer
-
-__all__ = ["Buffer"]

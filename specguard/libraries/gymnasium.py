@@ -1,0 +1,265 @@
+"""Gymnasium environments, single and vector.
+
+An action counts as an insert, and is checked before the env sees it. What `reset` and `step` return counts as
+a sample.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from specguard.arrays import containers, sketch
+from specguard.checking import Leading
+from specguard.guarding import Interceptor, Port, intercepts
+from specguard.libraries._classes import is_a
+from specguard.libraries._spaces import also, as_float64, is_wrapped_in, of_space, strays, widened
+from specguard.report import Report, SpecError, Violation
+from specguard.spec import Field, Spec
+from specguard.spec.editing import changed, map_arrays, map_fields, unbounded
+from specguard.spec.field import walk
+
+#: What a spec may call each role, if its `roles` do not say. The first is the name in a guard with no spec.
+_NAMES = {
+    "observation": ("obs", "observation"),
+    "next_observation": ("next_obs", "obs_next", "next_observation"),
+    "action": ("action", "act"),
+    "reward": ("reward", "rew"),
+    "terminated": ("terminated",),
+    "truncated": ("truncated",),
+}
+#: What a spec may hold for the sake of a buffer.
+_ELSEWHERE = ("done", "info", "infos", "episode_start", "value", "log_prob", "advantage", "return", "policy")
+_NUMBERS = (int, float, np.floating, np.integer, np.bool_)
+_FLAG = Field(("bool", "int", "float"))
+_FLOAT64 = np.dtype("float64")
+_RESULTS = {2: "(obs, info)", 5: "(obs, reward, terminated, truncated, info)"}
+
+
+class Env(Interceptor):
+    targets = ("gymnasium.Env", "gymnasium.VectorEnv")
+    automatic = False
+
+    def setup(self, env: Any) -> None:
+        self.guard.refuse_drop("an environment's step cannot be skipped")
+        given, self._vector = self.guard.settings.spec, is_a(env, "VectorEnv")
+        own: Mapping[str, Field] = (given and given._sized.fields) or {}
+        names = {role: _name(role, given) for role in _NAMES}
+        if given is not None and names["next_observation"] not in own:
+            names["next_observation"] = names["observation"]
+        self._obs, self._next_obs, self._action, self._reward, self._terminated, self._truncated = (
+            names.values()
+        )
+
+        prefix = "single_" if self._vector else ""
+        observations, actions = (getattr(env, f"{prefix}{kind}_space") for kind in ("observation", "action"))
+        observation, action = (self._field(space, given is None) for space in (observations, actions))
+        normalises = self._vector and is_wrapped_in(env, "NormalizeObservation", "env")
+        if normalises and observation is not None:
+            observation = also(unbounded(observation), "float")  # this wrapper keeps the space that it wraps
+        spaces = {
+            self._obs: observation,
+            self._next_obs: observation,
+            self._action: action,
+            self._reward: Field(("float", "int"), getattr(getattr(env, "reward_space", None), "shape", ())),
+            self._terminated: _FLAG,
+            self._truncated: _FLAG,
+        }
+        declared = {name: field for name, field in spaces.items() if field is not None}
+        self._fields = {**declared, **own}
+        # A spec need not repeat what the spaces say, and may serve a buffer too.
+        passed_over = {name: own[name] for name in (*_ELSEWHERE, *spaces) if name in own}
+        compared = {name: field for name, field in declared.items() if given is None or name in own}
+        self.guard.declare(Spec({**passed_over, **compared}), "the spaces")
+        self._prepare_ports((env.num_envs,) if self._vector else (), actions)
+        unknown = [(name,) for name in (self._obs, self._action) if name not in self._fields]
+        if unknown:
+            reason = "its space has no counterpart in a spec"
+            self.guard.judge(Report(unchecked=tuple((path, reason) for path in unknown)), None, Port())
+        self._sees_final = env is env.unwrapped  # vector wrappers leave final observations as they are
+        # SyncVectorEnv casts its envs' observations as it stacks them, but keeps what they returned.
+        inner = env.unwrapped
+        self._sees_uncast = (
+            hasattr(inner, "_env_obs")
+            and inner.single_observation_space == observations
+            and not normalises
+            and "cast" not in self.guard.settings.adapt
+        )
+
+    def _field(self, space: Any, lenient: bool) -> Field | None:
+        try:
+            field = of_space(space, lenient)
+        except SpecError:
+            return None
+        # A batch of these is a tuple of single values, with no leading axis.
+        ragged = any(f.one_of or f.dtype == ("string",) or None in f.shape for _, f in walk(field))
+        return None if ragged and self._vector else field
+
+    def _prepare_ports(self, leading: Leading, action_space: Any) -> None:
+        def flag(field: Field) -> Field:
+            return also(field, "bool")
+
+        def dtype_only(field: Field) -> Field:
+            return map_arrays(unbounded(field), lambda array: changed(array, finite=False))
+
+        def with_filler(array: Field) -> Field:
+            """The step in which a vector env resets has a reward of 0."""
+            return changed(widened(array, 0, 0), values=array.values and (*array.values, 0))
+
+        def reward(field: Field) -> Field:
+            return map_arrays(as_float64(field), with_filler) if self._vector else as_float64(field)
+
+        outcome = {self._reward: reward, self._terminated: flag, self._truncated: flag}
+        self._action_port = self._port(leading, {self._action: lambda field: _taken(field, action_space)})
+        self._reset_port = self._port(leading, {self._obs: _same})
+        self._step_port = self._port(leading, {self._next_obs: _same, **outcome, "info": _same})
+        self._final_port = self._port((), {self._next_obs: _same})
+        self._uncast_ports = {
+            name: self._port((), {name: dtype_only}) for name in (self._obs, self._next_obs)
+        }
+        # A vector env's info has masks among its keys, and gaps in its arrays.
+        self._checks_info = "info" in self._fields and not self._vector
+        action = self._fields.get(self._action)
+        self._action_arrays = (
+            [path for path, field in walk(action) if field.shape or (leading and field.dtype)]
+            if action
+            else []
+        )
+
+    def _port(self, leading: Leading, views: Mapping[str, Callable[[Field], Field]]) -> Port:
+        fields = {name: view(self._fields[name]) for name, view in views.items() if name in self._fields}
+        if self._vector:
+            fields.pop("info", None)
+
+        def view(root: Field) -> Field:
+            return Field(fields=fields, device=root.device)
+
+        spec = self.guard.spec
+        assert spec is not None
+        doubts = None if self.guard.settings.spec else strays(spec._sized, self._obs, self._next_obs)
+        ignore = frozenset((name,) for name in views if name not in fields)
+        return Port(leading, view, ignore, ordered=False, doubts=doubts)
+
+    @intercepts
+    def reset(self, env: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = call(*args, **kwargs)
+        if not self._is_tuple(result, 2):
+            return result
+        self._verify_uncast(env, self._obs)
+        obs = self.guard.sample({self._obs: result[0]}, self._reset_port)[self._obs]
+        return result if obs is result[0] else (obs, result[1])
+
+    reset_wait = reset
+
+    @intercepts
+    def step(self, env: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._outcome(env, self.step_async(env, call, *args, **kwargs))
+
+    @intercepts
+    def step_async(self, env: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not args and len(kwargs) != 1:
+            return call(**kwargs)  # to raise its own error
+        action = args[0] if args else next(iter(kwargs.values()))
+        record = {self._action: self._with_arrays(action)}
+
+        def write(new: dict[str, Any]) -> Any:
+            if new is record:
+                return call(*args, **kwargs)
+            return call(new[self._action], *args[1:], **(kwargs if args else {}))
+
+        return self.guard.insert(record, self._action_port, write)
+
+    @intercepts
+    def step_wait(self, env: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._outcome(env, call(*args, **kwargs))
+
+    def _with_arrays(self, action: Any) -> Any:
+        """Envs take a list for an array."""
+        for path in self._action_arrays:
+            if type(part := containers.get(action, path)) in (list, tuple):
+                try:
+                    action = containers.replace(action, {path: np.asarray(part)})
+                except (ValueError, TypeError, RuntimeError):  # ragged, or tensors: the check says so
+                    break
+        return action
+
+    def _outcome(self, env: Any, result: Any) -> Any:
+        if not self._is_tuple(result, 5):
+            return result
+        obs, reward, terminated, truncated, info = result
+        if isinstance(reward, _NUMBERS):
+            reward = float(reward)
+        elif type(reward) is np.ndarray and reward.dtype is not _FLOAT64 and reward.dtype.kind in "fiub":
+            reward = reward.astype(_FLOAT64)
+        elif hasattr(reward, "__dlpack__") and not isinstance(reward, np.ndarray):
+            reward = np.array(reward.tolist(), _FLOAT64)
+        record = {
+            self._next_obs: obs,
+            self._reward: reward,
+            self._terminated: terminated,
+            self._truncated: truncated,
+        }
+        if self._checks_info:
+            record["info"] = info
+        if self._vector:
+            self._verify_uncast(env, self._next_obs)
+            self._verify_final(info)
+        new = self.guard.sample(record, self._step_port)
+        if new is record:
+            return result
+        mended = (
+            old if new[name] is record[name] else new[name] for name, old in zip(record, result, strict=False)
+        )
+        return (*mended, *result[len(record) :])
+
+    def _verify_uncast(self, env: Any, name: str) -> None:
+        if self._sees_uncast:
+            for obs in env.unwrapped._env_obs:
+                if obs is not None:
+                    self.guard.verify({name: obs}, self._uncast_ports[name], "sample")
+
+    def _verify_final(self, info: Any) -> None:
+        """An env that resets within the same step puts the episode's last observation in its info."""
+        if self._sees_final and isinstance(info, dict) and "final_obs" in info and "_final_obs" in info:
+            for at in np.flatnonzero(info["_final_obs"]):
+                record = {self._next_obs: info["final_obs"][at]}
+                if self.guard.settings.adapt:
+                    info["final_obs"][at] = self.guard.sample(record, self._final_port)[self._next_obs]
+                else:
+                    self.guard.verify(record, self._final_port, "sample")
+
+    def _is_tuple(self, result: Any, length: int) -> bool:
+        if isinstance(result, tuple | list) and len(result) == length:
+            return True
+        hint = "Fix: return what Gymnasium's API asks for. An env written for the older gym needs porting."
+        fault = Violation("structure", (), _RESULTS[length], sketch(result), hint, None, "the wrong form")
+        self.guard.judge(Report((fault,)), result, Port(), "sample")
+        return False
+
+
+def _same(field: Field) -> Field:
+    return field
+
+
+def _name(role: str, spec: Spec | None) -> str:
+    if spec is not None and len(path := spec.roles.get(role, ())) == 1:
+        return str(path[0])
+    return next((name for name in _NAMES[role] if spec and name in spec.fields), _NAMES[role][0])
+
+
+def _taken(action: Field, space: Any) -> Field:
+    """The actions that an env takes: numbers of any width, and for a Box any size, since envs clip them."""
+
+    def one(path: Any, field: Field) -> Field:
+        if field.dtype is None or field.dtype == ("string",):
+            return field
+        inner = space
+        for key in path:
+            inner = inner.spaces[int(key) if is_a(inner, "OneOf") else key]
+        if is_a(inner, "Box"):
+            return also(unbounded(field), "float", "int")
+        return also(field, "int", "float", "bool") if is_a(inner, "MultiBinary") else also(field, "int")
+
+    return map_fields(action, one)

@@ -1,0 +1,205 @@
+"""Buffers of `SampleBatch` and `MultiAgentBatch`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from specguard.arrays import containers, describe
+from specguard.guarding import Port, intercepts
+from specguard.libraries.ray.policies import DEFAULT, Part, PerPolicy, pairs, unchanged
+from specguard.libraries.ray.views import ADDED, UNREAD, View
+from specguard.report import Report, Violation
+
+_STATE_ROWS = (
+    "A recurrent state has a row for each step, or for each sequence in seq_lens.\n"
+    "Fix: cut batches at sequence boundaries, as storage_unit='sequences' does."
+)
+
+
+class SampleBatchBuffer(PerPolicy):
+    targets = ("ray.ReplayBuffer",)
+
+    def setup(self, buffer: Any) -> None:
+        self.guard.may_keep_references(buffer)
+
+    def contents(self, buffer: Any) -> Iterator[tuple[Any, Port]]:
+        if hasattr(buffer, "_queue"):  # a FifoReplayBuffer has no state to save
+            return pairs(self._stored(buffer, {"_storage": buffer._queue}))
+        return pairs(self._stored(buffer, buffer.get_state()))
+
+    @intercepts
+    def add(self, buffer: Any, call: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        batches = _by_policy(batch)
+        parts = [
+            self._part(buffer, policy, one, batch is not one, inserting=True)
+            for policy, one in batches.items()
+        ]
+        if not all(map(self._states_pass, parts, batches.values())):
+            return None
+        return self.insert(parts, lambda new: call(_rebuilt(batch, parts, new), *args, **kwargs))
+
+    @intercepts
+    def sample(self, buffer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
+        batch = call(*args, **kwargs)
+        parts = [
+            self._part(buffer, policy, one, batch is not one) for policy, one in _by_policy(batch).items()
+        ]
+        return _rebuilt(batch, parts, self.sampled(parts))
+
+    @intercepts
+    def set_state(self, buffer: Any, call: Any, state: Any) -> Any:
+        if not self.verified(self._stored(buffer, state)):
+            return None
+        self.guard.forget()
+        return call(state)
+
+    def _stored(self, buffer: Any, state: Any, owner: str | None = None) -> Iterator[Part]:
+        for policy, inner in state.get("replay_buffers", {}).items():
+            yield from self._stored(buffer, inner, str(policy))
+        for item in state.get("_storage", ()):
+            for policy, one in _by_policy(item).items():
+                own = owner if owner is not None and one is item else policy
+                yield self._part(buffer, own, one, owner is not None or one is not item, stored=True)
+
+    def _part(
+        self,
+        buffer: Any,
+        policy: str,
+        batch: Any,
+        multi_agent: bool,
+        inserting: bool = False,
+        stored: bool = False,
+    ) -> Part:
+        columns = _columns(batch)
+        # States with a row for each sequence are checked apart.
+        apart = frozenset(name for name in _states(batch) if _row_counts(columns[name]) != {_length(columns)})
+        sequences = buffer.storage_unit.value == "sequences"
+        view = View(
+            self.key(policy, columns, multi_agent or hasattr(buffer, "replay_buffers")),
+            absent=apart,
+            raw_actions=not columns.keys().isdisjoint(("action_dist_inputs", "action_logp")),
+            padded=batch.zero_padded or (sequences and not inserting and hasattr(buffer, "replay_buffers")),
+            extras=not (inserting or stored),
+        )
+        ordered = inserting and not view.padded and _is_ordered(batch, buffer.storage_unit.value)
+        added = (name for name in columns if name in ADDED or name.startswith(("state_in", "state_out")))
+        port = Port(
+            ("time",) if ordered else ("batch",),
+            view,
+            frozenset(map(view.path, added)),
+            ordered=ordered,
+            flexible=True,
+            alone="eps_id" in columns,  # a fragment, which may come from any env of any worker
+            # In lockstep, steps are taken apart and stacked again, which narrows float64.
+            converts=not inserting
+            and getattr(getattr(buffer, "replay_mode", None), "value", "") == "lockstep",
+        )
+        return Part(policy, port, [{name: column for name, column in columns.items() if name not in apart}])
+
+    def _states_pass(self, part: Part, batch: Any) -> bool:
+        view, guard = part.port.view, self.guard_of(part.policy)
+        assert isinstance(view, View)
+        if not view.absent:
+            return True
+        states = {name: dict.__getitem__(batch, name) for name in view.absent}
+        sequences = dict.get(batch, "seq_lens")
+        wanted = batch.count if sequences is None else len(sequences)
+        faults = tuple(
+            Violation(
+                "shape",
+                view.path(name),
+                f"{wanted} rows",
+                f"{min(rows)} rows",
+                _STATE_ROWS,
+                None,
+                "the wrong shape",
+            )
+            for name, state in sorted(states.items())
+            if (rows := _row_counts(state) - {wanted})
+        )
+        port = Port(("sequences",), View(view.policy, extras=True), partial=True, ordered=False)
+        record = Part(part.policy, port, [states]).records[0]
+        return guard.judge(Report(faults), record, port) if faults else guard.verify(record, port)
+
+
+def _by_policy(batch: Any) -> dict[str, Any]:
+    """The batches that hold steps. RLlib passes over empty ones, and has its own errors for other objects."""
+    batches = getattr(batch, "policy_batches", {DEFAULT: batch})
+    return {
+        str(policy): one for policy, one in batches.items() if hasattr(one, "zero_padded") and _has_data(one)
+    }
+
+
+def _has_data(batch: Any) -> bool:
+    # `count` is the length of the first column alone.
+    return batch.count > 0 or any(_row_counts(column) - {0} for column in _columns(batch).values())
+
+
+def _columns(batch: Any) -> dict[str, Any]:
+    """Read past `SampleBatch.__getitem__`, which converts columns and records which were used."""
+    if any(_is_compressed(dict.get(batch, name)) for name in ("obs", "new_obs")):
+        batch = batch.copy(shallow=True).decompress_if_needed()
+    return {name: column for name, column in dict.items(batch) if name not in UNREAD}
+
+
+def _is_compressed(column: Any) -> bool:
+    if isinstance(column, dict):
+        return any(map(_is_compressed, column.values()))
+    first = column.flat[0] if isinstance(column, np.ndarray) and column.size else column
+    return isinstance(first, str | bytes)
+
+
+def _states(batch: Any) -> list[str]:
+    return [name for name in batch if name.startswith("state_in")]
+
+
+def _row_counts(column: Any) -> set[int]:
+    arrays = (describe(leaf) for _, leaf in containers.leaves(column))
+    return {array.shape[0] or 0 for array in arrays if array is not None and array.shape}
+
+
+def _length(columns: dict[str, Any]) -> int | None:
+    counts = (_row_counts(column) for name, column in columns.items() if not name.startswith("state_"))
+    return next((count for found in counts for count in found), None)
+
+
+def _is_ordered(batch: Any, unit: str) -> bool:
+    """Whether the rows are consecutive steps. A batch without RLlib's counters may be in any order."""
+    steps = describe(dict.get(batch, "t"))
+    if steps is not None and not steps.hidden and steps.shape == (batch.count,) and "int" in steps.dtype:
+        return batch.count > 1 and bool((np.diff(steps.numpy()) == 1).mean() > 0.5)
+    return batch.count == 1 or "eps_id" in batch or unit in ("sequences", "episodes")
+
+
+def _rebuilt(batch: Any, parts: list[Part], rows: list[list[Any]]) -> Any:
+    """`batch` with the adapted columns, or `batch` itself if there are none."""
+    new = {
+        part.policy: (part.rows[0], row[0])
+        for part, row in zip(parts, rows, strict=True)
+        if not unchanged(part, row)
+    }
+    if not new:
+        return batch
+    if not hasattr(batch, "policy_batches"):
+        return _with_columns(batch, *new[DEFAULT])
+    batches = {
+        policy: _with_columns(one, *new[str(policy)]) if str(policy) in new else one
+        for policy, one in batch.policy_batches.items()
+    }
+    return type(batch)(batches, batch.count)
+
+
+def _with_columns(batch: Any, old: dict[str, Any], new: dict[str, Any]) -> Any:
+    result = type(batch)(
+        {name: new.get(name, column) for name, column in dict.items(batch) if name in new or name not in old},
+        _time_major=batch.time_major,
+        _max_seq_len=batch.max_seq_len,
+        _zero_padded=batch.zero_padded,
+        _is_training=batch._is_training,
+        _num_grad_updates=batch.num_grad_updates,
+    )
+    result.set_get_interceptor(batch.get_interceptor)
+    return result

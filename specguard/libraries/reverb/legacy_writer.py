@@ -1,0 +1,67 @@
+"""The older `Writer`, whose items are its latest whole steps."""
+
+from __future__ import annotations
+
+import collections
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from specguard.guarding import intercepts
+from specguard.libraries.reverb.servers import Tables
+from specguard.libraries.reverb.writers import STEP, Writer
+
+
+class LegacyWriter(Writer):
+    targets = ("reverb.Writer",)
+
+    def connect(self, tables: Tables, make: Callable[[], Any], memory: int) -> None:
+        super().connect(tables, make, memory)
+        #: The latest steps, each with the tables that it has been held against.
+        self._recent: collections.deque[tuple[Any, set[str]]] = collections.deque(maxlen=memory)
+
+    def _remember(self, step: Any) -> None:
+        if self._tables is not None:  # with a spec, only the form is still to check, and that cannot change
+            self._recent.append((step if self._checks_steps else copy.deepcopy(step), set()))
+
+    @intercepts
+    def append(self, writer: Any, call: Any, data: Any) -> Any:
+        def remembering(step: Any) -> None:
+            call(step)
+            self._remember(step)
+
+        return self._append(writer, remembering, data, False)
+
+    @intercepts
+    def append_sequence(self, writer: Any, call: Any, sequence: Any) -> Any:
+        import tree
+
+        def write(steps: Any) -> None:
+            self._other_writers(1)
+            call(steps)
+            for row in zip(*map(np.asarray, tree.flatten(steps)), strict=True):
+                self._remember(tree.unflatten_as(steps, row))
+
+        if not self._checks_steps:
+            return write(sequence)
+        port = STEP._replace(leading=("time",))
+        record, back = self._named(sequence, port)
+        return self.guard.insert(record, port, lambda steps: write(back(steps)))
+
+    @intercepts
+    def create_item(self, writer: Any, call: Any, table: str, num_timesteps: int, priority: float) -> Any:
+        if self._tables is not None and num_timesteps > 0:
+            for step, held_against in list(self._recent)[-num_timesteps:]:
+                if table not in held_against:
+                    self._tables[table].holds_step(step)
+                    held_against.add(table)
+            if not self._checks_steps:
+                self.guard.counters.count("insert")
+        if self._streams is None or not self._streams.others:
+            return call(table, num_timesteps, priority)
+        for stream, create in enumerate([call, *(other.create_item for other in self._streams.others)]):
+            if self._streams.in_one_episode(stream, range(num_timesteps)):
+                create(table, num_timesteps, priority)
+        return None

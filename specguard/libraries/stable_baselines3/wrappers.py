@@ -1,0 +1,78 @@
+"""Where the observations of Stable-Baselines3's own vector wrappers differ from what their spaces say."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from specguard.libraries import _callers
+from specguard.libraries._classes import is_a
+from specguard.libraries._spaces import is_float, of_space, widened
+from specguard.report import Path
+from specguard.spec import Field
+from specguard.spec.editing import map_fields
+
+#: Room for the rounding of a trip through `VecNormalize` and back, relative to the size of the bounds.
+_ROUNDING = 1e-4
+
+
+def normaliser(buffer: Any) -> Any:
+    """The `VecNormalize` of the nearest caller that holds a rollout buffer's algorithm or a vector env."""
+    from stable_baselines3.common.base_class import BaseAlgorithm
+    from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+    for values in _callers.variables():
+        envs = []
+        for value in values:
+            kinds = type(value).__mro__  # isinstance would run the code of proxies
+            if BaseAlgorithm in kinds and vars(value).get("rollout_buffer") is buffer:
+                return value.get_vec_normalize_env()
+            if VecEnv in kinds:
+                envs.append(value)
+        if envs:
+            return next(filter(None, map(unwrap_vec_normalize, envs)), None)
+    return None
+
+
+def with_rounding_room(field: Field) -> Field:
+    """`VecNormalize` normalises an episode's last observation, and the algorithm undoes that, inexactly."""
+
+    def one(_: Path, array: Field) -> Field:
+        bounds = [np.array(bound, float) for bound in (array.min, array.max) if bound is not None]
+        if not is_float(array) or not bounds:
+            return array
+        room = _ROUNDING * np.nan_to_num(np.abs(bounds[0]) + np.abs(bounds[-1]), posinf=0).clip(1, 1e6)
+        return widened(array, bounds[0] - room, bounds[-1] + room)
+
+    return map_fields(field, one)
+
+
+def with_room_for_frames(array: Field, space: Any) -> Field:
+    """`VecFrameStack` lays frames out as a, b, a, b, but their bounds as a, a, b, b, and pads with zeros.
+
+    Bounds that are the Box's own, and repeat in that way, are widened to hold for either order.
+    """
+    if not is_a(space, "Box") or not (isinstance(array.min, tuple) or isinstance(array.max, tuple)):
+        return array
+    own = of_space(space, lenient=False)
+    if (own.shape, own.min, own.max) != (array.shape, array.min, array.max):
+        return array
+    for axis in {0, len(space.shape) - 1}:
+        size = space.shape[axis]
+        for count in (count for count in range(2, size // 2 + 1) if size % count == 0):
+            low, high = (np.take(bound, range(0, size, count), axis) for bound in (space.low, space.high))
+            if (low.repeat(count, axis) == space.low).all() and (
+                high.repeat(count, axis) == space.high
+            ).all():
+                low, high = (np.concatenate([bound] * count, axis) for bound in (low, high))
+                array = widened(array, np.minimum(low, 0), np.maximum(high, 0))
+    return array
+
+
+def is_normalised_image(space: Any) -> bool:
+    """`VecNormalize` gives an image such a space, though replay buffers go on getting the raw pixels."""
+    if len(space.shape) != 3 or space.dtype != np.float32:
+        return False
+    top = space.high.flat[0]
+    return bool(top > 1 and (space.high == top).all() and (space.low == -top).all())

@@ -1,0 +1,107 @@
+"""From the forms in which TorchRL takes and gives data to records, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from specguard.arrays import containers, describe
+from specguard.checking import Leading
+from specguard.libraries._classes import is_a
+from specguard.libraries.custom.steps import as_record
+from specguard.spec import Field
+
+
+def is_tensordict(x: Any) -> bool:
+    return containers.kind(x) in ("tensordict", "tensorclass")
+
+
+def entry(x: Any, *key: str) -> Any:
+    return x.get(key, None) if containers.kind(x) == "tensordict" else None
+
+
+def first_shape(x: Any) -> tuple[Any, ...]:
+    """A TensorDict's batch size, or the shape of a pytree's first array."""
+    if is_tensordict(x):
+        return tuple(x.batch_size)
+    arrays = (describe(leaf) for _, leaf in containers.leaves(x))
+    return next((tuple(array.shape or ()) for array in arrays if array is not None), ())
+
+
+class Opened(NamedTuple):
+    records: list[Any]
+    #: The leading axes of each record.
+    leading: Leading
+    #: Gives the data in the form that it came in, from as many records.
+    closed: Callable[[list[Any]], Any]
+
+
+def opened(data: Any, leading: Leading, root: Field | None, listed: bool = False) -> Opened:
+    """The records in `data`. `listed` says that it is a list along the first of its leading axes.
+
+    A lazy stack is taken apart: its members may differ in size, and stacking them would hide a member's
+    odd dtype or key.
+    """
+    if listed:
+        return _members(data, list(data), leading[1:], root, type(data))
+    if is_a(data, "LazyStackedTensorDict") and data.batch_dims == len(leading) and data.tensordicts:
+        axis, name = data.stack_dim, data.names[data.stack_dim]
+
+        def stack(members: list[Any]) -> Any:
+            return type(data)(*members, stack_dim=axis, stack_dim_name=name)
+
+        return _members(data, data.tensordicts, (*leading[:axis], *leading[axis + 1 :]), root, stack)
+    record, back = as_record(data, root)
+    return Opened(
+        [record], leading, lambda new: data if new[0] is record else rebatched(back(new[0]), leading)
+    )
+
+
+def _members(
+    data: Any, members: list[Any], leading: Leading, root: Field | None, join: Callable[[list[Any]], Any]
+) -> Opened:
+    parts = [opened(member, leading, root) for member in members]
+    if len({part.leading for part in parts}) > 1:  # only some of them are lazy stacks themselves
+        parts = [opened(m.contiguous() if is_tensordict(m) else m, leading, root) for m in members]
+    records = [record for part in parts for record in part.records]
+
+    def closed(new: list[Any]) -> Any:
+        if all(after is before for after, before in zip(new, records, strict=True)):
+            return data
+        rest = iter(new)
+        return join([part.closed([next(rest) for _ in part.records]) for part in parts])
+
+    return Opened(records, parts[0].leading if parts else leading, closed)
+
+
+def rebatched(data: Any, leading: Leading) -> Any:
+    """An adapted TensorDict with the batch size of its new entries. TorchRL counts rows by that."""
+    if is_tensordict(data) and data.batch_dims != len(leading):
+        return data.clone(recurse=False).auto_batch_size_(len(leading))
+    return data
+
+
+def is_one_step(items: Any, root: Field | None, stacked: bool) -> bool:
+    """Whether a list that should hold steps holds the fields of one. `stacked` storages need equal steps."""
+    if not items or any(containers.children(item) is not None for item in items):
+        return False
+    if root is None:
+        return stacked and len(set(map(first_shape, items))) > 1
+    return root.kind != "array" and len(items) == len(root.fields or root.items or ())
+
+
+def under(key: Any, value: Any) -> Any:
+    """A record that has `value` at a TensorDict's key, which may be a nested tuple of names."""
+    if isinstance(key, str):
+        return {key: value}
+    for part in reversed(key):
+        value = under(part, value)
+    return value
+
+
+def path_of(key: Any) -> tuple[str, ...]:
+    """The names in a TensorDict's key, or () for an index."""
+    if isinstance(key, str):
+        return (key,)
+    parts = [path_of(part) for part in key] if isinstance(key, tuple) else []
+    return sum(parts, ()) if all(parts) else ()

@@ -1,0 +1,130 @@
+"""What each guard of a session has seen, written down as it happens."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from specguard.report.text import escape
+from specguard.running.pages import AT, BEGUN, MOST_PAGES, PASSED, REJECTED, Book, Page, Row
+
+_ENDINGS = {
+    "insert": (AT["insert state"], PASSED),
+    "sample": (AT["sample state"], PASSED),
+    "rejected insert": (AT["insert state"], REJECTED),
+    "rejected sample": (AT["sample state"], REJECTED),
+}
+_TAPPED = ("count", "faults", "adaptations")
+
+
+class RunLog:
+    """With a `folder`, it outlives the process and also keeps the form of each buffer's last calls."""
+
+    def __init__(self, folder: str | None = None) -> None:
+        self._folder = folder
+        self.entries: weakref.WeakKeyDictionary[Any, Entry] = weakref.WeakKeyDictionary()
+        self.restart()
+
+    def restart(self) -> None:
+        """Begin empty pages, as a forked process must: the old ones are still its parent's."""
+        self._book, self._lock = Book(self._folder), threading.Lock()
+        for entry in list(self.entries.values()):
+            entry.page, entry.shown = None, {}
+
+    def open(self, counters: Any, name: str, place: str) -> Entry:
+        entry = self.entries[counters] = Entry(self, counters, name, place, self._folder is not None)
+        return entry
+
+    def set_aside(self, counters: Any) -> None:
+        """List this guard only if it has been called."""
+        entry = self.entries.get(counters)
+        if entry is not None and entry.page is not None:
+            entry.page.numbers[AT["aside"]] = 1
+
+    def refused(self, name: str, place: str, reason: str) -> None:
+        self.page(name, place, reason)
+
+    def page(self, name: str, place: str, refusal: str = "") -> Page:
+        with self._lock:
+            used = len(self._book.pages)
+            if used == MOST_PAGES:
+                return self._book.pages[-1]
+            page = self._book.add()
+        texts = ("All further buffers", "", "") if used == MOST_PAGES - 1 else (name, place, refusal)
+        for key, text in zip(("name", "place", "refusal"), texts, strict=True):
+            page.write(key, text)
+        return page
+
+    def close(self) -> list[Row]:
+        for counters, entry in list(self.entries.items()):
+            for name in _TAPPED:
+                if getattr(vars(counters).get(name), "__self__", None) is entry:
+                    del vars(counters)[name]
+        return [page.read() for page in self._book.pages]
+
+
+class Entry:
+    """Taps one guard's counters. It counts only what happens here and now, whatever they held before."""
+
+    def __init__(self, log: RunLog, counters: Any, name: str, place: str, outlines: bool) -> None:
+        self.name, self.place = name, place
+        self._log, self._counters = log, weakref.proxy(counters)
+        self._kind = type(counters)
+        self.page: Page | None = log.page(name, place)
+        self.shown: dict[str, Any] = {}
+        self._outlines: Any = None
+        if outlines:
+            from specguard.running import outlines as module
+
+            self._outlines = module
+        vars(counters).update({name: getattr(self, name) for name in _TAPPED})
+
+    def _own_page(self) -> Page:
+        self.page = self._log.page(self.name, self.place)
+        return self.page
+
+    def begun(self, guard: Any, direction: str, record: Any) -> None:
+        if self._outlines is None:
+            return
+        page = self.page or self._own_page()
+        try:
+            form = (guard.method, guard.policy.subject, self._outlines.outline(record))
+            changed = form != self.shown.get(direction)
+        except Exception:  # bookkeeping must never fail a call
+            form, changed = (guard.method, "", None), True
+        if changed:  # rarely: the text costs twenty times the comparison
+            self.shown[direction] = form
+            via = "" if form[1] in (self.name, "") else f", {form[1]}"
+            lines = [escape(guard.method) + via]
+            with contextlib.suppress(Exception):
+                lines += self._outlines.lines(record)
+            page.write(direction, "\n".join(lines))
+        state = _ENDINGS[direction][0]
+        page.numbers[state], page.numbers[AT["last"]] = BEGUN, state
+
+    def count(self, name: str) -> None:
+        self._kind.count(self._counters, name)
+        numbers = (self.page or self._own_page()).numbers
+        with self._counters.lock:
+            numbers[AT[name]] += 1
+        if name in _ENDINGS:
+            at, state = _ENDINGS[name]
+            numbers[at] = state
+
+    def faults(self, violations: Iterable[Any]) -> None:
+        found = list(violations)
+        self._kind.faults(self._counters, found)
+        self._add(violation.code for violation in found)
+
+    def adaptations(self, changes: Any) -> None:
+        self._kind.adaptations(self._counters, changes)
+        self._add(["adapted"])
+
+    def _add(self, names: Iterable[str]) -> None:
+        numbers = (self.page or self._own_page()).numbers
+        with self._counters.lock:
+            for name in names:
+                numbers[AT[name]] += 1
