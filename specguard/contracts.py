@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from specguard.arrays import containers, describe, tf_graph
-from specguard.checking import Context, Engine, hints
+from specguard.checking import Engine, Layout, hints
 from specguard.conversion import as_spec
 from specguard.report import OK, Path, Report, ValidationError, Violation
 from specguard.report.text import dotted, escape, listing, unknown
@@ -24,7 +24,7 @@ from specguard.validation import Validator
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _LOG = logging.getLogger("specguard")
-_CONTEXT = Context(autograd=False)
+_LAYOUT = Layout(autograd=False)
 _RESULT = "returns"
 _Sizes = dict[str, int]
 
@@ -84,7 +84,7 @@ class _Side:
         self.root = Field(
             fields={k: changed(f, optional=True) if k in optional else f for k, f in fields.items()}
         )
-        self.engine = Engine(Spec(self.root), _CONTEXT)
+        self.engine = Engine(Spec(self.root), _LAYOUT)
         self._named = [(p, f.shape) for p, f in walk(self.root) if any(isinstance(d, str) for d in f.shape)]
         self.names = {dim for _, shape in self._named for dim in shape if isinstance(dim, str)}
 
@@ -176,7 +176,7 @@ class _Contract:
         record = side.seen({_RESULT: result})
         report = side.engine.check(record)
         if not report.ok or (sizes and any(sizes.get(n, s) != s for n, s in side.sizes(record).items())):
-            report = Engine(Spec(side.root, dims=sizes), _CONTEXT).explain(record)
+            report = Engine(Spec(side.root, dims=sizes), _LAYOUT).explain(record)
         if report is not OK:
             bound = listing(f"{name} = {size}" for name, size in sizes.items() if name in side.names)
             notes = [f"The arguments set {bound}."] if bound else []

@@ -101,7 +101,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     if problem is not None:
         pytest.fail(f"the specguard marker: {problem}", pytrace=False)
     if options.get("enabled"):
-        from specguard.guarding.interceptor import libraries
+        from specguard.guarding.library import libraries
         from specguard.running.run_log import RunLog
         from specguard.running.session import Session
 

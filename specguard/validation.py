@@ -1,19 +1,16 @@
-"""`check`, `validate` and `Validator`: the engine and the trajectory rules, on one record."""
+"""`check`, `validate` and `Validator`: the checker, on one record."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from typing import Any
 
 from specguard.arrays import tf_graph
-from specguard.checking import Context, Engine, Leading, parse_leading
+from specguard.checking import Checker, Layout, Leading, Order, parse_leading, rules
 from specguard.conversion import as_spec
 from specguard.report import OK, Report, ValidationError, warn
 from specguard.spec import Spec
 from specguard.spec.model import label
-from specguard.trajectory import Evidence, SharedMemory, Tracker
-from specguard.trajectory.tracker import with_findings
 
 
 class Validator:
@@ -28,10 +25,11 @@ class Validator:
         self.spec: Spec = as_spec(spec)
         self.leading: Leading = parse_leading(leading)
         self.values = bool(values)
-        self._engine = Engine(self.spec, Context(self.leading), self.values)
-        shared = SharedMemory(self.spec)
-        self._shared = shared if shared.applies and self.values else None
-        self._tracks = bool(self.spec.roles) and self.values
+        self._layout = Layout(self.leading, order=Order.SEQUENCE if "time" in self.leading else Order.NONE)
+        # Nothing is ever committed, so each record is judged alone.
+        self._checker = Checker(self.spec, rules.ALL if self.values else ())
+        self._plan = self._checker.plan(self._layout, self.values)
+        self._engine = self._plan.engine
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.spec, self.leading, self.values)
@@ -39,13 +37,9 @@ class Validator:
     @tf_graph.unconverted
     def check(self, data: Any) -> Report:
         """Every fault of `data`."""
-        report = OK if self._engine.accepts(data) else self._engine.check(data)
-        if self._shared is not None and (fault := self._shared.check(data)) is not None:
-            report = dataclasses.replace(report, violations=(*report.violations, fault))
-        if self._tracks:
-            tracker = Tracker(self.spec, Evidence.SEQUENCE if "time" in self.leading else Evidence.NONE)
-            report = with_findings(report, tracker, data, self.leading)
-        return report
+        if not self._plan.rules and self._engine.accepts(data):
+            return OK
+        return self._checker.check(data, self._layout, self.values).report
 
     @tf_graph.unconverted
     def validate(self, data: Any) -> None:
@@ -67,7 +61,7 @@ def _cached(spec: Spec, file: str | None, leading: Leading, values: bool) -> Val
     return Validator(spec, leading, values)
 
 
-def prepared(spec: Any, leading: Any, values: bool) -> Validator:
+def cached_validator(spec: Any, leading: Any, values: bool) -> Validator:
     spec = as_spec(spec)
     return _cached(spec, spec._file, parse_leading(leading), bool(values))
 
@@ -79,10 +73,10 @@ def check(data: Any, spec: Any, leading: Any = (), values: bool = True) -> Repor
     `leading` lists the axes in front of each field's own shape: a name is any size that is equal in all
     fields, and an int is exact. The trajectory rules run along the axis named `time`.
     """
-    return prepared(spec, leading, values).check(data)
+    return cached_validator(spec, leading, values).check(data)
 
 
 @tf_graph.unconverted
 def validate(data: Any, spec: Any, leading: Any = (), values: bool = True) -> None:
     """Like `check`, but raise `ValidationError` if there is a fault."""
-    prepared(spec, leading, values).validate(data)
+    cached_validator(spec, leading, values).validate(data)

@@ -9,7 +9,7 @@ from specguard.adapting.names import DEFAULT, parse_adapters
 from specguard.arrays import tf_graph
 from specguard.report import ValidationError
 from specguard.spec.model import label
-from specguard.validation import prepared
+from specguard.validation import cached_validator
 
 
 @tf_graph.unconverted
@@ -19,8 +19,8 @@ def adapt(data: Any, spec: Any, leading: Any = (), allow: Any = None) -> Any:
     `data` is not changed, and comes back as it is if it conforms.
     `allow` lists the adapters to use; by default, those of `adapt=True`.
     """
-    validator = prepared(spec, leading, True)
-    allowed = DEFAULT if allow is None else parse_adapters(allow)
+    validator = cached_validator(spec, leading, True)
+    allowed = (DEFAULT if allow is None else parse_adapters(allow)) - {"split"}
 
     def adapted(record: Any) -> Any:
         mended = mend(record, validator._engine, allowed)

@@ -35,10 +35,10 @@ class Mended(NamedTuple):
     split: bool = False
 
 
-def mend(record: Any, engine: Engine, allow: frozenset[str], splits: bool = False) -> Mended:
-    """Adapt `record`, which is left as it is. `splits` says whether the caller can take several records."""
+def mend(record: Any, engine: Engine, allow: frozenset[str]) -> Mended:
+    """Adapt `record`, which is left as it is. With the `split` adapter there may be several records in return."""
     whole = _Mender(engine, allow).run(record)
-    if whole.report.ok or not splits or "split" not in allow:
+    if whole.report.ok or "split" not in allow:
         return whole
     rows = (
         _rows(record, engine)
@@ -60,12 +60,12 @@ def mend(record: Any, engine: Engine, allow: frozenset[str], splits: bool = Fals
 
 def _rows(record: Any, engine: Engine) -> list[Any] | None:
     """The steps of a batch: every field must have one more axis than a step, of one size."""
-    leaves = Walk(engine.spec._sized, record, engine.context).leaves
+    leaves = Walk(engine.spec._sized, record, engine.layout).leaves
     sizes = {
         leaf.array.shape[0] if leaf.array.shape and len(leaf.array.shape) > len(leaf.field.shape) else None
         for leaf in leaves
     }
-    if len(sizes) != 1 or (count := sizes.pop()) is None or engine.context.leading:
+    if len(sizes) != 1 or (count := sizes.pop()) is None or engine.layout.leading:
         return None
     if containers.kind(record) == "tensordict" and record.batch_dims:
         return list(record.unbind(0))
@@ -100,7 +100,7 @@ class _Mender:
         if report.ok and not ("clip" in self._allow and report.unchecked):
             return Mended([record], report, [])
         record = self._structure(record, report)
-        leaves = Walk(self._engine.spec._sized, record, self._engine.context).leaves
+        leaves = Walk(self._engine.spec._sized, record, self._engine.layout).leaves
         before = [leaf.array.value for leaf in leaves]
         for leaf in leaves:
             self._metadata(leaf)
@@ -121,24 +121,36 @@ class _Mender:
         return Mended([record], self._with_reasons(self._engine.check(record)), self._changes)
 
     def _structure(self, record: Any, report: Report) -> Any:
+        edits: dict[Violation, tuple[str, Any]] = {}
         for fault in report.violations:
-            path, value = fault.path, containers.get(record, fault.path)
-            field = at(self._engine.spec._sized, path)
-            try:
-                if fault.code == "unexpected_field" and "drop_extra" in self._allow:
-                    record = containers.replace(record, {path: containers.REMOVE})
-                    self._changes.append((path, "drop_extra"))
-                elif field and field.dtype and type(value) in (list, tuple) and "cast" in self._allow:
-                    record = containers.replace(record, {path: casting.from_list(value, field)})
-                    self._changes.append((path, "cast"))
-            except (Refusal, ValueError, TypeError) as reason:
-                self._refusals[path, fault.code] = str(reason)
+            if fault.code == "unexpected_field" and "drop_extra" in self._allow:
+                edits[fault] = "drop_extra", containers.REMOVE
+            elif fault.code == "structure" and "cast" in self._allow:
+                value, field = containers.get(record, fault.path), at(self._engine.spec._sized, fault.path)
+                try:
+                    if field and field.dtype and type(value) in (list, tuple):
+                        edits[fault] = "cast", casting.from_list(value, field)
+                except (Refusal, ValueError, TypeError) as reason:
+                    self._refusals[fault.path, fault.code] = str(reason)
+        return self._edit(record, list(edits.items()))
+
+    def _edit(self, record: Any, edits: list[tuple[Violation, tuple[str, Any]]]) -> Any:
+        """Rebuild the record once for all edits. If a container refuses, find the edits to blame by halves."""
+        try:
+            record = containers.replace(record, {fault.path: value for fault, (_, value) in edits})
+        except (ValueError, TypeError) as reason:
+            if len(edits) > 1:
+                half = len(edits) // 2
+                return self._edit(self._edit(record, edits[:half]), edits[half:])
+            self._refusals[edits[0][0].path, edits[0][0].code] = str(reason)
+        else:
+            self._changes += [(fault.path, adapter) for fault, (adapter, _) in edits]
         return record
 
     def _metadata(self, leaf: Leaf) -> None:
-        if self._engine.context.autograd and leaf.array.holds_graph:
+        if self._engine.layout.autograd and leaf.array.holds_graph:
             self._try("detach", "autograd", leaf, lambda leaf: leaf.array.value.detach())
-        if metadata.dtype_fault(leaf, self._engine.context) is not None:
+        if metadata.dtype_fault(leaf, self._engine.layout) is not None:
             self._try("cast", "dtype", leaf, lambda leaf: casting.cast(leaf.array, leaf.field))
         if not metadata.on_its_device(leaf):
             self._try("device", "device", leaf, _moved)
@@ -146,7 +158,7 @@ class _Mender:
             self._refusals[leaf.path, "device"] = "the spec names no device to move it to"
 
     def _shapes(self, leaves: list[Leaf]) -> None:
-        chosen, refusals = shapes.choose(leaves, self._engine.context.leading, self._allow)
+        chosen, refusals = shapes.choose(leaves, self._engine.layout.leading, self._allow)
         for path, reason in refusals.items():
             self._refusals[path, "shape"] = self._refusals[path, "batch_axis"] = reason
         # Mending some shapes and not others would only blur the fault.

@@ -3,68 +3,71 @@
 from __future__ import annotations
 
 import sys
+import weakref
 import zlib
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
-
-class Region(NamedTuple):
-    """Equal for two arrays that are the same elements in memory."""
-
-    address: int
-    size: int
-
-    def holds(self, other: Region) -> bool:
-        """Whether `other` is this array, or a part of it such as a row."""
-        return self.address <= other.address < self.address + self.size and other.size <= self.size
+#: An address and a number of bytes. Equal for two arrays that are the same elements in memory.
+Region = tuple[int, int]
+#: An array's region; a fingerprint that changes when its values do; and a reference that dies with its memory.
+Mark = tuple[Region, int | None, weakref.ref[Any]]
 
 
-def _is_tensor(x: Any) -> bool:
-    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
+def holds(outer: Region, inner: Region) -> bool:
+    """Whether `inner` is the same array as `outer`, or a part of it such as a row."""
+    return outer[0] <= inner[0] < outer[0] + outer[1] and inner[1] <= outer[1]
 
 
 def region(x: Any) -> Region | None:
     """None for whatever cannot be written in place, or holds no values."""
     if isinstance(x, np.ndarray):
-        return Region(x.__array_interface__["data"][0], x.nbytes) if x.size and x.dtype != object else None
-    if _is_tensor(x):
+        return (x.__array_interface__["data"][0], x.nbytes) if x.size and not x.dtype.hasobject else None
+    tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
+    if isinstance(x, tensor):
         try:
-            return Region(x.data_ptr(), x.nbytes) if x.data_ptr() and x.nbytes else None
+            return (x.data_ptr(), x.nbytes) if not x.is_nested and x.data_ptr() and x.nbytes else None
         except RuntimeError:  # sparse and wrapped tensors have no storage of their own
             return None
     return None
 
 
+def is_whole(x: Any) -> bool:
+    """Whether `x` is all of its memory, as opposed to a row of some larger table. `x` has a region."""
+    size = getattr(x.base, "nbytes", 0) if isinstance(x, np.ndarray) else x.untyped_storage().nbytes()
+    return size <= x.nbytes
+
+
 def is_own_block(x: Any) -> bool:
-    """Whether `x` is writable and all of its memory, as opposed to a row of some larger table."""
-    if isinstance(x, np.ndarray):
-        return x.flags.writeable and getattr(x.base, "nbytes", x.nbytes) <= x.nbytes
-    return x.untyped_storage().nbytes() <= x.nbytes
+    return is_whole(x) and (not isinstance(x, np.ndarray) or x.flags.writeable)
 
 
-def fingerprint(x: Any) -> Any:
-    """Changes when the values of `x` do. `x` has a region."""
-    if _is_tensor(x):
-        if not x.is_cpu:  # counting its writes spares a wait for the device
-            return None if x.is_inference() else x._version
-        x = x.detach().resolve_conj().contiguous().reshape(-1).view(sys.modules["torch"].uint8).numpy()
-    return (
-        np.ndarray.tobytes(x)
-        if x.nbytes <= 256
-        else zlib.crc32(np.ascontiguousarray(x).reshape(-1).view(np.uint8).data)
-    )
+def marks(values: Iterable[Any]) -> list[Mark | None]:
+    """The mark of each value, or None where it has no region."""
+    result: list[Mark | None] = []
+    for x in values:
+        if isinstance(x, np.ndarray) and x.size and not x.dtype.hasobject:  # `region`, without the call
+            data = x.data if x.flags.c_contiguous and x.dtype.kind in "fiub" else np.ndarray.tobytes(x)
+            owner = x.base if isinstance(x.base, np.ndarray) else x
+            result.append(
+                ((x.__array_interface__["data"][0], x.nbytes), zlib.crc32(data), weakref.ref(owner))
+            )
+        elif (place := region(x)) is not None:
+            result.append((place, _tensor_fingerprint(x), weakref.ref(x.untyped_storage())))
+        else:
+            result.append(None)
+    return result
 
 
-def surely_apart(a: Any, b: Any) -> bool:
-    """A quick test that two different objects are not all the same memory. False means that it cannot tell."""
-    if type(a) is np.ndarray and type(b) is np.ndarray:
-        return (a.base is None and b.base is None) or not np.may_share_memory(a, b)
-    if type(a) is dict and type(b) is dict:
-        return any(x is not b.get(key) and surely_apart(x, b.get(key)) for key, x in a.items())
-    if type(a) is type(b) and _is_tensor(a):
-        try:
-            return a.data_ptr() != b.data_ptr()
-        except RuntimeError:
-            return True
-    return isinstance(a, int | float | np.generic) or b is None
+def _tensor_fingerprint(x: Any) -> int | None:
+    if not x.is_cpu:  # counting its writes spares a wait for the device
+        return None if x.is_inference() else x._version
+    try:
+        return zlib.crc32(x.numpy().tobytes())
+    except (RuntimeError, TypeError):  # a graph, a conjugate or negative view, or a dtype that NumPy lacks
+        torch = sys.modules["torch"]
+        plain = x.int_repr() if x.is_quantized else x.detach().resolve_conj().resolve_neg()
+        flat = torch.empty(x.numel(), dtype=plain.dtype, device="cpu").copy_(plain.reshape(-1))
+        return zlib.crc32(flat.view(torch.uint8).numpy().data)

@@ -1,6 +1,7 @@
-"""The one rule engine for a single record, its hints, and its fast accept path."""
+"""The one pipeline behind every verdict: the engine for a single record, then the rules across fields and steps."""
 
-from specguard.checking.context import Context, Leading, parse_leading
+from specguard.checking.checker import Checker, Verdict
 from specguard.checking.engine import Engine
+from specguard.checking.layout import Form, Layout, Leading, Order, parse_leading
 
-__all__ = ["Context", "Engine", "Leading", "parse_leading"]
+__all__ = ["Checker", "Engine", "Form", "Layout", "Leading", "Order", "Verdict", "parse_leading"]

@@ -12,7 +12,7 @@ from typing import Any
 
 from specguard.arrays import PYTHON, Shape
 from specguard.checking import hints
-from specguard.checking.context import Leading
+from specguard.checking.layout import Leading
 from specguard.checking.structure import Leaf
 from specguard.report import Violation
 from specguard.report.text import brackets, quote

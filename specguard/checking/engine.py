@@ -7,14 +7,14 @@ from typing import Any
 
 from specguard.checking import axes, fast, metadata
 from specguard.checking import values as value_rules
-from specguard.checking.context import Context
+from specguard.checking.layout import Layout
 from specguard.checking.structure import Leaf, Walk
 from specguard.report import OK, Path, Report
 from specguard.spec import Spec
 
 #: Clean records to see before generating code, so that a single check does not pay for it.
 _WARM_UP = 2
-_MOST_LAYOUTS = 4
+_MOST_FORMS = 4
 _MOST_ATTEMPTS = 8
 
 
@@ -25,11 +25,12 @@ def _never(record: Any) -> bool:
 class Engine:
     """Judges records. It keeps no verdict and no record, so threads may share it."""
 
-    def __init__(self, spec: Spec, context: Context, values: bool = True) -> None:
-        self.spec, self.context, self.values = spec, context, values
+    def __init__(self, spec: Spec, layout: Layout, values: bool = True) -> None:
+        self.spec, self.layout, self.values = spec, layout, values
         #: True if the record surely conforms. False means nothing: `explain` decides.
         self.accepts: Callable[[Any], bool] = _never
-        self._layouts: dict[Any, Callable[[Any], bool]] = {}
+        #: The fast path for each combination of containers and array types that it has met.
+        self.forms: dict[Any, Callable[[Any], bool]] = {}
         self._clean = 0
         self._attempts = 0
 
@@ -45,12 +46,12 @@ class Engine:
 
     def explain(self, record: Any) -> Report:
         """Every fault of the record, found without the fast path."""
-        walk = Walk(self.spec._sized, record, self.context)
+        walk = Walk(self.spec._sized, record, self.layout)
         leaves, unchecked = walk.leaves, list[tuple[Path, str]]()
         faults = [
             *walk.faults,
-            *axes.faults(leaves, self.context.leading),
-            *metadata.faults(leaves, self.context),
+            *axes.faults(leaves, self.layout.leading),
+            *metadata.faults(leaves, self.layout),
         ]
         if self.values:
             faults += value_rules.faults(leaves, unchecked)
@@ -64,11 +65,11 @@ class Engine:
         misfits = {fault.path for fault in walk.faults if fault.code != "unexpected_field"}
         return Report(tuple(faults), (), tuple(unchecked), len(leaves) + len(misfits))
 
-    def clears_on_device(self, records: Sequence[Any]) -> bool:
+    def accepts_on_device(self, records: Sequence[Any]) -> bool:
         """Whether records on an accelerator all have good values, found with one wait for the device."""
 
         def leaves(record: Any) -> list[Leaf]:
-            return Walk(self.spec._sized, record, self.context).leaves
+            return Walk(self.spec._sized, record, self.layout).leaves
 
         if all(leaf.array.device == "cpu" for leaf in leaves(records[0])):
             return False
@@ -79,9 +80,9 @@ class Engine:
     def _specialise(self, record: Any) -> None:
         """Add a fast path for records laid out like this clean one."""
         self._clean, self._attempts = 0, self._attempts + 1
-        generated = fast.generate(self.spec._sized, record, self.context, self.values)
-        if generated is None or len(self._layouts) >= _MOST_LAYOUTS:
+        generated = fast.generate(self.spec._sized, record, self.layout, self.values)
+        if generated is None or len(self.forms) >= _MOST_FORMS:
             return
-        self._layouts = {**self._layouts, generated.layout: generated.accepts}
-        paths = tuple(self._layouts.values())
+        self.forms = {**self.forms, generated.form: generated.accepts}
+        paths = tuple(self.forms.values())
         self.accepts = paths[0] if len(paths) == 1 else lambda record: any(path(record) for path in paths)

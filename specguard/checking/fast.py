@@ -7,162 +7,212 @@ The source holds nothing but this file's own text and counters: keys, dtypes and
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from specguard.arrays import PYTHON, Array, containers, describe, dtypes
-from specguard.checking.context import Context
+from specguard.checking.layout import Layout
 from specguard.checking.limits import MEDIUM, SMALL, Limits, limits_of
 from specguard.report import Path
 from specguard.spec import Field
 
 #: Every integer up to this size is exact in the dtype.
 _EXACT_INTEGERS = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
+_TEXT = frozenset({str})
 
 
 class Generated(NamedTuple):
-    accepts: Callable[[Any], bool]
+    accepts: Callable[..., Any]
     #: Equal for two functions that accept the same records.
-    layout: Any
+    form: Any
     source: str
 
 
-class _Unsupported(Exception):
-    """The record holds something that is left to the engine."""
+class Unsupported(Exception):
+    """The record holds something that is left to the full check."""
 
 
-def generate(root: Field, example: Any, context: Context, values: bool) -> Generated | None:
-    writer = _Writer(context, values)
+def generate(root: Field, example: Any, layout: Layout, values: bool) -> Generated | None:
+    writer = Writer(layout, values)
     try:
         writer.node(root, example, "record", ())
-    except _Unsupported:
+    except Unsupported:
         return None
-    body = "\n".join(f"        {line}" for line in [*writer.lines, "return True"])
-    source = f"def accepts(record):\n    try:\n{body}\n    except Exception:\n        return False\n"
-    namespace = dict(writer.constants)
-    exec(compile(source, "<specguard fast path>", "exec"), namespace)
-    plain = tuple(c for c in writer.constants.values() if isinstance(c, type | np.dtype | str | frozenset))
-    return Generated(namespace["accepts"], (source, tuple(map(repr, plain))), source)
+    return writer.compile("record", "True")
 
 
-class _Writer:
-    def __init__(self, context: Context, values: bool) -> None:
+def tuple_of(expressions: Iterable[str]) -> str:
+    return f"({''.join(f'{expression}, ' for expression in expressions)})"
+
+
+class Writer:
+    def __init__(self, layout: Layout, values: bool) -> None:
         self.lines: list[str] = []
         self.constants: dict[str, Any] = {}
-        self._context, self._values = context, values
+        self.layout, self._values = layout, values
+        #: By path: the variable and the example of each part of the record; the variable of each group that is
+        #: read as a dict; and that of NumPy's view of a tensor, where one was taken.
+        self.nodes: dict[Path, tuple[str, Any]] = {}
+        self.mappings: dict[Path, str] = {}
+        self.views: dict[Path, str] = {}
+        #: The groups in which an accepted record may have keys that the spec does not declare.
+        self.open_ended: set[Path] = set()
         self._variables = 0
         self._axes: dict[tuple[bool, str], str] = {}
 
-    def _constant(self, value: Any) -> str:
+    def compile(self, parameters: str, result: str) -> Generated:
+        body = "\n".join(f"        {line}" for line in [*self.lines, f"return {result}"])
+        source = (
+            f"def accepts({parameters}):\n    try:\n{body}\n    except Exception:\n        return False\n"
+        )
+        namespace = {"__name__": __name__, **self.constants}
+        exec(compile(source, "<specguard fast path>", "exec"), namespace)
+        plain = (
+            c for c in self.constants.values() if isinstance(c, type | np.dtype | str | frozenset | tuple)
+        )
+        return Generated(namespace["accepts"], (source, tuple(map(repr, plain))), source)
+
+    def constant(self, value: Any) -> str:
         name = f"c{len(self.constants)}"
         self.constants[name] = value
         return name
 
-    def _let(self, expression: str) -> str:
+    def let(self, expression: str) -> str:
         self._variables += 1
         self.lines.append(f"v{self._variables} = {expression}")
         return f"v{self._variables}"
 
-    def _unless(self, *conditions: str) -> None:
-        self.lines.append(f"if not ({' and '.join(conditions)}): return False")
+    def require(self, *conditions: str) -> None:
+        line = f"if not ({' and '.join(conditions)}): return False"
+        if line not in self.lines[-20:]:  # rules ask for some of the same things
+            self.lines.append(line)
 
     def node(self, field: Field, value: Any, name: str, path: Path) -> None:
+        self.nodes[path] = name, value
         if value is None:
-            self._unless(f"{name} is None")
+            self.require(f"{name} is None")
             return
-        same_type = f"type({name}) is {self._constant(type(value))}"
+        same_type = f"type({name}) is {self.constant(type(value))}"
         if field.kind == "array":
-            self._array(field, value, name, same_type)
+            self._array(field, value, path, same_type)
         elif type(value) is not value.__class__:
-            raise _Unsupported  # a proxy's type says nothing of what it wraps
+            raise Unsupported  # a proxy's type says nothing of what it wraps
         elif field.items is not None or (field.fields == {} and containers.kind(value) is None):
-            self._unless(same_type, f"len({name}) == {len(value)}")
+            self.require(same_type, f"len({name}) == {len(value)}")
             for position, item in enumerate(field.items or ()):
-                self.node(item, value[position], self._let(f"{name}[{position}]"), (*path, position))
+                self.node(item, value[position], self.let(f"{name}[{position}]"), (*path, position))
         else:
-            self._unless(same_type)
+            self.require(same_type)
             self._keyed(field, value, name, path)
 
     def _keyed(self, field: Field, value: Any, name: str, path: Path) -> None:
         given, fields = containers.keyed(value), field.fields or field.one_of or {}
         if given is None or (field.kind == "union" and len(given) != 1):
-            raise _Unsupported
+            raise Unsupported
+        if field.extra != "forbid" or not given.keys() <= fields.keys():
+            self.open_ended.add(path)
         if containers.kind(value) == "namedtuple":  # its type fixes its keys
             access = {key: f"{name}[{position}]" for position, key in enumerate(given)}
         else:
             if given is not value:
-                name = self._let(f"{self._constant(containers.keyed)}({name})")
-            access = {key: f"{name}[{self._constant(key)}]" for key in given if key in fields}
+                name = self.let(self._as_dict(value, given, name))
+            self.mappings[path] = name
+            access = {key: f"{name}[{self.constant(key)}]" for key in given if key in fields}
             if isinstance(value, dict) and given.keys() != value.keys():  # keys that are not text
-                raise _Unsupported
+                raise Unsupported
             if len(access) == len(given) and field.extra == "forbid":
-                self._unless(f"len({name}) == {len(given)}")  # with a lookup of each key, this fixes the keys
+                self.require(f"len({name}) == {len(given)}")  # with a lookup of each key, this fixes the keys
             elif field.extra == "forbid":
-                self._unless(f"{name}.keys() == {self._constant(frozenset(given))}")
+                self.require(f"{name}.keys() == {self.constant(frozenset(given))}")
             else:
                 absent = frozenset(fields.keys() - given.keys())
-                self._unless(
-                    f"{self._constant(absent)}.isdisjoint({name})", f"{self._constant(_text_keys)}({name})"
-                )
+                text_keys = f"{self.constant(_TEXT)}.issuperset(map(type, {name}))"
+                self.require(f"{self.constant(absent)}.isdisjoint({name})", text_keys)
         for key, child in fields.items():
             if key in given:
-                self.node(child, given[key], self._let(access[key]), (*path, key))
+                self.node(child, given[key], self.let(access[key]), (*path, key))
 
-    def _array(self, field: Field, value: Any, name: str, same_type: str) -> None:
-        array = describe(value)
+    def _as_dict(self, value: Any, given: Mapping[str, Any], name: str) -> str:
+        """The children of a container. Some hold them in a plain dict, which takes no Python call to read."""
+        kind = containers.kind(value)
+        if kind in ("batch", "namespace") and given is vars(value):
+            return f"{name}.__dict__"
+        inner = vars(value).get("_tensordict") if type(value).__name__ == "TensorDict" else None
+        if type(inner) is dict and list(map(id, inner.values())) == list(map(id, given.values())):
+            return f"{name}._tensordict"
+        return f"{self.constant(containers.keyed)}({name})"
+
+    def _array(self, field: Field, value: Any, path: Path, same_type: str) -> None:
+        array, name = describe(value), self.nodes[path][0]
         if array is None or array.hidden or array.dtype in ("string", "object", *dtypes.COMPLEX):
-            raise _Unsupported
-        self._unless(same_type)
+            raise Unsupported
+        self.require(same_type)
         if array.backend is PYTHON:
             self._python_scalar(field, value, name)
             return
-        limits, pattern = limits_of(field, array.dtype), (*self._context.leading, *field.shape)
+        limits, pattern = limits_of(field, array.dtype), (*self.layout.leading, *field.shape)
         scans = self._values and limits.needed
         if array.backend.name == "torch":
             name = self._tensor(field, array, name, scans, _size(pattern))
+        elif array.backend.name == "TensorFlow":
+            name = self.views[path] = self._eager_tensor(field, array, name)
         elif type(value) in (np.ndarray, np.memmap):
             self._ndarray(field, value, name)
         elif not isinstance(value, np.generic):  # whose type fixes its dtype and shape
-            raise _Unsupported
+            raise Unsupported
         if scans:
             if array.dtype == "bfloat16":
-                name = self._let(f"{self._constant(array.backend.to_numpy)}({name})")
+                name = self.let(f"{self.constant(array.backend.to_numpy)}({name})")
             self._scan(limits, name, pattern, isinstance(value, np.floating))
 
     def _ndarray(self, field: Field, value: Any, name: str) -> None:
         # Built-in dtypes are single objects, except in arrays that were unpickled.
-        dtype = self._constant(np.dtype(value.dtype.type))
-        self._unless(f"({name}.dtype is {dtype} or {name}.dtype == {dtype})", *self._shape(field, name))
+        dtype = self.constant(np.dtype(value.dtype.type))
+        self.require(f"({name}.dtype is {dtype} or {name}.dtype == {dtype})", *self._shape(field, name))
+
+    def _eager_tensor(self, field: Field, array: Array, name: str) -> str:
+        """Returns the name of NumPy's view of a TensorFlow tensor."""
+        if array.device != "cpu" or array.dtype == "bfloat16" or not hasattr(array.value, "_numpy"):
+            raise Unsupported
+        # The view alone would not tell a quantised dtype from the integers that it is stored as.
+        self.require(
+            f"{name}.device == {self.constant(array.value.device)}",
+            f"{name}._datatype_enum() == {self.constant(array.value.dtype.as_datatype_enum)}",
+        )
+        name = self.let(f"{self.constant(np.asarray)}(memoryview({name}))")
+        self.require(*self._shape(field, name))
+        return name
 
     def _tensor(self, field: Field, array: Array, name: str, scans: bool, size: int | None) -> str:
         """Returns the name of what to scan: the tensor if it is flat and small, or else NumPy's view of it."""
         tensor, on_cpu = array.value, array.device == "cpu"
         if self._values and not on_cpu:
-            raise _Unsupported
+            raise Unsupported
         direct = size is not None and (size == 1 or (size <= SMALL and tensor.ndim == 1))
         viewed = scans and not direct and array.dtype != "bfloat16"
-        if viewed and not array.holds_graph:  # only a plain tensor on the CPU, with no graph, gives a view
-            name = self._let(f"{name}.numpy()")
+        if self.layout.autograd:
+            self.require(f"not {name}.requires_grad")
+        if viewed and not array.holds_graph:  # only a plain tensor on the CPU gives a view
+            name = self.let(f"{name}.numpy()")
             self._ndarray(field, array.numpy(), name)
             return name
-        tests = [f"{name}.dtype is {self._constant(tensor.dtype)}"]
-        tests += [f"{name}.is_cpu" if on_cpu else f"{name}.device == {self._constant(tensor.device)}"]
-        tests += [f"not {name}.requires_grad"] if self._context.autograd else []
-        self._unless(*tests, *self._shape(field, name))
-        return self._let(f"{name}.detach().numpy()") if viewed else name
+        tests = [f"{name}.dtype is {self.constant(tensor.dtype)}"]
+        tests += [f"{name}.is_cpu" if on_cpu else f"{name}.device == {self.constant(tensor.device)}"]
+        self.require(*tests, *self._shape(field, name))
+        return self.let(f"{name}.detach().numpy()") if viewed else name
 
     def _shape(self, field: Field, name: str) -> list[str]:
         """The tests of an array's shape. The first array to show a named axis sets its size."""
-        leading = self._context.leading
+        leading = self.layout.leading
         pattern = (*leading, *field.shape)
         if all(isinstance(dim, int) for dim in pattern):
-            return [f"{name}.shape == {self._constant(pattern)}" if pattern else f"not {name}.ndim"]
+            return [f"{name}.shape == {self.constant(pattern)}" if pattern else f"not {name}.ndim"]
         sizes = []
         for axis, dim in enumerate(pattern):
             if isinstance(dim, int):
-                sizes.append(self._constant(dim))
+                sizes.append(self.constant(dim))
             elif dim is None:
                 sizes.append(f"{name}.shape[{axis}]")
             elif (key := (axis < len(leading), dim)) in self._axes:
@@ -178,56 +228,52 @@ class _Writer:
         # A value that fits an earlier dtype of a list would be judged in that one, with other rounding.
         bounded = field.min is not None or field.max is not None or field.values is not None
         if dtype is None or type(value) not in (bool, int, float) or (bounded and dtype != allowed[0]):
-            raise _Unsupported
-        stored_as = dict(self._context.scalars).get(type(value), dtype)
+            raise Unsupported
+        stored_as = dict(self.layout.scalars).get(type(value), dtype)
         if type(value) is not bool:
             spans = [_span(type(value), held_in) for held_in in (dtype, stored_as)]
             low, high = max(span[0] for span in spans), min(span[1] for span in spans)
-            self._unless(f"{self._constant(low)} <= {name} <= {self._constant(high)}")
+            self.require(f"{self.constant(low)} <= {name} <= {self.constant(high)}")
         if self._values and bounded:
             limits = limits_of(field, dtype)
             # The bounds are numbers of the dtype, so rounding cannot take a value past them.
-            self._unless(self._in_limits(limits, name))
+            self.require(self._in_limits(limits, name))
 
     def _in_limits(self, limits: Limits, number: str) -> str:
         if limits.allowed is not None:
             passing = frozenset(value.item() for value in limits.allowed if limits.passes(np.asarray(value)))
-            return f"{number} in {self._constant(passing)}"
+            return f"{number} in {self.constant(passing)}"
         if limits.low is None or not limits.uniform or not limits.passes(limits.low):
-            raise _Unsupported
-        low, high = map(self._constant, limits.pair)
+            raise Unsupported
+        low, high = map(self.constant, limits.pair)
         return f"{low} <= {number} <= {high}"
 
     def _scan(self, limits: Limits, name: str, pattern: tuple[Any, ...], is_float: bool) -> None:
-        size, whole = _size(pattern), f"{self._constant(limits.passes)}({name})"
+        size, whole = _size(pattern), f"{self.constant(limits.passes)}({name})"
         flat = f"{name}.tolist()" if len(pattern) == 1 else f"{name}.ravel().tolist()"
         small = size is not None and 0 < size <= SMALL
         if limits.low is not None and limits.high is not None and not limits.uniform:
             if not (small and limits.by_extremes):
-                self._unless(whole)
+                self.require(whole)
                 return
             lows, highs = (np.broadcast_to(b, pattern).ravel().tolist() for b in (limits.low, limits.high))
             self.lines.append(f"{''.join(f'x{at}, ' for at in range(len(lows)))}= {flat}")
-            bounds = enumerate(zip(map(self._constant, lows), map(self._constant, highs), strict=True))
-            self._unless(*(f"{low} <= x{at} <= {high}" for at, (low, high) in bounds))
+            bounds = enumerate(zip(map(self.constant, lows), map(self.constant, highs), strict=True))
+            self.require(*(f"{low} <= x{at} <= {high}" for at, (low, high) in bounds))
         elif size == 1:
-            self._unless(self._in_limits(limits, f"float({name})" if is_float else f"{name}.item()"))
+            self.require(self._in_limits(limits, f"float({name})" if is_float else f"{name}.item()"))
         elif small:
             self.lines += [f"for x in {flat}:", f"    if not {self._in_limits(limits, 'x')}: return False"]
         elif limits.by_extremes:  # `passes`, written out for the common sizes
-            low, high = map(self._constant, limits.pair)
+            low, high = map(self.constant, limits.pair)
             inline = f"{low} <= {name}.item({name}.argmin()) and {name}.item({name}.argmax()) <= {high}"
-            self._unless(f"({inline} if 0 < {name}.size <= {MEDIUM} else {whole})")
+            self.require(f"({inline} if 0 < {name}.size <= {MEDIUM} else {whole})")
         else:
-            self._unless(whole)
+            self.require(whole)
 
 
 def _size(pattern: tuple[Any, ...]) -> int | None:
     return math.prod(pattern) if all(isinstance(dim, int) for dim in pattern) else None
-
-
-def _text_keys(mapping: dict[Any, Any]) -> bool:
-    return all(type(key) is str for key in mapping)
 
 
 def _span(kind: type, dtype: str) -> tuple[float, float]:
@@ -235,6 +281,6 @@ def _span(kind: type, dtype: str) -> tuple[float, float]:
     if dtype in dtypes.INT_RANGE:
         return dtypes.INT_RANGE[dtype]
     if dtype not in dtypes.FLOAT_MAX:
-        raise _Unsupported
+        raise Unsupported
     edge = dtypes.FLOAT_MAX[dtype] if kind is float else _EXACT_INTEGERS[dtype]
     return -edge, edge

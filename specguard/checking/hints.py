@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from specguard.arrays import NUMPY, PYTHON, Array, Shape, containers, describe, dtypes
-from specguard.checking.context import Leading
+from specguard.checking.layout import Leading
 from specguard.report.text import brackets
 from specguard.spec import Field
 

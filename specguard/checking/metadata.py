@@ -7,18 +7,18 @@ from collections.abc import Iterator
 
 from specguard.arrays import PYTHON, dtypes
 from specguard.checking import hints
-from specguard.checking.context import Context
+from specguard.checking.layout import Layout
 from specguard.checking.structure import Leaf
 from specguard.report import Violation
 from specguard.report.text import escape
 
 
-def faults(leaves: list[Leaf], context: Context) -> Iterator[Violation]:
+def faults(leaves: list[Leaf], layout: Layout) -> Iterator[Violation]:
     for leaf in leaves:
-        fault = dtype_fault(leaf, context)
+        fault = dtype_fault(leaf, layout)
         if fault is not None:
             yield fault
-        if context.autograd and leaf.array.holds_graph:
+        if layout.autograd and leaf.array.holds_graph:
             problem = "its autograd graph still attached"
             yield Violation(
                 "autograd",
@@ -37,11 +37,11 @@ def faults(leaves: list[Leaf], context: Context) -> Iterator[Violation]:
     yield from _mixed_devices([leaf for leaf in leaves if leaf.device is None and leaf.array.pinned])
 
 
-def dtype_fault(leaf: Leaf, context: Context) -> Violation | None:
+def dtype_fault(leaf: Leaf, layout: Layout) -> Violation | None:
     allowed, array = dtypes.members(leaf.field.dtype or ()), leaf.array
     got, stored_as = escape(array.dtype), None
     if array.backend is PYTHON:
-        stored_as = next((name for kind, name in context.scalars if kind is type(array.value)), None)
+        stored_as = next((name for kind, name in layout.scalars if kind is type(array.value)), None)
         if dtypes.fitting(array.value, allowed) is None:
             stored_as = None
             if isinstance(array.value, int | float) and not abs(array.value) > 10**308:

@@ -8,7 +8,7 @@ from typing import Any
 
 from specguard.arrays import Array, containers, describe, sketch
 from specguard.checking import hints
-from specguard.checking.context import Context
+from specguard.checking.layout import Layout
 from specguard.report import Path, Violation
 from specguard.report.text import nearest, quote
 from specguard.spec import Field
@@ -30,16 +30,16 @@ class Leaf:
 class Walk:
     """The leaves of one record, and the faults of its structure."""
 
-    def __init__(self, root: Field, record: Any, context: Context) -> None:
+    def __init__(self, root: Field, record: Any, layout: Layout) -> None:
         self.leaves: list[Leaf] = []
         self.faults: list[Violation] = []
-        self._context = context
+        self._layout = layout
         self._visit(root, record, (), None)
 
     def _visit(self, field: Field, value: Any, path: Path, device: str | None) -> None:
         device = field.device or device
         if value is None:
-            if not (field.optional or field.fields == {} or (self._context.partial and path)):
+            if not (field.optional or field.fields == {} or (self._layout.partial and path)):
                 self._wrong(field, value, path, "None in place of data")
         elif field.kind == "array":
             array = describe(value)
@@ -78,11 +78,11 @@ class Walk:
                 self._visit(field, given[name], (*path, name), device)
             else:
                 absent.append(name)
-        strays = [name for name in given if name not in fields and (*path, name) not in self._context.ignore]
+        strays = [name for name in given if name not in fields and (*path, name) not in self._layout.ignore]
         meant = {name: nearest(name, absent[:200]) for name in strays[:_MOST_SUGGESTIONS] if absent}
         slips = {right: wrong for wrong, right in meant.items() if right is not None}
         for name in absent:
-            if not (fields[name].optional or self._context.partial):
+            if not (fields[name].optional or self._layout.partial):
                 self.faults.append(missing(fields[name], (*path, name), slips.get(name)))
         for name in strays if group.extra == "forbid" else ():
             right = meant.get(name)

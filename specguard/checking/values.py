@@ -99,23 +99,22 @@ def _digests(work: list[tuple[Leaf, str, Limits]]) -> dict[int, NDArray[Any]]:
 def _explained(leaf: Leaf, limits: Limits, x: NDArray[Any]) -> Iterator[Violation]:
     bad = limits.non_finite(x)
     if bad.any():
-        index, got = _first(bad, x)
-        yield Violation(
-            "non_finite", leaf.path, "finite values", got, hints.NON_FINITE, index, "NaN or infinity"
-        )
+        yield _fault("non_finite", leaf, bad, x, hints.NON_FINITE, "NaN or infinity")
     bad = limits.outside(x)
     if bad.any():
-        index, got = _first(bad, x)
-        expected = _allowance(leaf.field, x.shape, index)
-        yield Violation("bounds", leaf.path, expected, got, hints.BOUNDS, index, "values out of bounds")
+        yield _fault("bounds", leaf, bad, x, hints.BOUNDS, "values out of bounds")
 
 
-def _first(bad: NDArray[np.bool_], x: NDArray[Any]) -> tuple[tuple[int, ...], str]:
+def _fault(
+    code: str, leaf: Leaf, bad: NDArray[np.bool_], x: NDArray[Any], hint: str, problem: str
+) -> Violation:
     index = tuple(int(i) for i in np.unravel_index(int(bad.argmax()), bad.shape))
     value, count = x[index], int(np.count_nonzero(bad))
     value = value.decode("utf-8", "replace") if isinstance(value, bytes) else value
-    text = quote(value) if isinstance(value, str) else str(value)
-    return index, text + (f" (first of {count:,})" if count > 1 else "")
+    first = quote(value) if isinstance(value, str) else str(value)
+    expected = _allowance(leaf.field, x.shape, index) if code == "bounds" else "finite values"
+    got = first + (f" (first of {count:,})" if count > 1 else "")
+    return Violation(code, leaf.path, expected, got, hint, index, problem, _first_value=first)
 
 
 def _allowance(field: Field, shape: tuple[int, ...], index: tuple[int, ...]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from specguard.checking import Context, Engine
+from specguard.checking import Engine
 from specguard.cli import common
 from specguard.inference import Inference
 from specguard.report.text import dotted, escape, listing
@@ -49,15 +49,14 @@ def _inferred(source: Source, inference: Inference, advance: Any, bounds: bool) 
     rows, latest = 0, {}
     for chunk in source.chunks:
         if chunk.rows:
-            context = chunk.context
-            leading, ignore = (context.leading, context.ignore) if context else (chunk.leading, source.ignore)
-            inference.add(chunk.record, leading, ignore)
+            layout = source.layout_of(chunk)
+            inference.add(chunk.record, layout.leading, layout.ignore)
             rows += chunk.rows
             advance(rows, source.rows)
-            latest, axes = chunk.record, Context(leading, (), ignore, autograd=False)
+            latest, axes = chunk.record, layout._replace(scalars=(), partial=False)
         elif chunk.scope is Scope.TAIL:
             # Beside the other fields of the rows before it, so that these do not look optional.
-            inference.add({**latest, **chunk.record}, chunk.leading, source.ignore)
+            inference.add({**latest, **chunk.record}, chunk.leading, source.layout.ignore)
     if not rows:
         raise SourceError("it holds no rows to infer a spec from")
     spec = inference.spec()

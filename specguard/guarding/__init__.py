@@ -1,9 +1,8 @@
-"""Standing between a program and its buffer: policy, counters and the subclass machinery."""
+"""Standing between a program and its buffer: the guard, its policy and counters, and the guarded classes."""
 
-from specguard.guarding.api import contents
 from specguard.guarding.counters import Stats
 from specguard.guarding.guard import Guard
-from specguard.guarding.interceptor import Interceptor, intercepts
-from specguard.guarding.port import Port
+from specguard.guarding.interceptor import Call, Interceptor, intercepts
+from specguard.guarding.library import Library
 
-__all__ = ["Guard", "Interceptor", "Port", "Stats", "contents", "intercepts"]
+__all__ = ["Call", "Guard", "Interceptor", "Library", "Stats", "intercepts"]

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 from specguard.arrays import tf_graph
-from specguard.checking import Context
+from specguard.checking import Layout
 from specguard.guarding import settings as options
 from specguard.guarding import stored
-from specguard.guarding.attachment import attached
+from specguard.guarding.attachment import attached, connect
 from specguard.guarding.counters import Stats
 from specguard.guarding.guard import Guard
-from specguard.guarding.interceptor import find
+from specguard.guarding.library import find
 from specguard.guarding.objects import guard_object
-from specguard.guarding.subclass import connect, settings_of
+from specguard.guarding.settings import settings_of
 from specguard.report.text import escape
 from specguard.spec import Spec
 
@@ -64,12 +64,10 @@ def stats(buffer: Any) -> Stats:
     return (attached(buffer) or connect(buffer)).guard.counters.snapshot()
 
 
-def contents(buffer: Any, spec: Spec) -> Iterator[tuple[Any, Spec, Context]]:
-    """What a guarded or bare buffer holds, each record with the spec and the context to check it in."""
+def contents(buffer: Any, spec: Spec) -> Iterator[tuple[Any, Layout]]:
+    """What a guarded or bare buffer holds, oldest first, each record with its layout."""
     cls, own = type(buffer), settings_of(type(buffer)) or options.Settings()
     settings = options.Settings(spec, insert=own.insert, sample=own.sample)
     kind = find(cls, settings) or find(cls, options.Settings(insert=(("", ()),)))
     assert kind is not None
-    integration = kind(Guard(settings, escape(cls.__name__)))
-    for record, port in integration.contents(buffer):
-        yield record, port.seen(spec), port.context(inserting=True)
+    return kind(Guard(settings, escape(cls.__name__))).contents(buffer)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
+from threading import get_ident
 from typing import Any
 
-from specguard.report import Path, Violation
+from specguard.report import Violation
 from specguard.report.text import dotted, listing, plural
 
 
@@ -52,82 +52,69 @@ class Stats:
 
 #: Keys can come from the data, so without a limit a program that invents them would grow the counters for ever.
 _MOST_KEYS = 10_000
+_CALLS = ("insert", "sample", "rejected insert", "rejected sample", "warned", "adapted", "unchecked")
+#: One of `_CALLS`; ("field", dotted name); ("code", code); or ("adapter", dotted name, adapter).
+_Key = str | tuple[str, ...]
 
 
 class Counters:
-    """Exact under threads. A buffer shares its counters with the writers and datasets that it makes."""
+    """A buffer shares its counters with the writers and datasets that it makes.
+
+    Each thread counts apart. So they are exact with no lock, which a signal handler or a fork could find taken.
+    """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.calls: dict[str, int] = dict.fromkeys(
-            ("insert", "sample", "rejected insert", "rejected sample", "warned", "adapted", "unchecked"), 0
-        )
-        self._by_field: Counter[str] = Counter()
-        self._by_code: Counter[str] = Counter()
-        self._adaptations: Counter[tuple[str, str]] = Counter()
-        self._said: set[Any] = set()
+        self._by_thread: dict[int | None, dict[_Key, int]] = {}
+        self._said: dict[Hashable, object] = {}
+        #: Told of each call and each code as it is counted.
+        self.listener: Callable[[str], None] | None = None
 
-    def count(self, name: str) -> None:
-        with self.lock:
-            self.calls[name] += 1
+    def count(self, key: _Key) -> None:
+        own = self._by_thread.get(get_ident()) or self._by_thread.setdefault(get_ident(), {})
+        if type(key) is tuple and key[0] != "code" and key not in own and len(own) >= _MOST_KEYS:
+            key = (key[0], "(other)", *key[2:])
+        own[key] = own.get(key, 0) + 1
+        if self.listener is not None and (isinstance(key, str) or key[0] == "code"):
+            self.listener(key if isinstance(key, str) else key[1])
+
+    def total(self, *keys: str) -> int:
+        return sum(own.get(key, 0) for own in list(self._by_thread.values()) for key in keys)
 
     def number(self, direction: str) -> int:
         """Which call of its kind the current one is, from 1."""
-        return self.calls[direction] + self.calls[f"rejected {direction}"] + 1
+        return self.total(direction, f"rejected {direction}") + 1
 
-    def faults(self, violations: Iterable[Violation]) -> None:
-        with self.lock:
-            for violation in violations:
-                name = dotted(violation.path)
-                self._by_field[
-                    name if name in self._by_field or len(self._by_field) < _MOST_KEYS else "(other)"
-                ] += 1
-                self._by_code[violation.code] += 1
+    def count_faults(self, violations: Iterable[Violation]) -> None:
+        for violation in violations:
+            self.count(("field", dotted(violation.path)))
+            self.count(("code", violation.code))
 
-    def adaptations(self, changes: Iterable[tuple[Path, str]]) -> None:
-        with self.lock:
-            self.calls["adapted"] += 1
-            for path, adapter in changes:
-                key = dotted(path), adapter
-                known = key in self._adaptations or len(self._adaptations) < _MOST_KEYS
-                self._adaptations[key if known else ("(other)", adapter)] += 1
-
-    def first_time(self, key: Any) -> bool:
+    def first_time(self, key: Hashable) -> bool:
         """True once for each key: for what is said only once."""
-        with self.lock:
-            new = key not in self._said and len(self._said) < _MOST_KEYS
-            if new:
-                self._said.add(key)
-            return new
+        mine = object()
+        return len(self._said) < _MOST_KEYS and self._said.setdefault(key, mine) is mine
 
     def snapshot(self) -> Stats:
-        with self.lock:
-            calls, adaptations = self.calls, dict[str, dict[str, int]]()
-            for (name, adapter), count in self._adaptations.items():
-                adaptations.setdefault(name, {})[adapter] = count
-            rejected = calls["rejected insert"] + calls["rejected sample"]
-            return Stats(
-                *(
-                    calls["insert"],
-                    calls["sample"],
-                    rejected,
-                    calls["warned"],
-                    calls["adapted"],
-                    calls["unchecked"],
-                ),
-                *(dict(self._by_field), dict(self._by_code), adaptations),
-            )
+        state, adaptations = self.state(), dict[str, dict[str, int]]()
+        for (name, adapter), count in state["adaptations"].items():
+            adaptations.setdefault(name, {})[adapter] = count
+        inserts, samples, rejected_inserts, rejected_samples, warned, adapted, unchecked = state[
+            "calls"
+        ].values()
+        calls = (inserts, samples, rejected_inserts + rejected_samples, warned, adapted, unchecked)
+        return Stats(*calls, state["by_field"], state["by_code"], adaptations)
 
     def state(self) -> dict[str, Any]:
-        with self.lock:
-            return {
-                "calls": dict(self.calls),
-                "by_field": dict(self._by_field),
-                "by_code": dict(self._by_code),
-                "adaptations": dict(self._adaptations),
-            }
+        """The counts as pickles hold them."""
+        totals = sum((Counter(own.copy()) for own in list(self._by_thread.values())), Counter[_Key]())
+        return {
+            "calls": {name: totals[name] for name in _CALLS},
+            "by_field": {key[1]: count for key, count in totals.items() if key[0] == "field"},
+            "by_code": {key[1]: count for key, count in totals.items() if key[0] == "code"},
+            "adaptations": {key[1:]: count for key, count in totals.items() if key[0] == "adapter"},
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.calls.update(state["calls"])
-        self._by_field, self._by_code = Counter(state["by_field"]), Counter(state["by_code"])
-        self._adaptations = Counter(state["adaptations"])
+        counts = dict(state["calls"])
+        counts |= {(kind, key): n for kind in ("field", "code") for key, n in state[f"by_{kind}"].items()}
+        self._by_thread = {None: counts | {("adapter", *key): n for key, n in state["adaptations"].items()}}

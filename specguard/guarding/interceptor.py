@@ -1,119 +1,146 @@
-"""What an integration is, and how the one for a class is found."""
+"""What stands in front of the methods of one guarded object."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import importlib
-import pkgutil
+import sys
 import threading
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any, ClassVar, TypeVar
 
-from specguard.guarding.guard import Guard
-from specguard.guarding.port import Port
+from specguard.checking import Layout
+from specguard.guarding.guard import Guard, Shortcut
 from specguard.guarding.settings import Settings
 
-_PACKAGE = "specguard.libraries"
 _F = TypeVar("_F", bound=Callable[..., Any])
+#: Special methods are intercepted under plain names, since the interceptor is not itself to be called or indexed.
+_SPECIAL = {f"on_{name}": f"__{name}__" for name in ("call", "getitem", "setitem")}
 
 
 def intercepts(method: _F) -> _F:
-    """Mark a method of an integration as standing in front of the buffer's method of the same name.
+    """Mark a method of an interceptor as standing in front of the buffer's method of the same name.
 
-    It is called as `method(self, buffer, call, *args, **kwargs)`, where `call` is the buffer's own method,
-    bound. While it runs, the buffer's other doors stand open, so that data is checked once.
+    Its parameters are `(self, buffer, call)`, then as many of the library's own as it needs, in their order. What
+    the buffer's method calls in turn is not checked again.
     """
     method.is_intercept = True  # type: ignore[attr-defined]
     return method
 
 
-class Interceptor:
-    """Says which methods of a library's buffer carry data, and in what form. There is one per guarded object.
+class Call(functools.partial[Any]):
+    """One call of a buffer's own method. `call()` makes it exactly as the program did."""
 
-    It must not keep a reference to the buffer, which would then never be freed.
+    #: Set on a subclass for each method: its name; the names of its positional parameters; and for each parameter
+    #: of its intercept, the position and the keyword under which a call may pass it.
+    name: ClassVar[str]
+    names: ClassVar[Sequence[str]]
+    places: ClassVar[Mapping[str, tuple[int, str]]]
+
+    def using(self, **changes: Any) -> Any:
+        """Make the call with other values for some arguments."""
+        args, kwargs = list(self.args), dict(self.keywords)
+        for name, value in changes.items():
+            position = self.names.index(name) if name in self.names else sys.maxsize
+            position, keyword = self.places.get(name, (position, name))
+            if position < len(args):
+                args[position] = value
+            else:
+                kwargs[keyword] = value
+        return self.func(*args, **kwargs)
+
+    def on(self, other: Any) -> Any:
+        """Make the same call on another object."""
+        return getattr(other, self.name)(*self.args, **self.keywords)
+
+
+class Interceptor:
+    """Says which methods of a library's class carry data, and in what layout.
+
+    It must not keep a reference to its buffer, which would then never be freed.
     """
 
-    #: The library's classes that it guards, with their subclasses: "package.Class", the top-level package alone.
-    targets: ClassVar[tuple[str, ...]] = ()
+    #: The buffer's attributes that it reads. One that is missing is reported when the guard is built, and so is a
+    #: missing method, unless it is listed in `optional`.
+    attributes: ClassVar[tuple[str, ...]] = ()
+    optional: ClassVar[tuple[str, ...]] = ()
+    #: Methods after which the next insert does not follow the last.
+    empties: ClassVar[tuple[str, ...]] = ()
+    #: Class methods that build a buffer with data in it. Its contents are checked.
+    loaders: ClassVar[tuple[str, ...]] = ()
     #: Whether `specguard run` and `pytest --specguard` guard these objects as they are built.
     automatic: ClassVar[bool] = True
-    #: Doors that work before `setup`, and so also while the buffer is being built or unpickled. "*" is all.
-    early: ClassVar[tuple[str, ...]] = ()
+    #: Whether it works before `setup`, and so checks the calls that the buffer's constructor makes.
+    early: ClassVar[bool] = False
     #: Whether its methods may be called under `tf.function` or `torch.compile`.
     traced: ClassVar[bool] = True
-    #: Class methods that build a buffer with data in it, which no door has seen. Its contents are checked.
-    loaders: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, guard: Guard) -> None:
         self.guard = guard
-        self.ready = False
-        #: The threads that are inside a door.
-        self.inside: set[int] = set()
+        self.ready = self.building = False
+        self.shortcuts: dict[str, Shortcut | None] = {}
+        #: For each thread that is in an intercepted call, that call's frame.
+        self.inside: dict[int, FrameType] = {}
+        #: The interceptors of objects that hold this buffer and check what they pass to it.
+        self.holders: list[weakref.ref[Interceptor]] = []
 
-    @contextlib.contextmanager
-    def unchecked(self) -> Iterator[None]:
-        """Let this thread use the buffer's methods unchecked."""
-        thread = threading.get_ident()
-        already = thread in self.inside
-        self.inside.add(thread)
-        try:
-            yield
-        finally:
-            if not already:
-                self.inside.discard(thread)
+    @classmethod
+    def handlers(cls, base: type, settings: Settings) -> dict[str, Callable[..., Any]]:
+        """The intercepts, by the name of the buffer's method."""
+        members = ((name, getattr(cls, name)) for name in dir(cls))
+        return {
+            _SPECIAL.get(name, name): method for name, method in members if hasattr(method, "is_intercept")
+        }
 
     def setup(self, buffer: Any) -> None:
-        """Read the built buffer: declare its layout, refuse options, prepare ports.
+        """Read the built buffer: declare its spec, refuse options, prepare layouts.
 
         It runs when the guard is built; for an unpickled or copied buffer, at the first call.
         """
 
-    def contents(self, buffer: Any) -> Iterator[tuple[Any, Port]]:
-        """What the buffer holds now, as (record, port) pairs. It changes nothing, not even random state.
+    def emptied(self) -> None:
+        self.guard.forget()
 
-        It is called on an integration that has not been set up, and `buffer` may be bare.
+    def expect(
+        self,
+        call: Call,
+        layout: Layout,
+        read: Callable[..., Any],
+        streams: Sequence[int] | None = None,
+        guard: Guard | None = None,
+    ) -> None:
+        """Let ordinary calls like this one go past the intercept, which makes them several times cheaper.
+
+        `read` takes the intercept's arguments. It gives the record that the intercept would insert with this
+        layout, or None wherever the intercept would do anything else.
+        """
+        self.shortcuts[call.name] = (guard or self.guard).shortcut(layout, read, streams)
+
+    def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
+        """What the buffer holds now, oldest first. It changes nothing, not even random state.
+
+        It may be called on an interceptor that has not been set up, and `buffer` may be bare.
         """
         raise TypeError(f"the contents of {self.guard.policy.subject} cannot be read without changing it")
 
-    def verify_contents(self, buffer: Any) -> bool:
-        return all(self.guard.verify(record, port) for record, port in self.contents(buffer))
+    def check_contents(self, buffer: Any) -> bool:
+        return all(self.guard.check(record, layout) for record, layout in self.contents(buffer))
 
-    @classmethod
-    def doors(cls, base: type, settings: Settings) -> dict[str, Callable[..., Any]]:
-        """The doors that apply to `base`, by the name of its method."""
-        marked = {
-            name: getattr(cls, name) for name in dir(cls) if hasattr(getattr(cls, name), "is_intercept")
-        }
-        named = {_SPECIAL.get(name, name): method for name, method in marked.items()}
-        return {name: method for name, method in named.items() if any(name in vars(k) for k in base.__mro__)}
+    def unchecked(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call `function`, and let it use the buffer's methods unchecked."""
+        thread = threading.get_ident()
+        if self.is_inside(sys._getframe()):
+            return function(*args)
+        try:
+            self.inside[thread] = sys._getframe()
+            return function(*args)
+        finally:
+            self.inside.pop(thread, None)
 
-
-#: Doors for special methods go by plain names, since the integration itself is not to be called or indexed.
-_SPECIAL = {f"on_{name}": f"__{name}__" for name in ("call", "getitem", "setitem")}
-
-
-@functools.cache
-def libraries() -> frozenset[str]:
-    """The packages that have an integration. Each is a module of the same name, which imports no framework."""
-    names = (module.name for module in pkgutil.iter_modules(importlib.import_module(_PACKAGE).__path__))
-    return frozenset(name for name in names if name != "custom" and not name.startswith("_"))
-
-
-@functools.cache
-def of_library(library: str) -> dict[str, type[Interceptor]]:
-    """The integrations of one package, by the name of the class that each guards."""
-    members = vars(importlib.import_module(f"{_PACKAGE}.{library}")).values()
-    kinds = [member for member in members if isinstance(member, type) and issubclass(member, Interceptor)]
-    names = ((target.partition("."), kind) for kind in kinds for target in vars(kind).get("targets", ()))
-    return {name: kind for (package, _, name), kind in names if package == library}
-
-
-def find(base: type, settings: Settings) -> type[Interceptor] | None:
-    if settings.insert or settings.sample:
-        return importlib.import_module(f"{_PACKAGE}.custom").Custom
-    for ancestor in base.__mro__:
-        library = ancestor.__module__.partition(".")[0]
-        if library in libraries() and (kind := of_library(library).get(ancestor.__name__)):
-            return kind
-    return None
+    def is_inside(self, frame: FrameType | None) -> bool:
+        """Whether an intercepted call is among the callers. An interrupt may have left one's entry behind."""
+        entered = self.inside.get(threading.get_ident())
+        while entered is not None and frame is not None and frame is not entered:
+            frame = frame.f_back
+        return entered is not None and frame is entered

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from specguard.arrays import containers, describe
-from specguard.guarding.port import Port
+from specguard.checking import Form, Layout
 from specguard.inference import Inference
 from specguard.report import Path, Report, Violation
 from specguard.spec import Field, Spec
@@ -16,13 +16,13 @@ from specguard.spec.editing import at, changed, map_fields
 _INFO = Field(fields={}, extra="allow", optional=True)
 
 
-def learn(record: Any, port: Port) -> tuple[Spec, frozenset[Path]]:
+def learn(record: Any, layout: Layout) -> tuple[Spec, frozenset[Path]]:
     """The spec of `record`, and the paths of what no field can describe. Raises `ValueError` if there is none."""
     inference = Inference(values=False)
-    inference.add(record, port.leading, port.ignore)
-    root, scalars = inference.spec().root, dict(port.scalars)
+    inference.add(record, layout.leading, layout.ignore)
+    root, scalars = inference.spec().root, dict(layout.scalars)
 
-    def loosened(path: Path, field: Field) -> Field | None:
+    def loosen(path: Path, field: Field) -> Field | None:
         is_info = path[-1:] in (("info",), ("infos",))
         if field.kind == "group":
             return _INFO if is_info else changed(field, extra="forbid")
@@ -33,34 +33,34 @@ def learn(record: Any, port: Port) -> tuple[Spec, frozenset[Path]]:
             return changed(field, dtype=scalars.get(type(containers.get(record, path)), ("float", "int")))
         return field
 
-    spec = Spec(map_fields(root, loosened))
+    spec = Spec(map_fields(root, loosen))
     return spec, frozenset(inference.opaque)
 
 
-def softened(report: Report, record: Any, spec: Spec, port: Port) -> Report:
+def soften(report: Report, record: Any, spec: Spec, layout: Layout) -> Report:
     """The report with warnings in place of the faults that a wrong guess would explain."""
-    if port.converts:
+    if layout.form is Form.CONVERTED:
         kept = tuple(fault for fault in report.violations if fault.code in ("non_finite", "device"))
         report = dataclasses.replace(report, violations=kept)
-    return demoted(report, lambda fault: _is_soft(fault, record, spec, port))
+    return demote(report, lambda fault: _is_soft(fault, record, spec, layout))
 
 
-def demoted(report: Report, is_soft: Callable[[Violation], bool]) -> Report:
+def demote(report: Report, is_soft: Callable[[Violation], bool]) -> Report:
     """The report with some of its faults as warnings."""
     soft = tuple(filter(is_soft, report.violations))
     hard = tuple(fault for fault in report.violations if fault not in soft)
     return dataclasses.replace(report, violations=hard, warnings=(*report.warnings, *soft))
 
 
-def _is_soft(fault: Violation, record: Any, spec: Spec, port: Port) -> bool:
+def _is_soft(fault: Violation, record: Any, spec: Spec, layout: Layout) -> bool:
     value, field = containers.get(record, fault.path), at(spec.root, fault.path)
     array = describe(value)
     if fault.code == "non_finite":  # infinity has uses, as in masked logits; NaN has none
         return array is not None and not (array.numpy() != array.numpy()).any()
-    if not port.flexible:
+    if layout.form is not Form.RAGGED:
         return False
     if fault.code == "shape" and array is not None and field is not None:
-        return len(array.shape or ()) == len(port.leading) + len(field.shape)
+        return len(array.shape or ()) == len(layout.leading) + len(field.shape)
     if fault.code == "dtype":
         return field is not None and not field.shape
     return fault.code in ("structure", "missing_field", "unexpected_field")

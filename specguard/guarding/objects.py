@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from specguard.guarding import stored
-from specguard.guarding.attachment import attach, attached, detach
+from specguard.guarding.attachment import TABLE, attach, attached, connect, prepare
 from specguard.guarding.guard import Guard
 from specguard.guarding.settings import Settings
-from specguard.guarding.subclass import connect, prepared
 
 
 def guard_object(buffer: Any, settings: Settings, guard: Guard | None = None) -> Any:
@@ -23,13 +22,13 @@ def guard_object(buffer: Any, settings: Settings, guard: Guard | None = None) ->
         object.__setattr__(buffer, "__class__", cls)
     except TypeError:  # built-in types, and classes with __slots__
         copy = stored.copy_as(buffer, cls)
-        prepared(copy, connect(copy, guard))
+        prepare(copy, connect(copy, guard))
         return copy
     try:
-        prepared(buffer, connect(buffer, guard))
+        prepare(buffer, connect(buffer, guard))
     except BaseException:
         object.__setattr__(buffer, "__class__", old)
-        detach(buffer)
+        TABLE.pop(id(buffer), None)
         if previous is not None:
             attach(buffer, previous)
         raise

@@ -1,6 +1,6 @@
 """Offending records on disk: one .npz file each, which holds no pickle.
 
-The member `specguard.json` is UTF-8 JSON with `format`, `message`, `violations`, the check's `context`, and
+The member `specguard.json` is UTF-8 JSON with `format`, `message`, `violations`, the layout as `context`, and
 `record`: a tree whose nodes are {"group": {...}}, {"tuple": [...]}, {"list": [...]}, {"scalar": value},
 {"array": member, "dtype": name}, {"object": type name} or null.
 """
@@ -18,7 +18,7 @@ import numpy as np
 
 from specguard.arrays import PYTHON, containers, describe
 from specguard.arrays.numpy_backend import Bfloat16
-from specguard.checking import Context, parse_leading
+from specguard.checking import Layout, parse_leading
 from specguard.report import Report
 
 FORMAT = 1
@@ -31,7 +31,7 @@ _SCALARS = {"bool": bool, "int": int, "float": float}
 
 class Quarantined(NamedTuple):
     record: Any
-    context: Context
+    layout: Layout
     #: As `Violation.to_dict` gave them when the record was turned away.
     violations: list[dict[str, Any]]
     message: str
@@ -41,17 +41,17 @@ class Unsaved:
     """Stands for an object that was no data, and so was not saved."""
 
 
-def save(folder: str, record: Any, context: Context, report: Report, message: str) -> str:
+def save(folder: str, record: Any, layout: Layout, report: Report, message: str) -> str:
     writer = _Writer()
     manifest = {
         "format": FORMAT,
         "message": message,
         "violations": [violation.to_dict() for violation in report.violations],
         "context": {
-            "leading": context.leading,
-            "ignore": sorted(context.ignore, key=str),
-            "scalars": {kind.__name__: dtype for kind, dtype in context.scalars},
-            "partial": context.partial,
+            "leading": layout.leading,
+            "ignore": sorted(layout.ignore, key=str),
+            "scalars": {kind.__name__: dtype for kind, dtype in layout.scalars},
+            "partial": layout.partial,
         },
         "record": writer.node(record, ()),
     }
@@ -115,14 +115,14 @@ def load(path: str | os.PathLike[str]) -> Quarantined:
                     f"its format {manifest['format']} is newer than this specguard reads; upgrade it"
                 )
             saved = manifest["context"]
-            context = Context(
+            layout = Layout(
                 parse_leading(saved["leading"]),
-                tuple((_SCALARS[kind], dtype) for kind, dtype in saved["scalars"].items()),
-                frozenset(map(tuple, saved["ignore"])),
-                bool(saved["partial"]),
+                scalars=tuple((_SCALARS[kind], dtype) for kind, dtype in saved["scalars"].items()),
+                ignore=frozenset(map(tuple, saved["ignore"])),
+                partial=bool(saved["partial"]),
             )
             return Quarantined(
-                _value(manifest["record"], members), context, manifest["violations"], manifest["message"]
+                _value(manifest["record"], members), layout, manifest["violations"], manifest["message"]
             )
     except ValueError:
         raise

@@ -45,6 +45,11 @@ class Settings:
         }
 
 
+def settings_of(cls: type) -> Settings | None:
+    """The settings of a guarded class, or of the one that `cls` derives from."""
+    return getattr(cls, "__specguard__", None)
+
+
 def parse(
     spec: Any = None,
     on_violation: Any = "raise",

@@ -1,7 +1,7 @@
 """Guarded objects and classes that survive pickle and copy, with their spec, options and counters.
 
-Stored pickles name `restore`, `guarded_class` and `reduce` here, `settings.parse`, `subclass.Method` and
-`subclass.Loader`. Those stay where they are, with the arguments that they have.
+Stored pickles name `restore`, `guarded_class` and `reduce` here; `settings.parse`; `Method`, `Loader` and
+`GuardedType` in `subclass`; and `report.results.Report`. Those stay where they are, with the arguments that they have.
 """
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ import sys
 from typing import Any
 
 from specguard.guarding import settings as options
-from specguard.guarding.attachment import attached
-from specguard.guarding.settings import Settings
-from specguard.guarding.subclass import GuardedType, bare, connect, make_class, settings_of, unguarded
+from specguard.guarding.attachment import attached, connect
+from specguard.guarding.settings import Settings, settings_of
+from specguard.guarding.subclass import GuardedType, bare, make_class, unguarded
 
 FORMAT = 1
 #: Stands for the object's own class among the parts of its pickle.
@@ -33,13 +33,14 @@ def reduce(buffer: Any, protocol: int) -> Any:
         buffer, base.__reduce_ex__(buffer, max(protocol, 2))
     )
     guard = (attached(buffer) or connect(buffer)).guard
+    learned = guard.expectation.learned if guard.expectation else None
     saved = {
         "format": FORMAT,
         "settings": guard.settings.arguments(),
-        # A user's own subclass of a guarded class has its doors already.
+        # A user's own subclass of a guarded class is guarded already.
         "inherited": bare(cls) is cls,
         "counters": guard.counters.state(),
-        "learned": None if guard.learned is None or guard.spec is None else (guard.spec, list(guard.learned)),
+        "learned": None if learned is None else (guard.spec, list(learned)),
     }
     return restore, (_reference(bare(cls)), saved, constructor, arguments, items, entries), state
 
@@ -84,7 +85,7 @@ def _parts(buffer: Any, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
 def _built(cls: Any, constructor: Any, arguments: Any, items: Any, entries: Any) -> Any:
     constructor, *arguments = (cls if part is _OWN_CLASS else part for part in (constructor, *arguments))
     buffer = constructor(*arguments)
-    # Past the doors: these were checked when they first went in.
+    # Past the guard: these were checked when they first went in.
     base = unguarded(cls)
     for item in items:
         base.append(buffer, item)

@@ -1,4 +1,4 @@
-"""Guarded classes: a cached subclass whose methods pass through an integration's doors.
+"""Guarded classes: a cached subclass whose methods pass through an interceptor.
 
 A subclass keeps `isinstance`, checkpoints and special methods working, which a proxy or a patched instance
 does not. An object that already exists has its class swapped.
@@ -8,32 +8,52 @@ from __future__ import annotations
 
 import abc
 import functools
+import inspect
 import weakref
 from collections.abc import Callable
-from sys import modules
-from threading import get_ident
 from types import MethodType
 from typing import Any
 
 from specguard.arrays import tf_graph
-from specguard.guarding.attachment import TABLE, attach, attached
-from specguard.guarding.guard import Guard
-from specguard.guarding.interceptor import Interceptor, find
-from specguard.guarding.settings import Settings
+from specguard.guarding import needs, wrappers
+from specguard.guarding.attachment import attached, prepare
+from specguard.guarding.library import find
+from specguard.guarding.settings import Settings, settings_of
 from specguard.report.text import escape
 from specguard.spec import dumps
 
 _CLASSES: weakref.WeakValueDictionary[Any, type] = weakref.WeakValueDictionary()
-#: The ids of the objects whose constructor is running.
-_BUILDING: set[int] = set()
 
 
 class GuardedType(abc.ABCMeta):
     """Lets pickle find a guarded class, which no module holds."""
 
+    def __new__(
+        mcs, name: str, bases: tuple[type, ...], namespace: dict[str, Any], /, **keywords: Any
+    ) -> Any:
+        if len(bases) == 1 and settings_of(bases[0]) is None:  # cloudpickle is rebuilding a guarded class
+            return _subclass_unannounced(mcs, name, bases[0], namespace)
+        return super().__new__(mcs, name, bases, namespace, **keywords)
 
-def settings_of(cls: type) -> Settings | None:
-    return getattr(cls, "__specguard__", None)
+
+class _NoHook:
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        pass
+
+
+def _subclass_unannounced(meta: Any, name: str, base: type, namespace: dict[str, Any]) -> type:
+    """A subclass that neither `__init_subclass__` nor a metaclass hears of. They may keep a registry by name."""
+
+    def mro(cls: type) -> list[type]:
+        return [cls, _NoHook, *base.__mro__]
+
+    create: Any = abc.ABCMeta.__new__ if issubclass(meta, abc.ABCMeta) else type.__new__
+    cls = create(type(meta.__name__, (meta,), {"mro": mro}), name, (base,), namespace)
+    type.__setattr__(cls, "__class__", meta)
+    type.__setattr__(cls, "__bases__", (base,))  # which works out the usual order again
+    return cls
 
 
 def bare(cls: type) -> type:
@@ -42,7 +62,7 @@ def bare(cls: type) -> type:
 
 
 def unguarded(cls: type) -> Any:
-    """The nearest class with no doors, which for a user's subclass of a guarded class lies further up."""
+    """The nearest class with no guard, which for a user's subclass of a guarded class lies further up."""
     return next(ancestor for ancestor in cls.__mro__ if settings_of(ancestor) is None)
 
 
@@ -60,54 +80,68 @@ def make_class(cls: type, settings: Settings, reducer: Callable[[Any, int], Any]
             f"specguard does not know {name}. Name the methods that carry its data:\n"
             f'    specguard.guard({name}, spec, insert="push", sample="sample")'
         )
+    empties = [name for name in kind.empties if is_method(base, name)]
+    names = [name for name in (*kind.handlers(base, settings), *empties, "__init__") if needs.has(base, name)]
     namespace = {
-        **{name: Method(base, settings, name) for name in (*kind.doors(base, settings), "__init__")},
+        **{name: Method(base, settings, name) for name in names},
         **{name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")},
         **{name: Loader(base, name) for name in kind.loaders if hasattr(base, name)},
         "__reduce_ex__": reducer,
         "__specguard__": settings,
     }
-    meta: Any = GuardedType if type(base) in (type, abc.ABCMeta) else type(base)
-    guarded = _CLASSES[key] = meta(base.__name__, (base,), namespace)
+    meta = GuardedType if type(base) in (type, abc.ABCMeta) else type(base)
+    guarded = _CLASSES[key] = _subclass_unannounced(meta, base.__name__, base, namespace)
     return guarded
 
 
-def connect(buffer: Any, guard: Guard | None = None) -> Interceptor:
-    """Give an object of a guarded class a new integration."""
-    cls, settings = type(buffer), settings_of(type(buffer))
-    assert settings is not None
-    kind = find(cls, settings)
-    assert kind is not None
-    integration = kind(guard or Guard(settings, escape(cls.__name__)))
-    attach(buffer, integration)
-    return integration
-
-
-def prepared(buffer: Any, integration: Interceptor | None = None) -> Interceptor:
-    """The integration of an object of a guarded class, set up."""
-    integration = integration or attached(buffer) or connect(buffer)
-    if not integration.ready:
-        with integration.unchecked():
-            integration.setup(buffer)
-        integration.ready = True
-    return integration
+def is_method(cls: type, name: str) -> bool:
+    """Whether `name` is a method that is called with the object."""
+    member = inspect.getattr_static(cls, name, None)
+    return (
+        hasattr(member, "__get__")
+        and not isinstance(member, staticmethod | classmethod)
+        and callable(getattr(cls, name))
+    )
 
 
 class Method:
-    """A method of a guarded class. cloudpickle saves such a class by value, and this as no more than its name."""
+    """A method of a guarded class. cloudpickle saves such a class by value, and this as no more than its name.
+
+    An attribute of the object hides it, as it would a plain method, but not without a word.
+    """
 
     def __init__(self, base: type, settings: Settings, name: str) -> None:
-        self._origin = (base, settings, name)
-        if name == "__init__":
-            function = _constructor(base)
+        self._origin, self._name = (base, settings, name), name
+        kind = find(base, settings)
+        assert kind is not None
+        self._handler = kind.handlers(base, settings).get(name)
+        if self._handler is not None:
+            function = wrappers.intercepting(base, name, self._handler, kind.traced)
         else:
-            kind = find(base, settings)
-            assert kind is not None
-            function = _door(base, name, kind.doors(base, settings)[name], kind)
+            function = wrappers.constructing(base) if name == "__init__" else wrappers.emptying(base, name)
         self._function = tf_graph.unconverted(functools.wraps(getattr(base, name), updated=())(function))
+        vars(function)["__specguard_method__"] = True
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self._function if instance is None else MethodType(self._function, instance)
+        if instance is None:
+            return self._function
+        own = instance.__dict__
+        # Through `super()` or the class, a subclass's or the object's own version is calling this one.
+        if self._name in own and inspect.getattr_static(type(instance), self._name) is self:
+            return own[self._name]
+        return MethodType(self._function, instance)
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        instance.__dict__[self._name] = value
+        interceptor = attached(instance)
+        if self._handler and interceptor and interceptor.ready and not needs.calls_guarded_method(value):
+            interceptor.guard.note_unchecked(
+                f"{escape(self._name)} was replaced on the object, past its guard"
+            )
+
+    def __delete__(self, instance: Any) -> None:
+        if instance.__dict__.pop(self._name, self) is self:
+            raise AttributeError(self._name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Method, self._origin
@@ -125,68 +159,11 @@ class Loader:
         @functools.wraps(function)
         def load(cls: type, /, *args: Any, **kwargs: Any) -> Any:
             buffer = function(cls, *args, **kwargs)
-            integration = prepared(buffer)
-            with integration.unchecked():
-                integration.verify_contents(buffer)
+            interceptor = prepare(buffer)
+            interceptor.unchecked(interceptor.check_contents, buffer)
             return buffer
 
         return MethodType(load, owner)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Loader, self._origin
-
-
-def _constructor(base: Any) -> Callable[..., Any]:
-    def construct(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        outermost = id(self) not in _BUILDING
-        _BUILDING.add(id(self))
-        try:
-            base.__init__(self, *args, **kwargs)
-        finally:
-            if outermost:
-                _BUILDING.discard(id(self))
-        if outermost:
-            prepared(self)
-
-    return construct
-
-
-def _door(base: type, name: str, door: Callable[..., Any], kind: type[Interceptor]) -> Callable[..., Any]:
-    early, traced = name in kind.early or "*" in kind.early, kind.traced
-
-    # This runs on every call, mostly with cold caches, where each further Python call costs a microsecond.
-    def through(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        call: Callable[..., Any] = MethodType(getattr(base, name), self)
-        if traced and "tensorflow" in modules and tf_graph.tracing():
-            call = tf_graph.converted(call)
-        entry, thread = TABLE.get(id(self)), get_ident()
-        integration = entry[1] if entry is not None and entry[0]() is self else connect(self)
-        inside = integration.inside
-        if thread in inside:
-            return call(*args, **kwargs)
-        if not (integration.ready or early):
-            if id(self) in _BUILDING:
-                return call(*args, **kwargs)
-            prepared(self, integration)
-        integration.guard.method = name
-        inside.add(thread)
-        try:
-            return door(integration, self, call, *args, **kwargs)
-        finally:
-            inside.discard(thread)
-
-    return _uncompiled(through) if traced else through
-
-
-def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, kept from `torch.compile`, which would rewrite the checks' NumPy calls."""
-    disabled: list[Callable[..., Any]] = []
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if not disabled:
-            if "torch._dynamo" not in modules:
-                return function(*args, **kwargs)
-            disabled.append(modules["torch"].compiler.disable(function))
-        return disabled[0](*args, **kwargs)
-
-    return call

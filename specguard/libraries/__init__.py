@@ -1,4 +1,4 @@
-"""One module for each library, named after its top-level package, which is how it is found.
+"""One module for each library, with its live and its saved forms.
 
-A module here imports its library only inside functions.
+Each is named after the library's top-level package, which is how it is found, and imports that only inside functions.
 """

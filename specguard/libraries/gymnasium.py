@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from specguard.arrays import containers, sketch
-from specguard.checking import Leading
-from specguard.guarding import Interceptor, Port, intercepts
+from specguard.checking import Layout, Leading
+from specguard.guarding import Call, Interceptor, Library, intercepts
 from specguard.libraries._classes import is_a
 from specguard.libraries._spaces import also, as_float64, is_wrapped_in, of_space, strays, widened
 from specguard.report import Report, SpecError, Violation
@@ -39,7 +39,7 @@ _RESULTS = {2: "(obs, info)", 5: "(obs, reward, terminated, truncated, info)"}
 
 
 class Env(Interceptor):
-    targets = ("gymnasium.Env", "gymnasium.VectorEnv")
+    optional = ("reset_wait", "step_async", "step_wait")
     automatic = False
 
     def setup(self, env: Any) -> None:
@@ -73,11 +73,10 @@ class Env(Interceptor):
         passed_over = {name: own[name] for name in (*_ELSEWHERE, *spaces) if name in own}
         compared = {name: field for name, field in declared.items() if given is None or name in own}
         self.guard.declare(Spec({**passed_over, **compared}), "the spaces")
-        self._prepare_ports((env.num_envs,) if self._vector else (), actions)
+        self._prepare_layouts((env.num_envs,) if self._vector else (), actions)
         unknown = [(name,) for name in (self._obs, self._action) if name not in self._fields]
         if unknown:
-            reason = "its space has no counterpart in a spec"
-            self.guard.judge(Report(unchecked=tuple((path, reason) for path in unknown)), None, Port())
+            self.guard.note_unchecked("its space has no counterpart in a spec", paths=unknown)
         self._sees_final = env is env.unwrapped  # vector wrappers leave final observations as they are
         # SyncVectorEnv casts its envs' observations as it stacks them, but keeps what they returned.
         inner = env.unwrapped
@@ -97,7 +96,7 @@ class Env(Interceptor):
         ragged = any(f.one_of or f.dtype == ("string",) or None in f.shape for _, f in walk(field))
         return None if ragged and self._vector else field
 
-    def _prepare_ports(self, leading: Leading, action_space: Any) -> None:
+    def _prepare_layouts(self, leading: Leading, action_space: Any) -> None:
         def flag(field: Field) -> Field:
             return also(field, "bool")
 
@@ -112,12 +111,12 @@ class Env(Interceptor):
             return map_arrays(as_float64(field), with_filler) if self._vector else as_float64(field)
 
         outcome = {self._reward: reward, self._terminated: flag, self._truncated: flag}
-        self._action_port = self._port(leading, {self._action: lambda field: _taken(field, action_space)})
-        self._reset_port = self._port(leading, {self._obs: _same})
-        self._step_port = self._port(leading, {self._next_obs: _same, **outcome, "info": _same})
-        self._final_port = self._port((), {self._next_obs: _same})
-        self._uncast_ports = {
-            name: self._port((), {name: dtype_only}) for name in (self._obs, self._next_obs)
+        self._action_layout = self._layout(leading, {self._action: lambda field: _taken(field, action_space)})
+        self._reset_layout = self._layout(leading, {self._obs: _same})
+        self._step_layout = self._layout(leading, {self._next_obs: _same, **outcome, "info": _same})
+        self._final_layout = self._layout((), {self._next_obs: _same})
+        self._uncast_layouts = {
+            name: self._layout((), {name: dtype_only}) for name in (self._obs, self._next_obs)
         }
         # A vector env's info has masks among its keys, and gaps in its arrays.
         self._checks_info = "info" in self._fields and not self._vector
@@ -128,7 +127,7 @@ class Env(Interceptor):
             else []
         )
 
-    def _port(self, leading: Leading, views: Mapping[str, Callable[[Field], Field]]) -> Port:
+    def _layout(self, leading: Leading, views: Mapping[str, Callable[[Field], Field]]) -> Layout:
         fields = {name: view(self._fields[name]) for name, view in views.items() if name in self._fields}
         if self._vector:
             fields.pop("info", None)
@@ -140,40 +139,35 @@ class Env(Interceptor):
         assert spec is not None
         doubts = None if self.guard.settings.spec else strays(spec._sized, self._obs, self._next_obs)
         ignore = frozenset((name,) for name in views if name not in fields)
-        return Port(leading, view, ignore, ordered=False, doubts=doubts)
+        return Layout(leading, view, ignore=ignore, doubts=doubts)
 
     @intercepts
-    def reset(self, env: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
-        result = call(*args, **kwargs)
+    def reset(self, env: Any, call: Call) -> Any:
+        result = call()
         if not self._is_tuple(result, 2):
             return result
-        self._verify_uncast(env, self._obs)
-        obs = self.guard.sample({self._obs: result[0]}, self._reset_port)[self._obs]
+        self._check_uncast(env, self._obs)
+        obs = self.guard.sample({self._obs: result[0]}, self._reset_layout)[self._obs]
         return result if obs is result[0] else (obs, result[1])
 
     reset_wait = reset
 
     @intercepts
-    def step(self, env: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self._outcome(env, self.step_async(env, call, *args, **kwargs))
+    def step(self, env: Any, call: Call, action: Any) -> Any:
+        return self._outcome(env, self.step_async(env, call, action))
 
     @intercepts
-    def step_async(self, env: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not args and len(kwargs) != 1:
-            return call(**kwargs)  # to raise its own error
-        action = args[0] if args else next(iter(kwargs.values()))
-        record = {self._action: self._with_arrays(action)}
-
-        def write(new: dict[str, Any]) -> Any:
-            if new is record:
-                return call(*args, **kwargs)
-            return call(new[self._action], *args[1:], **(kwargs if args else {}))
-
-        return self.guard.insert(record, self._action_port, write)
+    def step_async(self, env: Any, call: Call, action: Any) -> Any:
+        record = {self._action: action if type(action) is np.ndarray else self._with_arrays(action)}
+        return self.guard.insert(
+            record,
+            self._action_layout,
+            lambda new: call() if new is record else call.using(action=new[self._action]),
+        )
 
     @intercepts
-    def step_wait(self, env: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self._outcome(env, call(*args, **kwargs))
+    def step_wait(self, env: Any, call: Call) -> Any:
+        return self._outcome(env, call())
 
     def _with_arrays(self, action: Any) -> Any:
         """Envs take a list for an array."""
@@ -204,9 +198,9 @@ class Env(Interceptor):
         if self._checks_info:
             record["info"] = info
         if self._vector:
-            self._verify_uncast(env, self._next_obs)
-            self._verify_final(info)
-        new = self.guard.sample(record, self._step_port)
+            self._check_uncast(env, self._next_obs)
+            self._check_final(info)
+        new = self.guard.sample(record, self._step_layout)
         if new is record:
             return result
         mended = (
@@ -214,28 +208,28 @@ class Env(Interceptor):
         )
         return (*mended, *result[len(record) :])
 
-    def _verify_uncast(self, env: Any, name: str) -> None:
+    def _check_uncast(self, env: Any, name: str) -> None:
         if self._sees_uncast:
             for obs in env.unwrapped._env_obs:
                 if obs is not None:
-                    self.guard.verify({name: obs}, self._uncast_ports[name], "sample")
+                    self.guard.check({name: obs}, self._uncast_layouts[name], "sample")
 
-    def _verify_final(self, info: Any) -> None:
+    def _check_final(self, info: Any) -> None:
         """An env that resets within the same step puts the episode's last observation in its info."""
         if self._sees_final and isinstance(info, dict) and "final_obs" in info and "_final_obs" in info:
             for at in np.flatnonzero(info["_final_obs"]):
                 record = {self._next_obs: info["final_obs"][at]}
                 if self.guard.settings.adapt:
-                    info["final_obs"][at] = self.guard.sample(record, self._final_port)[self._next_obs]
+                    info["final_obs"][at] = self.guard.sample(record, self._final_layout)[self._next_obs]
                 else:
-                    self.guard.verify(record, self._final_port, "sample")
+                    self.guard.check(record, self._final_layout, "sample")
 
     def _is_tuple(self, result: Any, length: int) -> bool:
         if isinstance(result, tuple | list) and len(result) == length:
             return True
         hint = "Fix: return what Gymnasium's API asks for. An env written for the older gym needs porting."
         fault = Violation("structure", (), _RESULTS[length], sketch(result), hint, None, "the wrong form")
-        self.guard.judge(Report((fault,)), result, Port(), "sample")
+        self.guard.apply_policy(Report((fault,)), result, Layout(), "sample")
         return False
 
 
@@ -263,3 +257,6 @@ def _taken(action: Field, space: Any) -> Field:
         return also(field, "int", "float", "bool") if is_a(inner, "MultiBinary") else also(field, "int")
 
     return map_fields(action, one)
+
+
+LIBRARY = Library({"Env": Env, "VectorEnv": Env})

@@ -40,6 +40,8 @@ class SpecError(ValueError):
 
     __module__ = "specguard"
     ag_pass_through = True
+    #: Whether the spec is well formed, and it is a buffer that disagrees with it.
+    _is_contradiction = False
 
     def __init__(self, problem: str, key: Path = (), file: str | None = None, line: int | None = None):
         place = [escape(file)] if file else []

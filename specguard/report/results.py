@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +37,10 @@ class Violation:
     index: tuple[int, ...] | None = None
     #: The cause in a few words, to follow "the field has". Faults that share it are shown together.
     problem: str = field(default="a fault", compare=False)
+    #: The name of the trajectory or aliasing rule that found it, if one did.
+    rule: str | None = field(default=None, compare=False)
+    #: Where `actual` also counts the bad values in the record, the first of them alone.
+    _first_value: str | None = field(default=None, compare=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -92,6 +96,18 @@ class Report:
 
 
 OK = Report()
+
+
+def merge(reports: Sequence[Report]) -> Report:
+    """One report with each finding of the `reports`, once."""
+    if all(report is OK for report in reports):
+        return OK
+    return Report(
+        tuple(dict.fromkeys(fault for report in reports for fault in report.violations)),
+        tuple(dict.fromkeys(fault for report in reports for fault in report.warnings)),
+        tuple(dict.fromkeys(entry for report in reports for entry in report.unchecked)),
+        reports[0]._fields,
+    )
 
 
 def _got(violation: Violation) -> str:

@@ -1,4 +1,4 @@
-"""Guards that the program did not ask for, and so must not be left with."""
+"""Guards added by `specguard run` and `pytest --specguard`. They are removed when a buffer is pickled."""
 
 from __future__ import annotations
 
@@ -13,25 +13,10 @@ import numpy as np
 from specguard.guarding import Interceptor, policy, stored
 from specguard.guarding.attachment import attached, guarded_objects
 from specguard.guarding.objects import guard_object
-from specguard.guarding.settings import Settings
-from specguard.guarding.subclass import bare, settings_of
+from specguard.guarding.settings import Settings, settings_of
+from specguard.guarding.subclass import bare
 
 _MOST_PARTS = 1024
-
-
-class _Inside(set[int]):
-    """The threads for which a guard's doors stand open: its own, and those inside its holders."""
-
-    def __init__(self) -> None:
-        self.holders: weakref.WeakSet[Interceptor] = weakref.WeakSet()
-
-    def __contains__(self, thread: object) -> bool:
-        return set.__contains__(self, thread) or any(set.__contains__(h.inside, thread) for h in self.holders)
-
-
-class _EveryThread(set[int]):
-    def __contains__(self, thread: object) -> bool:
-        return True
 
 
 class AutomaticGuards:
@@ -43,8 +28,8 @@ class AutomaticGuards:
         self.given: dict[int, Any] = {}
         self._classes: set[type] = set()
 
-    def owns(self, integration: Interceptor | None) -> bool:
-        return integration is not None and integration.guard.counters in self._counters
+    def owns(self, interceptor: Interceptor | None) -> bool:
+        return interceptor is not None and interceptor.guard.counters in self._counters
 
     def add(self, buffer: Any, settings: Settings) -> Interceptor:
         """Guard `buffer` in place."""
@@ -52,27 +37,25 @@ class AutomaticGuards:
             raise TypeError(
                 "its class cannot be swapped, as with __slots__; call specguard.guard on the class"
             )
-        integration = attached(buffer)
-        assert integration is not None
-        self.given[id(buffer)] = integration.guard.counters
+        interceptor = attached(buffer)
+        assert interceptor is not None
+        self.given[id(buffer)] = interceptor.guard.counters
         weakref.finalize(buffer, self.given.pop, id(buffer), None)
-        self._counters.add(integration.guard.counters)
-        policy.AUTOMATIC[integration.guard.counters] = self._spec_option
+        self._counters.add(interceptor.guard.counters)
+        policy.AUTOMATIC[interceptor.guard.counters] = self._spec_option
         self._classes.add(type(buffer))
         copyreg.pickle(type(buffer), self._reduce)
-        return integration
+        return interceptor
 
     def subordinate(self, part: Interceptor, holder: Interceptor) -> None:
         """From now on, `part` checks only the calls that do not come through `holder`."""
-        if not isinstance(part.inside, _Inside):
-            part.inside = _Inside()
-        part.inside.holders.add(holder)
+        part.holders.append(weakref.ref(holder))
 
     def release(self) -> None:
-        for buffer, integration in guarded_objects():
-            if self.owns(integration):
-                # It stays attached, with its doors open, for those who still hold one of its bound methods.
-                integration.inside = _EveryThread()
+        for buffer, interceptor in guarded_objects():
+            if self.owns(interceptor):
+                # It stays attached, and idle, for those who still hold one of its bound methods.
+                interceptor.ready = False
                 object.__setattr__(buffer, "__class__", bare(type(buffer)))
         for cls in self._classes:
             copyreg.dispatch_table.pop(cls, None)
@@ -100,7 +83,7 @@ def guarded_parts(buffer: Any) -> list[Interceptor]:
     """The guarded objects that `buffer` holds, directly or in a list or dict."""
     parts = (part for value in getattr(buffer, "__dict__", {}).values() for part in _members(value))
     found = (attached(part) for part in parts if part is not buffer and settings_of(type(part)) is not None)
-    return [integration for integration in found if integration is not None]
+    return [interceptor for interceptor in found if interceptor is not None]
 
 
 def _members(value: Any) -> Iterator[Any]:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
-from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from specguard.report.text import escape
 from specguard.running.pages import AT, BEGUN, MOST_PAGES, PASSED, REJECTED, Book, Page, Row
+
+if TYPE_CHECKING:
+    from specguard.guarding import Guard
+    from specguard.guarding.counters import Counters
 
 _ENDINGS = {
     "insert": (AT["insert state"], PASSED),
@@ -17,7 +20,6 @@ _ENDINGS = {
     "rejected insert": (AT["insert state"], REJECTED),
     "rejected sample": (AT["sample state"], REJECTED),
 }
-_TAPPED = ("count", "faults", "adaptations")
 
 
 class RunLog:
@@ -25,20 +27,20 @@ class RunLog:
 
     def __init__(self, folder: str | None = None) -> None:
         self._folder = folder
-        self.entries: weakref.WeakKeyDictionary[Any, Entry] = weakref.WeakKeyDictionary()
+        self.entries: weakref.WeakKeyDictionary[Counters, Entry] = weakref.WeakKeyDictionary()
         self.restart()
 
     def restart(self) -> None:
         """Begin empty pages, as a forked process must: the old ones are still its parent's."""
-        self._book, self._lock = Book(self._folder), threading.Lock()
+        self._book, self.lock = Book(self._folder), threading.RLock()  # a signal handler may use a buffer
         for entry in list(self.entries.values()):
             entry.page, entry.shown = None, {}
 
-    def open(self, counters: Any, name: str, place: str) -> Entry:
+    def open(self, counters: Counters, name: str, place: str) -> Entry:
         entry = self.entries[counters] = Entry(self, counters, name, place, self._folder is not None)
         return entry
 
-    def set_aside(self, counters: Any) -> None:
+    def set_aside(self, counters: Counters) -> None:
         """List this guard only if it has been called."""
         entry = self.entries.get(counters)
         if entry is not None and entry.page is not None:
@@ -48,7 +50,7 @@ class RunLog:
         self.page(name, place, reason)
 
     def page(self, name: str, place: str, refusal: str = "") -> Page:
-        with self._lock:
+        with self.lock:
             used = len(self._book.pages)
             if used == MOST_PAGES:
                 return self._book.pages[-1]
@@ -60,19 +62,17 @@ class RunLog:
 
     def close(self) -> list[Row]:
         for counters, entry in list(self.entries.items()):
-            for name in _TAPPED:
-                if getattr(vars(counters).get(name), "__self__", None) is entry:
-                    del vars(counters)[name]
+            if counters.listener == entry.count:
+                counters.listener = None
         return [page.read() for page in self._book.pages]
 
 
 class Entry:
-    """Taps one guard's counters. It counts only what happens here and now, whatever they held before."""
+    """Listens to one guard's counters. It counts only what happens here and now, whatever they held before."""
 
-    def __init__(self, log: RunLog, counters: Any, name: str, place: str, outlines: bool) -> None:
+    def __init__(self, log: RunLog, counters: Counters, name: str, place: str, outlines: bool) -> None:
         self.name, self.place = name, place
-        self._log, self._counters = log, weakref.proxy(counters)
-        self._kind = type(counters)
+        self._log = log
         self.page: Page | None = log.page(name, place)
         self.shown: dict[str, Any] = {}
         self._outlines: Any = None
@@ -80,13 +80,13 @@ class Entry:
             from specguard.running import outlines as module
 
             self._outlines = module
-        vars(counters).update({name: getattr(self, name) for name in _TAPPED})
+        counters.listener = self.count
 
     def _own_page(self) -> Page:
         self.page = self._log.page(self.name, self.place)
         return self.page
 
-    def begun(self, guard: Any, direction: str, record: Any) -> None:
+    def begun(self, guard: Guard, direction: str, record: Any) -> None:
         if self._outlines is None:
             return
         page = self.page or self._own_page()
@@ -106,25 +106,9 @@ class Entry:
         page.numbers[state], page.numbers[AT["last"]] = BEGUN, state
 
     def count(self, name: str) -> None:
-        self._kind.count(self._counters, name)
         numbers = (self.page or self._own_page()).numbers
-        with self._counters.lock:
+        with self._log.lock:
             numbers[AT[name]] += 1
         if name in _ENDINGS:
             at, state = _ENDINGS[name]
             numbers[at] = state
-
-    def faults(self, violations: Iterable[Any]) -> None:
-        found = list(violations)
-        self._kind.faults(self._counters, found)
-        self._add(violation.code for violation in found)
-
-    def adaptations(self, changes: Any) -> None:
-        self._kind.adaptations(self._counters, changes)
-        self._add(["adapted"])
-
-    def _add(self, names: Iterable[str]) -> None:
-        numbers = (self.page or self._own_page()).numbers
-        with self._counters.lock:
-            for name in names:
-                numbers[AT[name]] += 1

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from specguard.guarding.settings import Settings
     from specguard.running.automatic import AutomaticGuards
 
-_KEEPER = "specguard.guarding.guard"
+_GUARD_MODULE = "specguard.guarding.guard"
 
 
 class Session:
@@ -74,18 +74,18 @@ class Session:
                 self._log.refused(escape(named), "", "a built-in class cannot be hooked; name a subclass")
 
     def _wanted(self, name: str) -> bool:
-        known = name == _KEEPER or name.partition(".")[0] in self._libraries
+        known = name == _GUARD_MODULE or name.partition(".")[0] in self._libraries
         return known or any(name == named.module for named in self.named)
 
     def _loaded(self, name: str, module: ModuleType) -> None:
         members, library = getattr(module, "__dict__", {}), name.partition(".")[0]
-        if name == _KEEPER:
+        if name == _GUARD_MODULE:
             self._listeners = module.LISTENERS
             self._listeners.append(self._heard)
         if library in self._libraries:
-            from specguard.guarding.interceptor import of_library
+            from specguard.guarding.library import library as known_library
 
-            for class_name, kind in of_library(library).items():
+            for class_name, kind in known_library(library).interceptors.items():
                 cls = members.get(class_name)
                 if kind.automatic and isinstance(cls, type) and cls.__module__.partition(".")[0] == library:
                     with contextlib.suppress(TypeError):  # a native class of the same name, as Reverb has
@@ -101,7 +101,7 @@ class Session:
         return parse(self._spec, self._on_violation)
 
     def _settings_for(self, cls: type) -> Settings | None:
-        from specguard.guarding.interceptor import find
+        from specguard.guarding.library import find
         from specguard.guarding.settings import parse
 
         named = next((self._found[base] for base in cls.__mro__ if base in self._found), None)
@@ -123,21 +123,21 @@ class Session:
             return  # the program guards a part of it, perhaps with adapters, which ours would preempt
         name, place = escape(cls.__name__), self._place()
         try:
-            integration = guards.add(buffer, settings)
+            interceptor = guards.add(buffer, settings)
         except Exception as error:
             reason = escape(str(error).partition("\n")[0] or type(error).__name__)
             self._log.refused(name, place, reason)
             # A buffer that contradicts the user's spec is a finding. Anything else is our own limit.
             if isinstance(error, ValidationError) or (
-                isinstance(error, SpecError) and "contradicts" in str(error)
+                isinstance(error, SpecError) and error._is_contradiction
             ):
                 raise
             if reason not in self._said:  # now, and not only after a night of training
                 self._said.add(reason)
                 logging.getLogger("specguard").warning("specguard: %s is not guarded: %s", name, reason)
             return
-        self._log.open(integration.guard.counters, name, place)
-        self._subordinate(parts, integration)
+        self._log.open(interceptor.guard.counters, name, place)
+        self._subordinate(parts, interceptor)
 
     def _subordinate(self, parts: list[Interceptor], holder: Interceptor) -> None:
         for part in parts:
@@ -155,10 +155,10 @@ class Session:
         from specguard.running.automatic import guarded_parts
 
         name, place = guard.policy.subject, ""
-        for buffer, integration in guarded_objects():
-            if integration.guard.counters is guard.counters:
-                name = escape(type(buffer).__name__) if integration.guard is guard else name
-                self._subordinate(guarded_parts(buffer), integration)
+        for buffer, interceptor in guarded_objects():
+            if interceptor.guard.counters is guard.counters:
+                name = escape(type(buffer).__name__) if interceptor.guard is guard else name
+                self._subordinate(guarded_parts(buffer), interceptor)
                 replaced = self._guards and self._guards.given.get(id(buffer))
                 if replaced:
                     self._log.set_aside(replaced)

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from specguard.guarding.interceptor import libraries
+from specguard.guarding.library import libraries
 from specguard.report.text import escape
 from specguard.running import pages, signals, summary
 from specguard.running.options import Named

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from specguard.checking import Context, Leading
-from specguard.report import Path, Violation
+from specguard.checking import Layout, Leading
+from specguard.guarding.library import SavedAs, libraries, library
+from specguard.report import Violation
 from specguard.spec import Spec
 
 #: Where a row lies, in the format's own terms, such as {"episode": 3, "step": 17}.
@@ -66,7 +67,7 @@ class Chunk:
     #: Whether its steps come straight after those of the previous chunk.
     follows: bool = False
     #: For a record that a guard put aside: how the guard read it, and what it found.
-    context: Context | None = None
+    layout: Layout | None = None
     recorded: tuple[Violation, ...] = ()
 
     @property
@@ -91,10 +92,8 @@ class Source:
     spec: Spec | None
     rows: int
     chunks: Iterable[Chunk]
-    #: Whether steps come in the order in which they happened.
-    ordered: bool = False
-    #: Keys that the library adds by itself.
-    ignore: frozenset[Path] = frozenset()
+    #: What holds for all chunks: the order of the steps, and the keys that the library adds by itself.
+    layout: Layout = field(default_factory=Layout)
     #: What is left unchecked, and why. It may grow while the chunks are read.
     skipped: dict[str, str] = field(default_factory=dict)
     #: For a source that is only a signature: the spec that it declares.
@@ -103,8 +102,19 @@ class Source:
     assumed: bool = False
     #: For a source that is only a signature: whether its table holds nothing.
     empty: bool = False
-    #: Whether the library itself resets envs in mid-episode, so that a lone break means nothing.
-    resets: bool = False
+
+    def layout_of(self, chunk: Chunk) -> Layout:
+        partial = chunk.scope is Scope.TAIL
+        own = self.layout._replace(
+            leading=chunk.leading, follows=chunk.follows, partial=partial, autograd=False
+        )
+        return chunk.layout or own
+
+
+def read_by_library(form: SavedAs, found: Any, request: Request) -> Source | None:
+    """The source, if `found` is a saved form of one of the libraries."""
+    readers = filter(None, (library(name).readers.get(form) for name in libraries()))
+    return next(filter(None, (read(found, request) for read in readers)), None)
 
 
 def require(module: str, extra: str, what: str) -> Any:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
+from specguard.checking.layout import View
 from specguard.report import Path
 from specguard.spec import Field, Spec
 from specguard.spec.editing import changed, is_empty, map_fields
 from specguard.spec.model import with_root
 
 
-def viewed_as(spec: Spec | None, view: Callable[[Field], Field]) -> Spec | None:
+def viewed_as(spec: Spec | None, view: View) -> Spec | None:
     return spec and with_root(spec, view(spec._sized))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from specguard.arrays import containers
+from specguard.checking import Layout, Order
 from specguard.report import Path
 from specguard.report.text import dotted, listing, plural
 from specguard.sources import pickles, rings, tables
@@ -132,7 +133,13 @@ def list_of_steps(
             yield Chunk(record, inner, shape, (0,) * len(inner), axes, {"row": row}, follows=follows)
 
     return Source(
-        kind, request.spec, len(rows), chunks(), ordered, skipped=skipped, assumed=not request.leading
+        kind,
+        request.spec,
+        len(rows),
+        chunks(),
+        Layout(order=Order.stored(ordered)),
+        skipped=skipped,
+        assumed=not request.leading,
     )
 
 

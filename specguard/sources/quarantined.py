@@ -38,7 +38,7 @@ def _chunks(files: list[pathlib.Path]) -> Iterator[Chunk]:
         except ValueError as error:
             raise SourceError(f"{quote(file.name)}: {escape(error)}") from None
         recorded = tuple(_violation(entry) for entry in saved.violations if entry["code"] in _AS_RECORDED)
-        yield Chunk(saved.record, within={"file": file.name}, context=saved.context, recorded=recorded)
+        yield Chunk(saved.record, within={"file": file.name}, layout=saved.layout, recorded=recorded)
 
 
 def _violation(entry: dict[str, Any]) -> Violation:

@@ -13,20 +13,14 @@ from specguard.report.text import escape, plural
 from specguard.sources import (
     hdf5,
     hdf5_arrays,
-    minari_dataset,
     npy,
     npz,
     python_objects,
     quarantined,
-    reverb_checkpoint,
-    reverb_table,
     safetensors_file,
-    sb3_pickle,
-    tianshou_hdf5,
     torch_file,
-    torchrl_dumps,
 )
-from specguard.sources.base import Chunk, Request, Source, SourceError
+from specguard.sources.base import Chunk, Request, Source, SourceError, read_by_library
 from specguard.sources.columns import mapped
 from specguard.sources.pickles import load, unwrapped
 
@@ -64,8 +58,8 @@ def _explaining(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 
 
 def _open(location: str, request: Request) -> Source:
-    if location.startswith(reverb_table.SCHEME):
-        return reverb_table.read(location, request)
+    if "://" in location and (source := read_by_library("address", location, request)):
+        return source
     path = pathlib.Path(location)
     if not location or not os.path.exists(location):
         raise SourceError("there is no such file or folder")
@@ -77,9 +71,10 @@ def _open(location: str, request: Request) -> Source:
 
 
 def _folder(path: pathlib.Path, request: Request) -> Source:
-    for reader in (reverb_checkpoint, minari_dataset, torchrl_dumps, quarantined):
-        if (found := reader.find(path)) is not None:
-            return reader.read(found, request)
+    if source := read_by_library("folder", path, request):
+        return source
+    if (records := quarantined.find(path)) is not None:
+        return quarantined.read(records, request)
     if any(path.glob("*.npy")) or any(path.glob("*/*.npy")):
         return npy.read_folder(path, request)
     if not any(path.iterdir()):
@@ -117,10 +112,9 @@ def _file(path: pathlib.Path, request: Request) -> Source:
 def _pickle(path: pathlib.Path, request: Request) -> Source:
     data = mapped(path)
     value = unwrapped(load(data))
-    if sb3_pickle.matches(value):
-        source = sb3_pickle.read(value, request)
-    else:
-        source = python_objects.read("pickle", value, unwrapped, request)
+    source = read_by_library("pickle", value, request) or python_objects.read(
+        "pickle", value, unwrapped, request
+    )
     if left := len(data) - data.tell():
         source.skipped[plural(left, "byte")] = "they follow the file's first pickle"
     return source
@@ -141,7 +135,7 @@ def _archive(path: pathlib.Path, request: Request) -> Source:
 
 
 def _hdf5(path: pathlib.Path, request: Request) -> Source:
-    if path.name == minari_dataset.DATA and (folder := minari_dataset.find(path.parent)) is not None:
-        return minari_dataset.read(folder, request)
+    if source := read_by_library("file", path, request):
+        return source
     file = hdf5.opened(path, request)
-    return (tianshou_hdf5 if tianshou_hdf5.matches(file) else hdf5_arrays).read(file, request)
+    return read_by_library("hdf5", file, request) or hdf5_arrays.read(file, request)

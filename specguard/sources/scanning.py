@@ -5,26 +5,26 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.checking import Context, Engine
+from specguard.checking import Checker, Order, rules
 from specguard.checking.limits import limits_of
 from specguard.checking.structure import Leaf, Walk
 from specguard.checking.values import judged_as, on_host
-from specguard.report import Path, Violation
+from specguard.report import Violation
 from specguard.report.text import dotted
 from specguard.sources import conventions
 from specguard.sources.base import Chunk, Request, Scope, Source, SourceError
 from specguard.sources.profiles import Profile
 from specguard.sources.recognition import open_source
 from specguard.sources.results import FIRST_FEW, STRETCHES, Audit, Tally
-from specguard.trajectory import Evidence, Tracker
 
 _OF_VALUES = ("non_finite", "bounds")
+_NEED_ORDER = {rule.name for rule in rules.TRAJECTORY if rule.across_steps}
 _OTHER_AXES = (
     "If the file's arrays have other leading axes than one of rows, name them: --leading batch,time."
 )
@@ -62,41 +62,48 @@ class _Scanner:
         self._spec = conventions.anywhere(source.spec)
         if self._spec is not source.spec:
             audit.skipped["devices"] = "saved data is read on the CPU"
-        self._engines: dict[tuple[Context, bool], Engine] = {}
-        self._faults: dict[Any, Tally] = {}
-        self._tracker = Tracker(self._spec, Evidence.STORED if source.ordered else Evidence.NONE)
-        if self._spec.roles and not source.ordered and source.rows:
+        self._checker = Checker(self._spec, rules.TRAJECTORY)
+        #: For chunks that hold no whole steps.
+        self._without_rules = Checker(self._spec)
+        self._tallies: dict[Any, Tally] = {}
+        if self._spec.roles and source.layout.order is Order.NONE and source.rows:
             audit.skipped["rules across steps"] = "the rows have no known order"
         #: The fields that the latest outline found fault with, by code.
         self._outlined: set[Any] = set()
 
     def take(self, chunk: Chunk) -> None:
-        partial = chunk.scope is Scope.TAIL
-        context = chunk.context or Context(chunk.leading, (), self._source.ignore, partial, autograd=False)
-        values = chunk.scope not in (Scope.OUTLINE, Scope.SIGNATURE)
-        if (context, values) not in self._engines:
-            self._engines[context, values] = Engine(self._spec, context, values)
-        report = self._engines[context, values].check(chunk.record)
-        found = report.violations
+        layout, values = self._source.layout_of(chunk), chunk.scope not in (Scope.OUTLINE, Scope.SIGNATURE)
+        # Columns of different lengths do not line up into steps.
+        ragged = chunk.leading == (None,) and layout.order is not Order.NONE
+        has_steps = chunk.rows and chunk.layout is None and not ragged
+        checker = self._checker if has_steps else self._without_rules
+        report, history, positions, rules_blocked = checker.check(chunk.record, layout, values)
+        checker.commit(history)
+        if ragged:
+            self._checker.forget()
+        if rules_blocked:
+            self._audit.skipped["trajectory rules"] = "a field that they need is missing or of the wrong kind"
         for path, reason in report.unchecked:
             self._audit.skipped[dotted(path)] = reason
+        seen = {(fault.code, fault.path) for fault in report.violations}
         if chunk.scope is Scope.OUTLINE:
-            self._outlined = {(fault.code, fault.path) for fault in found}
-        leaves = Walk(self._spec._sized, chunk.record, context).leaves if found or self._profile else []
+            self._outlined = seen
+        leaves = Walk(self._spec._sized, chunk.record, layout).leaves if seen or self._profile else []
         by_path = {leaf.path: leaf for leaf in leaves}
-        for fault in found:
-            if fault.code in _OF_VALUES:
+        for fault in report.violations:
+            if fault.rule is not None:
+                self._count(fault, chunk, np.array(positions[fault], np.intp))
+            elif fault.code in _OF_VALUES:
                 self._count(fault, chunk, _rows_with(fault, by_path[fault.path], len(chunk.leading)))
             elif self._is_news(fault, chunk):
                 self._count(fault, chunk, None)
-        seen = {(fault.code, fault.path) for fault in found}
+        for warning in report.warnings:
+            self._count(warning, chunk, np.array(positions[warning], np.intp), weak=True)
         for fault in chunk.recorded:
             if (fault.code, fault.path) not in seen:
                 self._count(fault, chunk, None)
         if self._profile:
-            self._describe(len(context.leading), leaves, seen, values)
-        if self._spec.roles and chunk.rows and chunk.context is None:
-            self._follow(chunk, [fault for fault in found if _hides_steps(fault, by_path)])
+            self._describe(len(layout.leading), leaves, seen, values)
         self._audit.rows += chunk.rows
 
     def _is_news(self, fault: Violation, chunk: Chunk) -> bool:
@@ -105,39 +112,15 @@ class _Scanner:
             return fault.code == "dtype" and (fault.code, fault.path) not in self._outlined
         return True
 
-    def _follow(self, chunk: Chunk, hiding: Iterable[Violation]) -> None:
-        unreadable = any(
-            fault.path[: len(path)] == path[: len(fault.path)]
-            for fault in hiding
-            for path in self._spec.roles.values()
-        )
-        if unreadable or not chunk.follows:
-            self._tracker.forget()
-        if unreadable:
-            self._audit.skipped["trajectory rules"] = "a field that they need is missing or of the wrong kind"
-            return
-        if chunk.leading == (None,) and self._source.ordered:
-            return  # columns of different lengths, which do not line up into steps
-        for finding in self._tracker.observe(chunk.record, chunk.leading):
-            if self._source.resets and finding.weak and finding.rule == "continuity":
-                continue
-            positions = np.array(finding.positions, np.intp)
-            self._count(finding.violation, chunk, positions, finding.rule, finding.weak)
-
     def _count(
-        self,
-        violation: Violation,
-        chunk: Chunk,
-        rows: NDArray[np.intp] | None,
-        rule: str = "",
-        weak: bool = False,
+        self, violation: Violation, chunk: Chunk, rows: NDArray[np.intp] | None, weak: bool = False
     ) -> None:
         """Add `rows`, each a position along the leading axes, or with None all rows of the chunk."""
-        key = (violation.code, violation.path, rule, weak)
-        if key not in self._faults:
-            self._faults[key] = Tally(self._reworded(violation, chunk, rule))
-            (self._audit.warnings if weak else self._audit.violations).append(self._faults[key])
-        fault = self._faults[key]
+        key = (violation.code, violation.path, violation.rule, weak)
+        if key not in self._tallies:
+            self._tallies[key] = Tally(self._reworded(violation, chunk))
+            (self._audit.warnings if weak else self._audit.violations).append(self._tallies[key])
+        fault = self._tallies[key]
         if chunk.scope is Scope.SIGNATURE:
             return
         if rows is None:
@@ -157,16 +140,16 @@ class _Scanner:
         for start, stop in zip(low, np.maximum.reduceat(high, firsts), strict=True):
             fault.stretches[start:stop] = True
 
-    def _reworded(self, violation: Violation, chunk: Chunk, rule: str) -> Violation:
+    def _reworded(self, violation: Violation, chunk: Chunk) -> Violation:
         """The violation, with nothing in it that depends on where chunks begin and end."""
         hint = violation.hint
         if self._source.assumed and violation.code == "batch_axis":
             hint += "\n" + _OTHER_AXES
-        elif self._source.assumed and rule in ("continuity", "step_order", "episode_ids"):
+        elif self._source.assumed and violation.rule in _NEED_ORDER:
             hint += "\n" + _NO_ORDER
         return dataclasses.replace(
             violation,
-            actual=violation.actual.rsplit(" (first of ", 1)[0],
+            actual=violation._first_value or violation.actual,
             hint=hint,
             index=None if violation.index is None else chunk.index(violation.index),
         )
@@ -179,13 +162,6 @@ class _Scanner:
             profile.describe(leaf, rank)
             if values:
                 profile.add(leaf, ("bounds", leaf.path) in seen)
-
-
-def _hides_steps(fault: Violation, leaves: Mapping[Path, Leaf]) -> bool:
-    """Whether it keeps a field's steps from being compared. Numbers of another width still can be."""
-    if fault.code == "dtype":
-        return judged_as(leaves[fault.path]) is None
-    return fault.code in ("batch_axis", "shape", "structure", "missing_field")
 
 
 def _rows_with(fault: Violation, leaf: Leaf, rank: int) -> NDArray[np.intp]:

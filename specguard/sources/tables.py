@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from specguard.checking import Leading
+from specguard.checking import Layout, Leading, Order
 from specguard.report import Path
 from specguard.report.text import dotted, listing, plural
 from specguard.sources import conventions, nesting, rings
@@ -80,10 +81,10 @@ class Table:
             return False
         return all(inner.optional for inner in (root.fields or {}).values())
 
-    def source(self, kind: str, assumed: bool = False) -> Source:
+    def source(self, kind: str, assumed: bool = False, order: Order = Order.STORED) -> Source:
         spec = None if self.spec is None else conventions.arrays_only(self.spec)
-        ordered = "time" in self.leading
-        return Source(kind, spec, self.rows, self.chunks(), ordered, self.ignore, self.skipped, None, assumed)
+        layout = Layout(order=order if "time" in self.leading else Order.NONE, ignore=self.ignore)
+        return Source(kind, spec, self.rows, self.chunks(), layout, self.skipped, None, assumed)
 
     def _wanted(self, path: Path) -> bool:
         if self._root is None:
@@ -187,6 +188,15 @@ class Table:
 
 def _varies(declared: Field) -> bool:
     return declared.kind != "array" or declared.optional or not all(type(n) is int for n in declared.shape)
+
+
+def for_tensordict(request: Request, batch: Sequence[int]) -> Request:
+    """A TensorDict's batch size says how many leading axes it has. In a rollout, time is the last."""
+    if request.leading is not None or len(batch) < 2:
+        return request
+    return dataclasses.replace(
+        request, leading=("batch", *(f"batch{n}" for n in range(2, len(batch))), "time")
+    )
 
 
 def plain(kind: str, columns: Mapping[Path, Column], request: Request, **keys: Any) -> Source:

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specguard.sources import pickles, python_objects, torchrl_storage
-from specguard.sources.base import Request, Source, SourceError
+from specguard.sources import pickles, python_objects, tables
+from specguard.sources.base import Request, Source, SourceError, read_by_library
 from specguard.sources.columns import mapped, torch_dtype
 
 OLD_MAGIC = b"\x80\x02\x8a\x0al\xfc\x9cF"
@@ -68,10 +68,9 @@ def read(path: pathlib.Path, archive: zipfile.ZipFile, request: Request) -> Sour
         return _Storage(content[start : start + member.file_size], _STORAGES.get(kind, kind))
 
     saved = pickles.load(io.BytesIO(archive.read(name)), storage)
-    value, request = _unwrapped(saved), torchrl_storage.for_tensordict(request, _batch_size(saved))
-    if torchrl_storage.is_state_dict(value):
-        return torchrl_storage.read_state_dict(value, _unwrapped, request)
-    return python_objects.read("torch.save file", value, _unwrapped, request)
+    value, request = _unwrapped(saved), tables.for_tensordict(request, _batch_size(saved))
+    own = read_by_library("torch", (value, _unwrapped), request)
+    return own or python_objects.read("torch.save file", value, _unwrapped, request)
 
 
 def _unwrapped(value: Any) -> Any:

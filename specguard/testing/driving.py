@@ -6,8 +6,9 @@ import inspect
 from collections.abc import Callable, Iterator, Sized
 from typing import Any, cast
 
-from specguard.guarding import Guard, Port
-from specguard.guarding.subclass import settings_of
+from specguard.checking import Layout
+from specguard.guarding import Guard
+from specguard.guarding.settings import settings_of
 from specguard.libraries.custom import samples
 from specguard.report.text import escape, listing
 from specguard.spec import Spec
@@ -61,7 +62,7 @@ class Driver:
         else:
             self._insert(*step.values())
 
-    def sample(self, inserted: int) -> list[tuple[Any, Port]]:
+    def sample(self, inserted: int) -> list[tuple[Any, Layout]]:
         """One sample, as records with their leading axes."""
         held = len(self._buffer) if isinstance(self._buffer, Sized) else 1
         count = max(1, min(held, inserted, _MOST_SAMPLED))
@@ -78,13 +79,13 @@ class _Collector:
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
-        self.records: list[tuple[Any, Port]] = []
+        self.records: list[tuple[Any, Layout]] = []
 
-    def sample(self, record: Any, port: Port) -> Any:
-        return self.sample_steps([record], port)[0]
+    def sample(self, record: Any, layout: Layout) -> Any:
+        return self.sample_steps([record], layout)[0]
 
-    def sample_steps(self, records: list[Any], port: Port) -> list[Any]:
-        self.records += [(record, port) for record in records if record is not None]
+    def sample_steps(self, records: list[Any], layout: Layout) -> list[Any]:
+        self.records += [(record, layout) for record in records if record is not None]
         return records
 
 

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from specguard.arrays import containers, memory
-from specguard.checking import Context, Engine
-from specguard.guarding import Port
+from specguard.checking import Checker, Layout
 from specguard.report import Report, ValidationError, Violation
 from specguard.report.errors import compose
 from specguard.report.text import escape, plural
@@ -72,7 +71,7 @@ def find_failure(
 class _Run:
     def __init__(self, driver: Driver, steps: InsertedSteps, spec: Spec, overwrites: bool) -> None:
         self._driver, self._inserted, self._spec, self._overwrites = driver, steps, spec, overwrites
-        self._engines: dict[Port, Engine] = {}
+        self._checker = Checker(spec, autograd=False)
         self.inserted, self.sampled = 0, False
         #: What `sample` raised before it had ever worked.
         self.refusal: Exception | None = None
@@ -89,12 +88,12 @@ class _Run:
                 if memory.region(leaf) is not None:
                     leaf[...] = containers.get(other, path)
             if self.inserted % every == 0 or self.inserted == length:
-                for record, port in self._sample():
-                    if not (report := self._judged(record, port)).ok:
+                for record, layout in self._sample():
+                    if not (report := self._compare(record, layout)).ok:
                         return report
         return Report()
 
-    def _sample(self) -> list[tuple[Any, Port]]:
+    def _sample(self) -> list[tuple[Any, Layout]]:
         try:
             records = self._driver.sample(self.inserted)
         except Exception as error:
@@ -106,21 +105,18 @@ class _Run:
         self.sampled = self.sampled or bool(records)
         return records
 
-    def _judged(self, record: Any, port: Port) -> Report:
-        report = self._checked(record, port)
-        if not report.ok and self._checked(record, port._replace(leading=())).ok:  # one step at a time
-            report, port = Report(), port._replace(leading=())
+    def _compare(self, record: Any, layout: Layout) -> Report:
+        report = self._check_form(record, layout)
+        if not report.ok and self._check_form(record, layout._replace(leading=())).ok:  # one step at a time
+            report, layout = Report(), layout._replace(leading=())
         if not report.ok:
             return report
-        faults = self._inserted.faults(record, batched=bool(port.leading))
+        faults = self._inserted.faults(record, batched=bool(layout.leading))
         return Report(tuple(map(_as_aliasing, faults) if self._overwrites else faults))
 
-    def _checked(self, record: Any, port: Port) -> Report:
+    def _check_form(self, record: Any, layout: Layout) -> Report:
         """The sample's form. Its values are held against what was inserted, which says more."""
-        if port not in self._engines:
-            context = Context(port.leading, autograd=False)
-            self._engines[port] = Engine(port.seen(self._spec), context, values=False)
-        return self._engines[port].check(record)
+        return self._checker.check(record, layout, values=False).report
 
 
 def _as_aliasing(fault: Violation) -> Violation:

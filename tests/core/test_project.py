@@ -53,8 +53,8 @@ def test_using_specguard_on_numpy_data_imports_no_framework():
 import sys, specguard
 assert "numpy" not in sys.modules
 from specguard import *
-from specguard.guarding import interceptor
-[interceptor.of_library(name) for name in interceptor.libraries()]
+from specguard.guarding import library
+[library.library(name) for name in library.libraries()]
 guard(list, loads("dtype: float32"), insert="append")().append(1.0)
 print(*{name.partition(".")[0] for name in sys.modules})
 """

@@ -17,7 +17,8 @@ import pytest
 import specguard
 from specguard import Field, SpecError, SpecWarning, ValidationError
 from specguard.arrays import containers
-from specguard.guarding import contents
+from specguard.checking import Checker
+from specguard.guarding.api import contents
 
 VECTOR = Field("float32[3]", min=-100, max=100)
 IMAGE = Field("uint8[11, 14, 14]")
@@ -291,14 +292,11 @@ class Checks:
 
     @needs("contents")
     def test_its_contents_can_be_read_and_judged(self, subject):
-        from specguard.checking import Engine
-
         def codes(buffer):
             parts = list(contents(buffer, subject.spec(VECTOR)))
             assert parts
-            return {
-                f.code for part, spec, context in parts for f in Engine(spec, context).check(part).violations
-            }
+            checker = Checker(subject.spec(VECTOR))
+            return {fault.code for part in parts for fault in checker.check(*part).report.violations}
 
         assert codes(filled(subject, subject.guarded())) == set()
         bare = filled(subject, subject.build(subject.cls(), VECTOR))

@@ -12,7 +12,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from specguard import strategies
-from specguard.checking import Context, Engine
+from specguard.checking import Engine, Layout
 from specguard.spec.editing import at
 from tests.support.generated import LEADING
 
@@ -120,14 +120,14 @@ def _beside_limits(field, dtype):
 def trials(draw):
     """(engine, conforming record, faulty record, a function that dresses records)"""
     spec, leading = draw(strategies.specs(dtypes=REAL_DTYPES)), draw(st.just(()) | LEADING)
-    context = Context(
+    layout = Layout(
         leading,
         scalars=draw(st.sampled_from(_STORED_SCALARS)),
         ignore=draw(st.sampled_from([frozenset(), frozenset({("index",)})])),
         partial=draw(st.booleans()),
         autograd=draw(st.booleans()),
     )
-    engine = Engine(spec, context, values=draw(st.sampled_from([True, True, True, False])))
+    engine = Engine(spec, layout, values=draw(st.sampled_from([True, True, True, False])))
     dress = functools.partial(
         dressed,
         group=CONTAINERS[draw(st.sampled_from(list(CONTAINERS)))],

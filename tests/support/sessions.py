@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 import sys
 
-from specguard.guarding.interceptor import libraries
+from specguard.guarding.library import libraries
 from specguard.running.options import parse_class
 from specguard.running.pages import merged
 from specguard.running.run_log import RunLog

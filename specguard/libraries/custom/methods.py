@@ -1,71 +1,56 @@
-"""The doors of a user's own class, which the user names."""
+"""The methods of a user's own class, which the user names."""
 
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from specguard.arrays import containers
-from specguard.checking import Leading
-from specguard.guarding import Guard, Interceptor, Port
+from specguard.checking import Form, Layout, Leading, Order
+from specguard.guarding import Call, Guard, Interceptor
 from specguard.guarding.settings import Settings
+from specguard.guarding.subclass import is_method
 from specguard.libraries.custom import samples, storage
 from specguard.libraries.custom.arguments import Binder
-from specguard.libraries.custom.steps import are_same
 from specguard.report import Report, Violation
 from specguard.report.text import escape, unknown
 from specguard.spec.editing import at
 
 
 class Custom(Interceptor):
-    early = ("*",)
+    early = True
+    empties = optional = ("clear", "reset", "clear_memory", "reset_memory", "clear_buffer", "reset_buffer")
 
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
-        self._ports: dict[Leading, Port] = {}
+        self._layouts: dict[Leading, Layout] = {}
         if guard.settings.spec is not None:
             guard.policy.explain = _explain
 
     @classmethod
-    def doors(cls, base: type, settings: Settings) -> dict[str, Callable[..., Any]]:
+    def handlers(cls, base: type, settings: Settings) -> dict[str, Callable[..., Any]]:
         for name, _ in (*settings.insert, *settings.sample):
-            method = inspect.getattr_static(base, name, None)
-            if (
-                method is None
-                or isinstance(method, staticmethod | classmethod)
-                or not callable(getattr(base, name))
-            ):
-                methods = [
-                    key for key in dir(base) if not key.startswith("_") and callable(getattr(base, key))
-                ]
+            if not is_method(base, name):
+                methods = [key for key in dir(base) if not key.startswith("_") and is_method(base, key)]
                 raise TypeError(f"{escape(base.__name__)}: {unknown('method', name, methods)}")
+        inserts = ((name, Binder(getattr(base, name)), leading) for name, leading in settings.insert)
         return {
             **{name: functools.partial(_sample, leading) for name, leading in settings.sample},
-            **{
-                name: functools.partial(_insert, Binder(getattr(base, name)), leading)
-                for name, leading in settings.insert
-            },
+            **{name: functools.partial(_insert, binder, leading) for name, binder, leading in inserts},
         }
 
-    def port(self, buffer: Any, leading: Leading) -> Port:
-        if not self._ports:
+    def layout(self, buffer: Any, leading: Leading) -> Layout:
+        if not self._layouts:
             self.guard.may_keep_references(buffer)
         # Some buffers allocate at their first insert, so that is too early to tell.
-        if leading not in self._ports or self.guard.counters.calls["insert"] == 1:
-            flexible = not storage.is_preallocated(buffer)
+        if leading not in self._layouts or self.guard.counters.total("insert") == 1:
+            form = Form.FIXED if storage.is_preallocated(buffer) else Form.RAGGED
             # Rows that are not named "time" may be steps of one env or one step of many.
-            ordered = (
-                not leading
-                or "time" in leading
-                or all(isinstance(dim, int) or dim == "env" for dim in leading)
-            )
-            doubts = None if flexible or self.guard.settings.spec else self._is_held_alike
-            self._ports[leading] = Port(
-                leading, ordered=ordered, splits=not leading, flexible=flexible, doubts=doubts
-            )
-        return self._ports[leading]
+            ordered = "time" in leading or all(isinstance(dim, int) or dim == "env" for dim in leading)
+            doubts = None if form is Form.RAGGED or self.guard.settings.spec else self._is_held_alike
+            self._layouts[leading] = Layout(leading, order=Order.live(ordered), form=form, doubts=doubts)
+        return self._layouts[leading]
 
     def _is_held_alike(self, fault: Violation, record: Any) -> bool:
         assert self.guard.spec is not None
@@ -73,9 +58,11 @@ class Custom(Interceptor):
         known = field is not None and fault.code in ("dtype", "structure")
         return known and storage.holds_alike(field, containers.get(record, fault.path))  # type: ignore[arg-type]
 
-    def contents(self, buffer: Any) -> Iterator[tuple[Any, Port]]:
+    def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
         assert self.guard.spec is not None
-        return storage.stored(buffer, self.guard.spec._sized)
+        # Rows that came as batches, or from several envs, lie in an order that the storage does not show.
+        ordered = all(leading in ((), ("time",)) for _, leading in self.guard.settings.insert)
+        return storage.stored(buffer, self.guard.spec._sized, Order.stored(ordered))
 
 
 def _explain(direction: str, report: Report) -> str:
@@ -89,35 +76,23 @@ def _explain(direction: str, report: Report) -> str:
     return "If this method converts or renames its data on purpose, leave sample= out." if converted else ""
 
 
-def _insert(
-    binder: Binder, leading: Leading, self: Custom, buffer: Any, call: Any, /, *args: Any, **kwargs: Any
-) -> Any:
-    if not binder.accepts(args, kwargs):
-        return call(*args, **kwargs)  # to raise its own TypeError
-    guard = self.guard
+def _insert(binder: Binder, leading: Leading, self: Custom, buffer: Any, call: Call) -> Any:
+    guard, layout = self.guard, self.layout(buffer, leading)
     root = None if guard.spec is None else guard.spec._sized
-    if leading:
-        args, kwargs = binder.drained(args, kwargs)
-        if (listed := binder.bind_steps(args, kwargs, root)) is not None:
-            records, rebuilt = listed
-            port = self.port(buffer, leading)._replace(leading=leading[1:], ordered=leading[0] == "time")
-
-            def write_steps(new: list[Any]) -> Any:
-                new_args, new_kwargs = (args, kwargs) if are_same(new, records) else rebuilt(new)
-                return call(*new_args, **new_kwargs)
-
-            return guard.insert_steps(records, port, write_steps)
-    record, arguments, rows_aside = binder.bind(args, kwargs, root)
-
-    def write(step: Any) -> Any:
-        new_args, new_kwargs = (args, kwargs) if step is record else arguments(step)
-        return call(*new_args, **new_kwargs)
-
-    port = self.port(buffer, leading)
-    if rows_aside:  # each row would be given all of them, as of an array of priorities
-        port = port._replace(splits=False)
-    return guard.insert(record, port, write)
+    call = binder.drain(call) if leading else call
+    given = binder.given(call, root)
+    if given is None:
+        result = call()  # which raises its own TypeError, unless a decorator has changed its parameters
+        guard.note_unchecked(f"the arguments do not fit the signature of {escape(call.name)}")
+        return result
+    if leading and (listed := binder.bind_steps(call, given, root)) is not None:
+        layout = layout._replace(leading=leading[1:], order=Order.live(leading[0] == "time"))
+        return guard.insert_steps(listed[0], layout, listed[1])
+    record, write, adapters, read = binder.bind(call, given, root)
+    if read is not None:
+        self.expect(call, layout, read)
+    return guard.insert(record, layout, write, adapters)
 
 
-def _sample(leading: Leading, self: Custom, buffer: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return samples.checked(self.guard, call(*args, **kwargs), leading)
+def _sample(leading: Leading, self: Custom, buffer: Any, call: Call) -> Any:
+    return samples.checked(self.guard, call(), leading)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from specguard.arrays import containers, describe
-from specguard.guarding import Guard, Port
+from specguard.checking import Form, Layout
+from specguard.guarding import Guard
 from specguard.libraries.custom.steps import (
     are_same,
     as_record,
@@ -25,7 +26,7 @@ from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import changed
 
-_STEP = Port(converts=True)
+_STEP = Layout(form=Form.CONVERTED)
 
 
 def _with_extras(root: Field) -> Field:
@@ -53,7 +54,7 @@ def checked(guard: Guard, result: Any, leading: Any) -> Any:
         return iter(checked(guard, tuple(result), leading))
     if leading and holds_steps(result, root):
         records, back = as_records(result, root)
-        new = guard.sample_steps(records, Port(leading[1:], converts=True))
+        new = guard.sample_steps(records, Layout(leading[1:], form=Form.CONVERTED))
         return result if are_same(new, records) else back(new)
     if type(result) is tuple and (at := _batch_among(result, root)) is not None:
         new = checked(guard, result[at], leading)
@@ -62,7 +63,7 @@ def checked(guard: Guard, result: Any, leading: Any) -> Any:
     columns = _columns(record, root) if leading else None
     if columns is not None:
         return back(_by_columns(guard, record, columns, root, leading))
-    return back(guard.sample(record, Port(leading, _with_extras, converts=True)))
+    return back(guard.sample(record, Layout(leading, _with_extras, form=Form.CONVERTED)))
 
 
 def _generated(guard: Guard, items: Any, root: Field, leading: Any) -> Iterator[Any]:
@@ -131,9 +132,9 @@ def _by_columns(guard: Guard, record: Any, columns: dict[str, Any], root: Field,
     others = frozenset(root.fields or ()).difference(columns)
     if not others.isdisjoint(containers.keyed(record) or ()):  # only some columns were stacked
         for row in rows:
-            guard.verify(row, Port(leading[1:], _without(others), converts=True), "sample")
-        return guard.sample(record, Port(leading, _without(frozenset(columns)), converts=True))
-    new = guard.sample_steps(rows, Port(leading[1:], converts=True))
+            guard.check(row, Layout(leading[1:], _without(others), form=Form.CONVERTED), "sample")
+        return guard.sample(record, Layout(leading, _without(frozenset(columns)), form=Form.CONVERTED))
+    new = guard.sample_steps(rows, Layout(leading[1:], form=Form.CONVERTED))
     if are_same(new, rows):
         return record
     changes: dict[Path, Any] = {

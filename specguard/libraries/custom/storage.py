@@ -6,11 +6,16 @@ import collections
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from specguard.adapting import casting
 from specguard.adapting.names import Refusal
 from specguard.arrays import containers, describe
-from specguard.guarding import Port
+from specguard.checking import Layout, Order
 from specguard.libraries.custom.steps import is_batch, is_plain, is_step_list, unpacked
+from specguard.report import Path
+from specguard.sources import rings
+from specguard.sources.columns import Column
 from specguard.spec import Field
 
 
@@ -40,14 +45,20 @@ def holds_alike(field: Field, value: Any) -> bool:
         return False
 
 
-def stored(buffer: Any, root: Field) -> Iterator[tuple[Any, Port]]:
+def stored(buffer: Any, root: Field, order: Order) -> Iterator[tuple[Any, Layout]]:
     """What a hand-written buffer holds: a list or deque of steps, or an array for each field."""
     attributes = getattr(buffer, "__dict__", {})
+    numbers: dict[Path, Column] = {
+        (name,): Column.of(np.asarray(x)) for name, x in attributes.items() if isinstance(x, int | np.integer)
+    }
+    cursor = rings.saved_cursor(numbers) or 0
     for holder in (buffer, *attributes.values()):
         if isinstance(holder, list | collections.deque):
-            steps = [step for step in holder if step is not None]
+            slots = list(holder)
+            runs = rings.ring(len(slots), cursor)
+            steps = [step for run in runs for step in slots[run.start : run.stop] if step is not None]
             if steps and is_step_list(steps, root):
-                yield from ((unpacked(step, root)[0], Port()) for step in steps)
+                yield from ((unpacked(step, root)[0], Layout(order=order)) for step in steps)
                 return
     sized = hasattr(type(buffer), "__len__")
     if sized and len(buffer) == 0:
@@ -59,10 +70,10 @@ def stored(buffer: Any, root: Field) -> Iterator[tuple[Any, Port]]:
             for name, keys in spellings.items()
         }
         if sized and found and all(value is not None for value in found.values()):
-            yield (
-                containers.map_leaves(found, lambda _, x: x[: len(buffer)] if is_batch(x) else x),
-                Port(("rows",)),
-            )
+            layout = Layout(("rows",) if order is Order.NONE else ("time",), order=order)
+            for run in rings.ring(len(buffer), cursor):
+                rows = {path: x[run.start : run.stop] for path, x in containers.leaves(found) if is_batch(x)}
+                yield containers.replace(found, rows), layout
             return
     lists = [
         holder for holder in (buffer, *attributes.values()) if isinstance(holder, list | collections.deque)

@@ -1,6 +1,6 @@
 """RLlib's replay buffers. Nothing here starts Ray."""
 
-from specguard.libraries.ray.batches import SampleBatchBuffer
-from specguard.libraries.ray.episodes import EpisodeBuffer
+from specguard.guarding import Library
+from specguard.libraries.ray import batches, episodes
 
-__all__ = ["EpisodeBuffer", "SampleBatchBuffer"]
+LIBRARY = Library({"ReplayBuffer": batches.SampleBatchBuffer, "EpisodeReplayBuffer": episodes.EpisodeBuffer})

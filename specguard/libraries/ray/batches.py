@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from specguard.arrays import containers, describe
-from specguard.guarding import Port, intercepts
+from specguard.checking import Form, Layout, Order
+from specguard.guarding import Call, intercepts
 from specguard.libraries.ray.policies import DEFAULT, Part, PerPolicy, pairs, unchanged
 from specguard.libraries.ray.views import ADDED, UNREAD, View
 from specguard.report import Report, Violation
@@ -20,18 +21,18 @@ _STATE_ROWS = (
 
 
 class SampleBatchBuffer(PerPolicy):
-    targets = ("ray.ReplayBuffer",)
+    attributes = ("storage_unit", "get_state")
 
     def setup(self, buffer: Any) -> None:
         self.guard.may_keep_references(buffer)
 
-    def contents(self, buffer: Any) -> Iterator[tuple[Any, Port]]:
+    def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
         if hasattr(buffer, "_queue"):  # a FifoReplayBuffer has no state to save
             return pairs(self._stored(buffer, {"_storage": buffer._queue}))
         return pairs(self._stored(buffer, buffer.get_state()))
 
     @intercepts
-    def add(self, buffer: Any, call: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
+    def add(self, buffer: Any, call: Call, batch: Any) -> Any:
         batches = _by_policy(batch)
         parts = [
             self._part(buffer, policy, one, batch is not one, inserting=True)
@@ -39,22 +40,39 @@ class SampleBatchBuffer(PerPolicy):
         ]
         if not all(map(self._states_pass, parts, batches.values())):
             return None
-        return self.insert(parts, lambda new: call(_rebuilt(batch, parts, new), *args, **kwargs))
+        if (
+            any(one is batch for one in batches.values())
+            and batch.count == 1
+            and not (batch.zero_padded or _states(batch))
+        ):
+            self._expect_like(call, batch, parts[0])
+        return self.insert(parts, lambda new: call.using(batch=_rebuilt(batch, parts, new)))
+
+    def _expect_like(self, call: Call, batch: Any, part: Part) -> None:
+        kind, keys = type(batch), list(batch)
+        names = [name for name in keys if name not in UNREAD]
+
+        def read(buffer: Any, call: Call, new: Any) -> Any:
+            alike = type(new) is kind and new.count == 1 and not new.zero_padded and list(new) == keys
+            return dict(zip(names, map(dict.get, [new] * len(names), names), strict=True)) if alike else None
+
+        if part.records is part.rows:  # not under a policy's name
+            self.expect(call, part.layout, read)
 
     @intercepts
-    def sample(self, buffer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
-        batch = call(*args, **kwargs)
+    def sample(self, buffer: Any, call: Call) -> Any:
+        batch = call()
         parts = [
             self._part(buffer, policy, one, batch is not one) for policy, one in _by_policy(batch).items()
         ]
         return _rebuilt(batch, parts, self.sampled(parts))
 
     @intercepts
-    def set_state(self, buffer: Any, call: Any, state: Any) -> Any:
-        if not self.verified(self._stored(buffer, state)):
+    def set_state(self, buffer: Any, call: Call, state: Any) -> Any:
+        if not self.check_parts(self._stored(buffer, state)):
             return None
-        self.guard.forget()
-        return call(state)
+        self.emptied()
+        return call()
 
     def _stored(self, buffer: Any, state: Any, owner: str | None = None) -> Iterator[Part]:
         for policy, inner in state.get("replay_buffers", {}).items():
@@ -84,23 +102,22 @@ class SampleBatchBuffer(PerPolicy):
             padded=batch.zero_padded or (sequences and not inserting and hasattr(buffer, "replay_buffers")),
             extras=not (inserting or stored),
         )
-        ordered = inserting and not view.padded and _is_ordered(batch, buffer.storage_unit.value)
+        ordered = (inserting or stored) and not view.padded and _is_ordered(batch, buffer.storage_unit.value)
         added = (name for name in columns if name in ADDED or name.startswith(("state_in", "state_out")))
-        port = Port(
+        # In lockstep, steps are taken apart and stacked again, which narrows float64.
+        restacked = not inserting and getattr(getattr(buffer, "replay_mode", None), "value", "") == "lockstep"
+        layout = Layout(
             ("time",) if ordered else ("batch",),
             view,
-            frozenset(map(view.path, added)),
-            ordered=ordered,
-            flexible=True,
-            alone="eps_id" in columns,  # a fragment, which may come from any env of any worker
-            # In lockstep, steps are taken apart and stacked again, which narrows float64.
-            converts=not inserting
-            and getattr(getattr(buffer, "replay_mode", None), "value", "") == "lockstep",
+            Order.stored(ordered) if stored else Order.live(ordered),
+            follows=inserting and "eps_id" not in columns,  # a fragment may come from any env of any worker
+            ignore=frozenset(map(view.path, added)),
+            form=Form.CONVERTED if restacked else Form.RAGGED,
         )
-        return Part(policy, port, [{name: column for name, column in columns.items() if name not in apart}])
+        return Part(policy, layout, [{name: column for name, column in columns.items() if name not in apart}])
 
     def _states_pass(self, part: Part, batch: Any) -> bool:
-        view, guard = part.port.view, self.guard_of(part.policy)
+        view, guard = part.layout.view, self.guard_of(part.policy)
         assert isinstance(view, View)
         if not view.absent:
             return True
@@ -120,9 +137,9 @@ class SampleBatchBuffer(PerPolicy):
             for name, state in sorted(states.items())
             if (rows := _row_counts(state) - {wanted})
         )
-        port = Port(("sequences",), View(view.policy, extras=True), partial=True, ordered=False)
-        record = Part(part.policy, port, [states]).records[0]
-        return guard.judge(Report(faults), record, port) if faults else guard.verify(record, port)
+        layout = Layout(("sequences",), View(view.policy, extras=True), partial=True)
+        record = Part(part.policy, layout, [states]).records[0]
+        return guard.apply_policy(Report(faults), record, layout) if faults else guard.check(record, layout)
 
 
 def _by_policy(batch: Any) -> dict[str, Any]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from specguard.guarding import Port, intercepts
+from specguard.checking import Form, Layout
+from specguard.guarding import Call, intercepts
 from specguard.libraries.ray.policies import DEFAULT, Part, PerPolicy, pairs, unchanged
 from specguard.libraries.ray.views import View
 
@@ -17,27 +17,27 @@ _IMPLIED = frozenset({"new_obs", "terminateds", "truncateds", "eps_id", "t"})
 #: What NumPy makes of plain scalars when steps are stacked.
 _SCALARS = ((int, "int64"), (float, "float64"))
 _INSERTED = View(absent=_IMPLIED, any_rewards=True)
-_SAMPLED = dataclasses.replace(_INSERTED, raw_actions=True, summed_rewards=True, extras=True)
+_SAMPLED = _INSERTED._replace(raw_actions=True, summed_rewards=True, extras=True)
 
 
 class EpisodeBuffer(PerPolicy):
-    targets = ("ray.EpisodeReplayBuffer",)
+    attributes = ("episodes",)
 
     def setup(self, buffer: Any) -> None:
         self.guard.refuse_drop("it joins the chunks of an episode, and a dropped one would leave a gap")
 
-    def contents(self, buffer: Any) -> Iterator[tuple[Any, Port]]:
+    def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
         return pairs(self._parts(buffer, list(buffer.episodes)))
 
     @intercepts
-    def add(self, buffer: Any, call: Any, episodes: Any, *args: Any, **kwargs: Any) -> Any:
+    def add(self, buffer: Any, call: Call, episodes: Any) -> Any:
         listed = list(episodes) if isinstance(episodes, list | tuple) else [episodes]
         parts = self._parts(buffer, listed)
-        return self.insert(parts, lambda new: call(_rebuilt(listed, parts, new) or episodes, *args, **kwargs))
+        return self.insert(parts, lambda new: call.using(episodes=_rebuilt(listed, parts, new) or episodes))
 
     @intercepts
-    def sample(self, buffer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
-        result = call(*args, **kwargs)
+    def sample(self, buffer: Any, call: Call) -> Any:
+        result = call()
         if isinstance(result, list):
             parts = self._parts(buffer, result, sampled=True)
             return _rebuilt(result, parts, self.sampled(parts)) or result
@@ -51,14 +51,14 @@ class EpisodeBuffer(PerPolicy):
         }
 
     @intercepts
-    def set_state(self, buffer: Any, call: Any, state: Any) -> Any:
+    def set_state(self, buffer: Any, call: Call, state: Any) -> Any:
         from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
         from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
         kind = MultiAgentEpisode if _is_multi_agent(buffer) else SingleAgentEpisode
         for saved in state["episodes"]:
-            self.verified(self._parts(buffer, [kind.from_state(saved)]))
-        return call(state)
+            self.check_parts(self._parts(buffer, [kind.from_state(saved)]))
+        return call()
 
     def _parts(self, buffer: Any, episodes: list[Any], sampled: bool = False) -> list[Part]:
         """One part for each agent of each episode, in the order of `_agents`."""
@@ -72,18 +72,17 @@ class EpisodeBuffer(PerPolicy):
     def _part(self, episode: Any, multi_agent: bool, sampled: bool) -> Part:
         policy = DEFAULT if not multi_agent or episode.module_id is None else str(episode.module_id)
         buffers, outputs = _buffers(episode), episode.extra_model_outputs
-        view = dataclasses.replace(
-            _SAMPLED if sampled else _INSERTED,
+        view = (_SAMPLED if sampled else _INSERTED)._replace(
             policy=self.key(policy, buffers, multi_agent),
             raw_actions=sampled or "action_dist_inputs" in outputs or "action_logp" in outputs,
         )
-        port = Port(
-            (), view, frozenset(map(view.path, outputs)), partial=sampled, ordered=False, flexible=True
+        layout = Layout(
+            (), view, ignore=frozenset(map(view.path, outputs)), partial=sampled, form=Form.RAGGED
         )
         if episode.is_numpy:
             # There is one observation more than there are steps, so the columns need not agree in length.
             return Part(
-                policy, port._replace(leading=(None,)), [{name: one.data for name, one in buffers.items()}]
+                policy, layout._replace(leading=(None,)), [{name: one.data for name, one in buffers.items()}]
             )
         columns = {name: one.data for name, one in buffers.items() if len(one.data)}
         # The last observation goes with the step before it.
@@ -91,13 +90,13 @@ class EpisodeBuffer(PerPolicy):
             {name: column[min(t, len(column) - 1)] for name, column in columns.items()}
             for t in range(max(map(len, columns.values())))
         ]
-        return Part(policy, port._replace(scalars=() if sampled else _SCALARS), steps)
+        return Part(policy, layout._replace(scalars=() if sampled else _SCALARS), steps)
 
     def _sampled_columns(self, policy: str, columns: Any, leading: tuple[str, ...], multi_agent: bool) -> Any:
         # RLlib leaves nested observations in an array of objects. They were checked on the way in.
         row = {name: column for name, column in columns.items() if getattr(column, "dtype", None) != "O"}
-        view = dataclasses.replace(_SAMPLED, policy=self.key(policy, columns, multi_agent))
-        [[new]] = self.sampled([Part(policy, Port(leading, view, partial=True, flexible=True), [row])])
+        view = _SAMPLED._replace(policy=self.key(policy, columns, multi_agent))
+        [[new]] = self.sampled([Part(policy, Layout(leading, view, partial=True, form=Form.RAGGED), [row])])
         return columns if new is row else {**columns, **new}
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from specguard.guarding import Guard, Interceptor, Port
+from specguard.checking import Layout
+from specguard.guarding import Guard, Interceptor
+from specguard.guarding.guard import Dropped, leave_dropped
 from specguard.guarding.settings import Settings
 from specguard.libraries.ray.views import View
 from specguard.report.text import escape, quote
@@ -18,19 +21,19 @@ class Part(NamedTuple):
     """One policy's share of a call."""
 
     policy: str
-    port: Port
+    layout: Layout
     #: Each maps the names of columns to their data.
     rows: list[dict[str, Any]]
 
     @property
     def records(self) -> list[Any]:
-        key = _key(self.port)
+        key = _key(self.layout)
         return self.rows if key is None else [{key: row} for row in self.rows]
 
 
-def _key(port: Port) -> str | None:
-    assert isinstance(port.view, View)
-    return port.view.policy
+def _key(layout: Layout) -> str | None:
+    assert isinstance(layout.view, View)
+    return layout.view.policy
 
 
 class PerPolicy(Interceptor):
@@ -39,12 +42,12 @@ class PerPolicy(Interceptor):
         self._guards = {DEFAULT: guard}
 
     @classmethod
-    def doors(cls, base: type, settings: Settings) -> dict[str, Callable[..., Any]]:
+    def handlers(cls, base: type, settings: Settings) -> dict[str, Callable[..., Any]]:
         if not any(ancestor.__module__.startswith("ray.rllib.") for ancestor in base.__mro__):
             raise TypeError(
                 f"{escape(base.__name__)} is no RLlib buffer; name its methods with insert= and sample="
             )
-        return super().doors(base, settings)
+        return super().handlers(base, settings)
 
     def key(self, policy: str, columns: Iterable[str], multi_agent: bool) -> str | None:
         """`policy` if the spec is divided by policy, or None if it names the columns themselves."""
@@ -52,6 +55,10 @@ class PerPolicy(Interceptor):
         fields = spec.root.fields if spec is not None and multi_agent else None
         divided = fields and all(field.kind == "group" for field in fields.values())
         return policy if divided and (fields or {}).keys().isdisjoint(columns) else None
+
+    def emptied(self) -> None:
+        for guard in self._guards.values():
+            guard.forget()
 
     def guard_of(self, policy: str) -> Guard:
         if policy not in self._guards:
@@ -71,37 +78,41 @@ class PerPolicy(Interceptor):
                 return write(_shared_out(parts, merged, done))
             part = merged[len(done)]
             return self.guard_of(part.policy).insert_steps(
-                part.records, part.port, lambda new: admit([*done, new])
+                part.records, part.layout, lambda new: admit([*done, new]), leave_dropped
             )
 
-        return admit([])
+        with contextlib.suppress(Dropped):
+            return admit([])
+        return None
 
     def sampled(self, parts: list[Part]) -> list[list[Any]]:
         merged = _merged(parts)
-        new = [self.guard_of(part.policy).sample_steps(part.records, part.port) for part in merged]
+        new = [self.guard_of(part.policy).sample_steps(part.records, part.layout) for part in merged]
         return _shared_out(parts, merged, new)
 
-    def verified(self, parts: Iterable[Part]) -> bool:
+    def check_parts(self, parts: Iterable[Part]) -> bool:
         return all(
-            self.guard_of(part.policy).verify(record, part.port) for part in parts for record in part.records
+            self.guard_of(part.policy).check(record, part.layout) for part in parts for record in part.records
         )
 
 
-def pairs(parts: Iterable[Part]) -> Iterator[tuple[Any, Port]]:
-    return ((record, part.port) for part in parts for record in part.records)
+def pairs(parts: Iterable[Part]) -> Iterator[tuple[Any, Layout]]:
+    return ((record, part.layout) for part in parts for record in part.records)
 
 
 def _merged(parts: list[Part]) -> list[Part]:
-    """One part for each policy and port, so that a list of episodes counts as one call."""
-    merged: dict[tuple[str, Port], Part] = {}
+    """One part for each policy and layout, so that a list of episodes counts as one call."""
+    merged: dict[tuple[str, Layout], Part] = {}
     for part in parts:
-        merged.setdefault((part.policy, part.port), part._replace(rows=[])).rows.extend(part.rows)
+        merged.setdefault((part.policy, part.layout), part._replace(rows=[])).rows.extend(part.rows)
     return list(merged.values())
 
 
 def _shared_out(parts: list[Part], merged: list[Part], records: list[list[Any]]) -> list[list[Any]]:
-    rest = {(part.policy, part.port): iter(new) for part, new in zip(merged, records, strict=True)}
-    shares = [(_key(part.port), [next(rest[part.policy, part.port]) for _ in part.rows]) for part in parts]
+    rest = {(part.policy, part.layout): iter(new) for part, new in zip(merged, records, strict=True)}
+    shares = [
+        (_key(part.layout), [next(rest[part.policy, part.layout]) for _ in part.rows]) for part in parts
+    ]
     return [share if key is None else [record[key] for record in share] for key, share in shares]
 
 

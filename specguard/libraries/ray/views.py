@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+from typing import NamedTuple
 
 from specguard.arrays import dtypes
 from specguard.report import Path
@@ -21,9 +21,8 @@ ADDED = frozenset(
 UNREAD = frozenset({"infos", "seq_lens"})
 
 
-@dataclasses.dataclass(frozen=True)
-class View:
-    """It compares by value, so that equal ports share a checker."""
+class View(NamedTuple):
+    """It compares by value, so that equal layouts share a checker."""
 
     #: The policy under whose name the spec has the columns, if it is divided by policy.
     policy: str | None = None

@@ -2,65 +2,70 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from specguard.guarding import Interceptor, intercepts
+from specguard.guarding import Call, Interceptor, intercepts
+from specguard.guarding.attachment import prepare
 from specguard.guarding.objects import guard_object
-from specguard.guarding.subclass import prepared
 from specguard.libraries.reverb.servers import Tables
 from specguard.libraries.reverb.writers import Writer
 from specguard.report.text import escape
 
 
 class Connected(Interceptor):
+    attributes = ("server_address",)
+
     def setup(self, buffer: Any) -> None:
         self.guard.policy.subject = f"Reverb server {escape(buffer.server_address)}"
         self.tables = Tables(buffer.server_address, self.guard)
 
-    def _insert(self, data: Any, names: list[Any], write: Callable[[Any], Any]) -> Any:
+    def _insert(self, call: Call, data: Any, names: list[Any]) -> Any:
         first, *others = (self.tables[name] for name in names)
-        return first.insert_step(data, write, others)
+        return first.insert_step(data, lambda step: call.using(data=step), others)
 
 
 class Client(Connected):
-    targets = ("reverb.Client",)
-
     @intercepts
-    def insert(self, client: Any, call: Any, data: Any, priorities: Any) -> Any:
+    def insert(self, client: Any, call: Call, data: Any, priorities: Any) -> Any:
         if not priorities:
-            return call(data, priorities)
-        return self._insert(data, list(priorities), lambda step: call(step, priorities))
+            return call()
+        names = list(priorities)
+        if len(names) == 1 and (usual := self.tables[names[0]].takes_as_is(data)) is not None:
+            guard, layout, holds = usual
+
+            def read(client: Any, call: Call, data: Any, priorities: Any) -> Any:
+                return (
+                    data if type(data) is dict and list(priorities or ()) == names and holds(data) else None
+                )
+
+            self.expect(call, layout, read, guard=guard)
+        return self._insert(call, data, names)
 
     @intercepts
-    def writer(self, client: Any, call: Any, max_sequence_length: int, *args: Any, **kwargs: Any) -> Any:
-        return self._writer(
-            functools.partial(call, max_sequence_length, *args, **kwargs), max_sequence_length
-        )
+    def writer(self, client: Any, call: Call, steps_kept: int) -> Any:
+        return self._writer(call, steps_kept)
+
+    trajectory_writer = writer
 
     @intercepts
-    def trajectory_writer(self, client: Any, call: Any, num_keep_alive_refs: int, **kwargs: Any) -> Any:
-        return self._writer(functools.partial(call, num_keep_alive_refs, **kwargs), num_keep_alive_refs)
-
-    @intercepts
-    def structured_writer(self, client: Any, call: Any, configs: Any) -> Any:
-        writer = self._writer(functools.partial(call, configs), 1)
-        prepared(writer).expect(configs)  # type: ignore[attr-defined]
+    def structured_writer(self, client: Any, call: Call, configs: Any) -> Any:
+        writer = self._writer(call, 1)
+        prepare(writer).configs = list(configs)  # type: ignore[attr-defined]
         return writer
 
     def _writer(self, make: Callable[[], Any], memory: int) -> Any:
         guard = self.guard.child(self.guard.policy.subject)
         writer = guard_object(make(), guard.settings, guard)
-        integration = prepared(writer)
-        assert isinstance(integration, Writer)
-        integration.connect(self.tables, make, memory)
+        interceptor = prepare(writer)
+        assert isinstance(interceptor, Writer)
+        interceptor.connect(self.tables, make, memory)
         return writer
 
     @intercepts
-    def sample(self, client: Any, call: Any, table: str, *args: Any, **kwargs: Any) -> Iterator[Any]:
+    def sample(self, client: Any, call: Call, table: str) -> Iterator[Any]:
         checker = self.tables[table]
-        for sample in call(table, *args, **kwargs):
+        for sample in call():
             steps = sample if isinstance(sample, list) else [sample]
             checked = (
                 checker.sample([step.data for step in steps], timesteps=steps is sample) if steps else []
@@ -70,17 +75,13 @@ class Client(Connected):
 
 
 class TFClient(Connected):
-    targets = ("reverb.TFClient",)
+    @intercepts
+    def insert(self, client: Any, call: Call, data: Any, tables: Any) -> Any:
+        return self._insert(call, data, _names(tables))
 
     @intercepts
-    def insert(
-        self, client: Any, call: Any, data: Any, tables: Any, priorities: Any, name: Any = None
-    ) -> Any:
-        return self._insert(data, _names(tables), lambda step: call(step, tables, priorities, name))
-
-    @intercepts
-    def sample(self, client: Any, call: Any, table: Any, *args: Any, **kwargs: Any) -> Any:
-        sample = call(table, *args, **kwargs)
+    def sample(self, client: Any, call: Call, table: Any) -> Any:
+        sample = call()
         return sample._replace(data=self.tables[_names(table)[0]].sample([sample.data], timesteps=True)[0])
 
 

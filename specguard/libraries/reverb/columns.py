@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from specguard.arrays import containers, sketch
+from specguard.checking import Layout
 from specguard.checking.structure import missing
 from specguard.conversion.array_specs import TRAJECTORY
-from specguard.guarding import Guard, Port
+from specguard.guarding import Guard
 from specguard.report import OK, Path, Report, Violation
 from specguard.report.text import dotted
 from specguard.spec import Field
@@ -86,14 +87,16 @@ def lined_up(data: Any, paths: list[Path], root: Field) -> tuple[Any, Callable[[
     )
 
 
-def likeliest_order(data: Any, guard: Guard, port: Port) -> list[Path]:
+def likeliest_order(data: Any, guard: Guard, layout: Layout) -> list[Path]:
     """The spec's columns as `data` has them, where no signature says: sorted, unless only the spec's own order fits."""
     assert guard.spec is not None
     own, root = columns(data), guard.spec._sized
     if is_named(own):
         return own
     orders = [spec_columns(root, ordered) for ordered in (False, True)]
-    return next((order for order in orders if guard.fits(lined_up(data, order, root)[0], port)), orders[0])
+    return next(
+        (order for order in orders if guard.accepts(lined_up(data, order, root)[0], layout)), orders[0]
+    )
 
 
 def misordered(own: list[Path], paths: list[Path]) -> Report:

@@ -12,7 +12,7 @@ from specguard.libraries.reverb.tables import Table
 
 
 class Dataset(Interceptor):
-    targets = ("reverb.TrajectoryDataset", "reverb.TimestepDataset")
+    attributes = ("_table", "element_spec", "_variant_tensor")
 
     def setup(self, buffer: Any) -> None:
         import tree

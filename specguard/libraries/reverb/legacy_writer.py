@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from specguard.guarding import intercepts
+from specguard.guarding import Call, intercepts
 from specguard.libraries.reverb.servers import Tables
 from specguard.libraries.reverb.writers import STEP, Writer
 
 
 class LegacyWriter(Writer):
-    targets = ("reverb.Writer",)
+    optional = ("end_episode",)
 
     def connect(self, tables: Tables, make: Callable[[], Any], memory: int) -> None:
         super().connect(tables, make, memory)
@@ -27,31 +27,31 @@ class LegacyWriter(Writer):
             self._recent.append((step if self._checks_steps else copy.deepcopy(step), set()))
 
     @intercepts
-    def append(self, writer: Any, call: Any, data: Any) -> Any:
+    def append(self, writer: Any, call: Call, data: Any) -> Any:
         def remembering(step: Any) -> None:
-            call(step)
+            call.using(data=step)
             self._remember(step)
 
-        return self._append(writer, remembering, data, False)
+        return self._append(writer, remembering, data)
 
     @intercepts
-    def append_sequence(self, writer: Any, call: Any, sequence: Any) -> Any:
+    def append_sequence(self, writer: Any, call: Call, sequence: Any) -> Any:
         import tree
 
         def write(steps: Any) -> None:
             self._other_writers(1)
-            call(steps)
+            call.using(sequence=steps)
             for row in zip(*map(np.asarray, tree.flatten(steps)), strict=True):
                 self._remember(tree.unflatten_as(steps, row))
 
         if not self._checks_steps:
             return write(sequence)
-        port = STEP._replace(leading=("time",))
-        record, back = self._named(sequence, port)
-        return self.guard.insert(record, port, lambda steps: write(back(steps)))
+        layout = STEP._replace(leading=("time",))
+        record, back = self._named(sequence, layout)
+        return self.guard.insert(record, layout, lambda steps: write(back(steps)))
 
     @intercepts
-    def create_item(self, writer: Any, call: Any, table: str, num_timesteps: int, priority: float) -> Any:
+    def create_item(self, writer: Any, call: Call, table: str, num_timesteps: int) -> Any:
         if self._tables is not None and num_timesteps > 0:
             for step, held_against in list(self._recent)[-num_timesteps:]:
                 if table not in held_against:
@@ -60,8 +60,8 @@ class LegacyWriter(Writer):
             if not self._checks_steps:
                 self.guard.counters.count("insert")
         if self._streams is None or not self._streams.others:
-            return call(table, num_timesteps, priority)
-        for stream, create in enumerate([call, *(other.create_item for other in self._streams.others)]):
+            return call()
+        for stream, other in enumerate([writer, *self._streams.others]):
             if self._streams.in_one_episode(stream, range(num_timesteps)):
-                create(table, num_timesteps, priority)
+                call.on(other) if stream else call()
         return None

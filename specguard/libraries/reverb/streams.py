@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from specguard.arrays import containers
+from specguard.checking.steps import FIRST, LAST
 from specguard.guarding import Guard
 from specguard.report import Report, ValidationError, Violation
 from specguard.report.text import plural
 from specguard.spec import Spec
-from specguard.trajectory.steps import FIRST, LAST
 
 
 def ends_episode(step: Any, spec: Spec) -> bool:
@@ -34,9 +34,8 @@ def require_same_envs(guard: Guard, before: int, now: int) -> None:
     expected, actual = (plural(count, "env") for count in (before, now))
     fault = Violation("batch_axis", (), expected, actual, hint, None, "another number of envs than before")
     title = f"insert {guard.counters.number('insert'):,} into {guard.policy.subject} does not follow the last"
-    guard.counters.faults([fault])
+    guard.counters.count_faults([fault])
     guard.counters.count("rejected insert")
-    guard.forget()
     raise ValidationError(Report((fault,)), title, "Nothing was written.")
 
 

@@ -7,8 +7,11 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from specguard.adapting import ADAPTERS
+from specguard.checking import Form, Layout, Order
 from specguard.conversion import as_spec
-from specguard.guarding import Guard, Port
+from specguard.guarding import Guard
+from specguard.guarding.guard import NO_ADAPTERS, Dropped
 from specguard.guarding.learning import learn
 from specguard.libraries.reverb import history, signatures
 from specguard.libraries.reverb.columns import (
@@ -20,13 +23,14 @@ from specguard.libraries.reverb.columns import (
     spec_columns,
     without_empties,
 )
-from specguard.report import Path, Report
+from specguard.report import Path
 from specguard.spec import Field, Spec
 from specguard.spec.editing import at, changed, map_arrays, without_leading
 from specguard.spec.field import walk
 
-_STEP = Port(view=without_empties, scalars=SCALARS, ordered=False)
+_STEP = Layout(view=without_empties, scalars=SCALARS)
 _SEQUENCE = _STEP._replace(leading=(None,))
+_INSERTED = _STEP._replace(order=Order.LIVE, form=Form.RAGGED)
 _UNDESCRIBED = "items that neither a signature nor the spec describes"
 
 
@@ -38,22 +42,18 @@ def _form_only(root: Field) -> Field:
     return map_arrays(root, lambda array: changed(array, min=None, max=None, finite=False))
 
 
-class _DroppedError(Exception):
-    """Leaves an insert that a later check has dropped, so that it is not counted as written too."""
-
-
 class Table:
     """Holds items against the signature, and against the spec of a step where the item is made of steps."""
 
     def __init__(self, name: str, signature: Any, steps: Guard) -> None:
         self._steps = steps.child(signatures.subject(name))
         #: Whether each step was checked when it was appended, which leaves only its form to check here.
-        self._has_spec = steps.spec is not None and steps.learned is None
+        self._has_spec = steps.spec is not None and not steps.is_learned
         self._items = Guard(
             dataclasses.replace(steps.settings, spec=None), signatures.subject(name), steps.counters
         )
         self._paths: list[Path] | None = None
-        self._time: Port | None = None
+        self._time: Layout | None = None
         self._open_ended = False
         self._signed = signature is not None
         #: With neither spec nor signature: it learns from the first lone step, as `_items` does from the first item.
@@ -82,26 +82,34 @@ class Table:
 
     def insert_step(self, data: Any, write: Callable[[Any], Any], others: Sequence[Table] = ()) -> Any:
         """An item of one step, for this table and the `others`. Their signatures have no time axis."""
-        guard = self._steps if self._has_spec else self._items if self._signed else self._lone_steps
-        record, back = data, None
+        guard, record, back = self._step_guard, data, None
         if guard.spec is not None and guard is not self._lone_steps:
             record, back, report = lined_up(data, self._step_columns(data), guard.spec._sized)
-            if not guard.judge(report, data, _STEP):
+            if not guard.apply_policy(report, data, _STEP):
                 return None
         unseen = [self, *others] if self._has_spec else others
 
         def checked_write(step: Any) -> Any:
             step = step if back is None else back(step)
             if not all(table.holds_step(step) for table in unseen if table._signed):
-                raise _DroppedError
+                raise Dropped
             return write(step)
 
-        with contextlib.suppress(_DroppedError):
+        with contextlib.suppress(Dropped):
             # A batch is split into items of their own, so there is no sequence for it to mix up.
-            return guard.insert(
-                record, _STEP._replace(splits=True, flexible=True, ordered=True), checked_write
-            )
+            return guard.insert(record, _INSERTED, checked_write, ADAPTERS)
         return None
+
+    def takes_as_is(self, data: Any) -> tuple[Guard, Layout, Callable[[Any], bool]] | None:
+        """For a dict that needs no lining up: what `insert_step` checks it with, and its test for the signature."""
+        if type(data) is not dict or (self._signed and columns(data) != self._paths):
+            return None
+        both = self._has_spec and self._signed
+        return self._step_guard, _INSERTED, lambda step: not both or self._items.accepts(step, _STEP)
+
+    @property
+    def _step_guard(self) -> Guard:
+        return self._steps if self._has_spec else self._items if self._signed else self._lone_steps
 
     def holds_step(self, data: Any) -> bool:
         """Whether a step that cannot be changed any more may go in."""
@@ -109,19 +117,22 @@ class Table:
             return self._has_spec or self._holds_lone_step(data)
         assert self._paths is not None and self._items.spec is not None
         record, _, report = lined_up(data, self._paths, self._items.spec.root)
-        return self._items.judge(report, data, _STEP) and (not report.ok or self._items.verify(record, _STEP))
+        return self._items.apply_policy(report, data, _STEP) and (
+            not report.ok or self._items.check(record, _STEP)
+        )
 
     def _holds_lone_step(self, data: Any) -> bool:
-        guard, port = self._lone_steps, _STEP._replace(flexible=True)
+        guard, layout = self._lone_steps, _STEP._replace(form=Form.RAGGED)
         if guard.spec is not None:
-            return guard.verify(data, port)
+            return guard.check(data, layout)
         try:
-            spec, opaque = learn(data, port)
+            spec, opaque = learn(data, layout)
         except ValueError:
-            return guard.judge(Report(unchecked=(((), _UNDESCRIBED),)), data, port)
-        with on_trial(guard):
+            guard.note_unchecked(_UNDESCRIBED)
+            return True
+        with unlearn_if_refused(guard):
             guard.use(spec, "the first insert", opaque)
-            return guard.verify(data, port)
+            return guard.check(data, layout)
 
     def insert_item(self, item: Any, write: Callable[[], Any]) -> Any:
         """An item made of a trajectory writer's columns."""
@@ -131,7 +142,7 @@ class Table:
             return self._insert_item(item, write)
         if self._has_spec:
             return write()
-        with on_trial(self._items):
+        with unlearn_if_refused(self._items):
             self._adopt(
                 columns(item),
                 as_spec(tree.map_structure(history.layout, item)).root,
@@ -150,31 +161,33 @@ class Table:
         data = tree.map_structure(lambda column: history.values(column, reads, bounded), item)
         record, _, report = lined_up(data, self._paths, root)
         timed = self._time is not None and not any(column.is_squeezed for column in tree.flatten(item))
-        port = ((timed and self._time) or _STEP)._replace(fixed=True, flexible=True)
-        if not self._items.judge(report, data, port):
+        layout = ((timed and self._time) or _STEP)._replace(form=Form.RAGGED)
+        if not self._items.apply_policy(report, data, layout):
             return None
         if self._has_spec or not report.ok:  # the steps were the inserts
-            return write() if not report.ok or self._items.verify(record, port) else None
-        return self._items.insert(record, port, lambda _: write())
+            return write() if not report.ok or self._items.check(record, layout) else None
+        return self._items.insert(record, layout, lambda _: write(), NO_ADAPTERS)
 
     def sample(self, items: list[Any], timesteps: bool) -> list[Any]:
         """Check one sample: a whole item, or a list of its `timesteps`."""
         readings = []
-        for guard, paths, port in self._readings(timesteps):
+        for guard, paths, layout in self._readings(timesteps):
             assert guard.spec is not None
             lined = [lined_up(item, paths, guard.spec._sized) for item in items]
             if not any(fault.code != "structure" for fault in lined[0][2].violations):
-                readings.append((guard, port, lined))
+                readings.append((guard, layout, lined))
         if not readings:
-            self._steps.judge(Report(unchecked=(((), _UNDESCRIBED),)), items, _STEP, "sample")
+            self._steps.note_unchecked(_UNDESCRIBED, "sample")
             self._steps.counters.count("sample")
             return items
-        guard, port, lined = next((r for r in readings if r[0].fits(r[2][0][0], r[1])), readings[0])
+        guard, layout, lined = next((r for r in readings if r[0].accepts(r[2][0][0], r[1])), readings[0])
         records = [record for record, _, _ in lined]
-        checked = guard.sample_steps(records, port) if len(records) > 1 else [guard.sample(records[0], port)]
+        checked = (
+            guard.sample_steps(records, layout) if len(records) > 1 else [guard.sample(records[0], layout)]
+        )
         return [back(record) for record, (_, back, _) in zip(checked, lined, strict=True)]
 
-    def _readings(self, timesteps: bool) -> list[tuple[Guard, list[Path], Port]]:
+    def _readings(self, timesteps: bool) -> list[tuple[Guard, list[Path], Layout]]:
         """What a sample may be, likeliest first. An item need not be made of whole steps, nor keep its time axis."""
         readings = []
         spec = self._steps.spec
@@ -182,19 +195,21 @@ class Table:
             own = [spec_columns(spec._sized, ordered) for ordered in (False, True)]
             named = self._paths is not None and is_named(self._paths)
             orders = own if not named else [self._paths] if set(self._paths or ()) == set(own[0]) else []
-            ports = (_STEP,) if timesteps else (_SEQUENCE, _STEP)
-            readings += [(self._steps, paths or [], port) for paths in orders for port in ports]
+            layouts = (_STEP,) if timesteps else (_SEQUENCE, _STEP)
+            readings += [(self._steps, paths or [], layout) for paths in orders for layout in layouts]
         if self._paths is not None and self._items.spec is not None:
             of_item = [self._time and self._time._replace(leading=())] if timesteps else [self._time or _STEP]
             # The older writer's signatures describe a step, and its items have a time axis on top.
             of_step = [] if self._open_ended else [_STEP if timesteps else _SEQUENCE]
             readings += [
-                (self._items, self._paths, port._replace(flexible=True)) for port in of_item + of_step if port
+                (self._items, self._paths, layout._replace(form=Form.RAGGED))
+                for layout in of_item + of_step
+                if layout
             ]
         if (learned := self._lone_steps.spec) is not None:
-            port = (_STEP if timesteps else _SEQUENCE)._replace(flexible=True)
+            layout = (_STEP if timesteps else _SEQUENCE)._replace(form=Form.RAGGED)
             orders = [spec_columns(learned._sized, ordered) for ordered in (False, True)]
-            readings += [(self._lone_steps, paths, port) for paths in orders]
+            readings += [(self._lone_steps, paths, layout) for paths in orders]
         return readings
 
     def _step_columns(self, data: Any) -> list[Path]:
@@ -209,10 +224,10 @@ class Table:
 
 
 @contextlib.contextmanager
-def on_trial(guard: Guard) -> Iterator[None]:
+def unlearn_if_refused(guard: Guard) -> Iterator[None]:
     """For a spec taken from the record that is about to be checked: if that is turned away, it teaches nothing."""
     try:
         yield
-    except Exception:
-        guard.spec = None
+    except BaseException:
+        guard.expectation = None
         raise

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
-from specguard.guarding import intercepts
+from specguard.guarding import Call, intercepts
 from specguard.libraries.reverb.streams import Streams
 from specguard.libraries.reverb.writers import Writer
 
 
 class TrajectoryWriter(Writer):
-    targets = ("reverb.TrajectoryWriter",)
-
     @intercepts
-    def append(self, writer: Any, call: Any, data: Any, *, partial_step: bool = False) -> Any:
-        return self._append(writer, call, data, partial_step, partial_step=partial_step)
-
-    @intercepts
-    def configure(self, writer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
+    def configure(self, writer: Any, call: Call) -> Any:
         if self._streams is not None:
-            self._streams.configuration.append(lambda other: other.configure(*args, **kwargs))
-        return self._everywhere("configure", call, *args, **kwargs)
+            self._streams.configuration.append(operator.methodcaller(call.name, *call.args, **call.keywords))
+        return self.flush(writer, call)
 
     @intercepts
-    def create_item(self, writer: Any, call: Any, table: str, priority: float, trajectory: Any) -> Any:
+    def create_item(self, writer: Any, call: Call, table: str, priority: float, trajectory: Any) -> Any:
         import reverb
         import tree
 
@@ -33,18 +28,18 @@ class TrajectoryWriter(Writer):
             for c in columns
         )
         if self._tables is None or not usable:  # Reverb has its own words for an item that is none
-            return call(table, priority, trajectory)
+            return call()
 
         def write() -> Any:
             if self._streams is None or not self._streams.others:
-                return call(table, priority, trajectory)
+                return call()
             return self._create_everywhere(writer, self._streams, call, table, priority, trajectory)
 
         return self._tables[table].insert_item(trajectory, write)
 
     @staticmethod
     def _create_everywhere(
-        writer: Any, streams: Streams, call: Any, table: str, priority: float, item: Any
+        writer: Any, streams: Streams, call: Call, table: str, priority: float, item: Any
     ) -> None:
         """The item, which the user cut from the first env's history, cut likewise from each env's."""
         import reverb
@@ -61,7 +56,7 @@ class TrajectoryWriter(Writer):
             for cell in column
         }
         if streams.in_one_episode(0, ages):
-            call(table, priority, item)
+            call()
         for stream, other in enumerate(streams.others, 1):
 
             def twin(column: Any, other: Any = other) -> Any:

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from specguard.adapting import ADAPTERS
 from specguard.arrays import containers
+from specguard.checking import Form, Layout, Order
 from specguard.checking.structure import missing
-from specguard.guarding import Interceptor, Port, intercepts
+from specguard.guarding import Call, Interceptor, intercepts
+from specguard.guarding.guard import UNSPLIT
 from specguard.libraries.reverb.columns import SCALARS, likeliest_order, lined_up, without_empties
 from specguard.libraries.reverb.servers import Tables
 from specguard.libraries.reverb.streams import Streams, ends_episode, require_same_envs
@@ -15,10 +18,7 @@ from specguard.report import Path, Report
 from specguard.spec import Field
 from specguard.spec.field import children
 
-STEP = Port(view=without_empties, scalars=SCALARS, flexible=True)
-_NOTHING_TO_LEARN = Report(
-    unchecked=(((), "no spec was given, and a part of a step is nothing to learn from"),)
-)
+STEP = Layout(view=without_empties, order=Order.LIVE, scalars=SCALARS, form=Form.RAGGED)
 
 
 class Writer(Interceptor):
@@ -42,33 +42,51 @@ class Writer(Interceptor):
         """With no spec, the signature says what is right, and only an item says which table it is for."""
         return self.guard.spec is not None or self._tables is None
 
-    def _append(self, writer: Any, call: Any, data: Any, partial: bool, **options: Any) -> Any:
+    @intercepts
+    def append(self, writer: Any, call: Call, data: Any) -> Any:
+        if self._checks_steps and type(data) is dict and (self._streams is None or self._streams.count == 1):
+            self.expect(call, STEP, self._if_whole)
+        return self._append(
+            writer, lambda step: call.using(data=step), data, call.keywords.get("partial_step", False)
+        )
+
+    def _if_whole(self, writer: Any, call: Call, data: Any) -> Any:
+        return (
+            data
+            if type(data) is dict and self._open is None and not call.keywords.get("partial_step")
+            else None
+        )
+
+    def _append(self, writer: Any, write: Callable[[Any], Any], step: Any, partial_step: bool = False) -> Any:
         if not self._checks_steps:
-            return call(data, **options)
-        port = STEP._replace(partial=partial or self._open is not None, splits=self._streams is not None)
-        if port.partial and self.guard.spec is None:
-            self.guard.judge(_NOTHING_TO_LEARN, data, port)
-            result = call(data, **options)
-            self._open = set() if partial else None
+            return write(step)
+        layout = STEP._replace(partial=partial_step or self._open is not None)
+        if layout.partial and self.guard.spec is None:
+            self.guard.note_unchecked("no spec was given, and a part of a step is nothing to learn from")
+            result = write(step)
+            self._open = set() if partial_step else None
             return result
-        record, back = self._named(data, port)
+        record, back = self._named(step, layout)
 
         def write_rows(steps: list[Any]) -> Any:
-            written = self._closing(steps[0], partial)
+            written = self._closing(steps[0], partial_step)
             first, *rest = map(back, steps)
             others = self._other_writers(len(steps))
-            result = call(first, **options)
+            result = write(first)
             for other, step in zip(others, rest, strict=True):
-                other.append(step, **options)
+                other.append(step, **({"partial_step": True} if partial_step else {}))
             if others and self._streams is not None and (spec := self.guard.spec) is not None:
-                ends = self._streams.advance([ends_episode(step, spec) for step in steps], partial)
+                ends = self._streams.advance([ends_episode(step, spec) for step in steps], partial_step)
                 self._ended([each for each, ended in zip([writer, *others], ends, strict=True) if ended])
             self._open = written
             return result
 
-        return self.guard.insert(record, port, lambda step: write_rows([step]), write_rows=write_rows)
+        adapters = UNSPLIT if self._streams is None else ADAPTERS
+        return self.guard.insert(
+            record, layout, lambda step: write_rows([step]), adapters, write_rows=write_rows
+        )
 
-    def _named(self, data: Any, port: Port) -> tuple[Any, Callable[[Any], Any]]:
+    def _named(self, data: Any, layout: Layout) -> tuple[Any, Callable[[Any], Any]]:
         """A flat list under the spec's names, and the way back."""
         spec = self.guard.spec
         if (
@@ -78,8 +96,8 @@ class Writer(Interceptor):
             or containers.kind(data)
         ):
             return data, lambda step: step
-        record, back, report = lined_up(data, likeliest_order(data, self.guard, port), spec._sized)
-        self.guard.judge(report, data, port)
+        record, back, report = lined_up(data, likeliest_order(data, self.guard, layout), spec._sized)
+        self.guard.apply_policy(report, data, layout)
         return record, back
 
     def _other_writers(self, envs: int) -> list[Any]:
@@ -99,31 +117,26 @@ class Writer(Interceptor):
             return None
         self.guard.forget()  # the trajectory rules see only steps that come whole
         written = (self._open or set()) | {path for path, leaf in containers.leaves(step) if leaf is not None}
-        if not partial and self.guard.spec is not None and self.guard.learned is None:
+        if not partial and self.guard.spec is not None and not self.guard.is_learned:
             absent = _unwritten(self.guard.spec._sized, (), written)
             if absent:
-                self.guard.judge(Report(tuple(absent)), step, STEP)
+                self.guard.apply_policy(Report(tuple(absent)), step, STEP)
         return written if partial else None
 
-    def _everywhere(self, name: str, call: Any, *args: Any, **kwargs: Any) -> Any:
-        result = call(*args, **kwargs)
+    @intercepts
+    def flush(self, writer: Any, call: Call) -> Any:
+        result = call()
         for other in self._streams.others if self._streams else ():
-            getattr(other, name)(*args, **kwargs)
+            call.on(other)
         return result
 
-    @intercepts
-    def flush(self, writer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
-        return self._everywhere("flush", call, *args, **kwargs)
+    close = flush
 
     @intercepts
-    def close(self, writer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
-        return self._everywhere("close", call, *args, **kwargs)
-
-    @intercepts
-    def end_episode(self, writer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
+    def end_episode(self, writer: Any, call: Call) -> Any:
         self._open = None
         self.guard.forget()
-        return self._everywhere("end_episode", call, *args, **kwargs)
+        return self.flush(writer, call)
 
 
 def _unwritten(field: Field, path: Path, written: set[Path]) -> list[Any]:

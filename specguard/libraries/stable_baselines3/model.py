@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from specguard.guarding import Interceptor, Port, intercepts
+from specguard.checking import Layout
+from specguard.guarding import Call, Interceptor, intercepts
 from specguard.guarding.attachment import attached
-from specguard.guarding.interceptor import find
+from specguard.guarding.library import find
 from specguard.guarding.objects import guard_object
 from specguard.libraries.stable_baselines3.replay import Replay
+from specguard.libraries.stable_baselines3.rollout import Rollout
 from specguard.report.text import escape
 
 _ATTRIBUTES = ("replay_buffer", "rollout_buffer")
 
 
 class Model(Interceptor):
-    targets = ("stable_baselines3.BaseAlgorithm",)
+    optional = ("load_replay_buffer",)  # on-policy algorithms have none
     automatic = False
 
     def setup(self, model: Any) -> None:
@@ -30,24 +33,27 @@ class Model(Interceptor):
                 setattr(model, name, guard_object(buffer, self.guard.settings, child))
                 if isinstance(own := attached(getattr(model, name)), Replay):
                     own.expect_actions(scaled=True)
+                elif isinstance(own, Rollout):
+                    own.feeder = weakref.ref(model)
+                    own.follow_feeder()
 
     @intercepts
-    def _setup_model(self, model: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
-        result = call(*args, **kwargs)
+    def _setup_model(self, model: Any, call: Call) -> Any:
+        result = call()
         self._adopt(model)
         return result
 
     @intercepts
-    def load_replay_buffer(self, model: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def load_replay_buffer(self, model: Any, call: Call) -> Any:
         before = model.replay_buffer
         try:
-            result = call(*args, **kwargs)
+            result = call()
             self._adopt(model)
             # The loaded steps never pass `add`.
             own = attached(model.replay_buffer)
             assert own is not None
             own.guard.method = "load_replay_buffer"
-            if not own.verify_contents(model.replay_buffer):
+            if not own.check_contents(model.replay_buffer):
                 model.replay_buffer = before
         except BaseException:
             model.replay_buffer = before
@@ -55,14 +61,14 @@ class Model(Interceptor):
         return result
 
     @intercepts
-    def _setup_learn(self, model: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _setup_learn(self, model: Any, call: Call) -> Any:
         self._adopt(model)  # the program may have assigned another buffer
         for _, buffer in _buffers(model):
             if (own := attached(buffer)) is not None:
                 own.guard.forget()  # the env may be reset
-        return call(*args, **kwargs)
+        return call()
 
-    def contents(self, model: Any) -> Iterator[tuple[Any, Port]]:
+    def contents(self, model: Any) -> Iterator[tuple[Any, Layout]]:
         for _, buffer in _buffers(model):
             kind = find(type(buffer), self.guard.settings)
             assert kind is not None

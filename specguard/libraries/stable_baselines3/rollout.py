@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from specguard.arrays import containers
-from specguard.checking import Leading
-from specguard.guarding import Port, intercepts
+from specguard.checking import Layout, Leading
+from specguard.guarding import Call, intercepts
 from specguard.guarding.attachment import attached
+from specguard.libraries._owners import is_time_to_search
 from specguard.libraries._spaces import FLAG, also, retyped
-from specguard.libraries.stable_baselines3.base import FLOAT32, Buffer, as_array, as_stored_reward
+from specguard.libraries.stable_baselines3.base import FLOAT32, Buffer, Views, as_array, as_stored_reward
 from specguard.libraries.stable_baselines3.spaces import as_column
-from specguard.libraries.stable_baselines3.wrappers import normaliser
+from specguard.libraries.stable_baselines3.wrappers import find_feeder, normaliser_of
 from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import unbounded
@@ -24,18 +26,13 @@ _ESTIMATE = Field("float", device="any")
 _DEFAULTS = {"episode_start": FLAG, **dict.fromkeys(("value", "log_prob", "advantage", "return"), _ESTIMATE)}
 
 
-def _same(field: Field) -> Field:
-    return field
-
-
 def _float32(field: Field) -> Field:
     return retyped(field, "float32")
 
 
 class Rollout(Buffer):
-    targets = ("stable_baselines3.RolloutBuffer",)
-    parameters = ("obs", "action", "reward", "episode_start", "value", "log_prob")
-    required = parameters[:3]
+    attributes = (*Buffer.attributes, "values", "log_probs", "generator_ready")
+    required = ("obs", "action", "reward")
     sampled = {  # noqa: RUF012
         "obs": "observations",
         "action": "actions",
@@ -44,32 +41,48 @@ class Rollout(Buffer):
         "advantage": "advantages",
         "return": "returns",
     }
-    #: The parts of the present rollout's observations that are normalised; None until that is looked up.
-    _normalised: frozenset[Path] | None = None
+    #: The algorithm or the `VecNormalize` that feeds the buffer, once that is known.
+    feeder: weakref.ref[Any] | None = None
+    #: The parts of the present rollout's observations that are normalised.
+    _normalised: frozenset[Path] = frozenset()
+    _misfits = 0
 
     def setup(self, buffer: Any) -> None:
         self.guard.refuse_drop("advantages are summed over consecutive steps, and a rollout has to be full")
         super().setup(buffer)
+        self.follow_feeder()
 
-    def _look_up(self, buffer: Any) -> frozenset[Path]:
+    def emptied(self) -> None:
+        if self.ready:
+            self.follow_feeder()  # the model may have another env by now
+
+    def follow_feeder(self) -> None:
         spaces = self.spaces
-        normalised = self._normalised = spaces.normalised_by(normaliser(buffer))
-        if normalised not in self.ports:
-            views = {
+        normalised = spaces.normalised_by(normaliser_of(self.feeder and self.feeder()))
+        if normalised not in self.layouts:
+            views: Views = {
                 "obs": lambda field: spaces.normalised(spaces.observation(field), normalised),
                 "action": spaces.policy_action,
                 # A truncated episode's last reward has the value of its last state added to it.
                 "reward": lambda field: _float32(unbounded(field)),
                 "episode_start": lambda field: also(field, "bool"),
                 "value": as_column,
-                "log_prob": _same,
+                "log_prob": lambda field: field,
             }
-            self.ports[normalised] = self.port((spaces.envs,), views, _DEFAULTS, inserting=True)
-            self.ports[normalised, "get"] = self._stored_port(("batch",), normalised, "float32", self.sampled)
-        self._step = self.ports[normalised]
-        return normalised
+            self.layouts[normalised] = self.layout((spaces.envs,), views, _DEFAULTS, inserting=True)
+            self.layouts[normalised, "get"] = self._stored_layout(
+                ("batch",), normalised, "float32", self.sampled
+            )
+        if normalised != self._normalised:
+            self._normalised, self.shortcuts = normalised, {}
 
-    def _stored_port(self, leading: Leading, normalised: frozenset[Path], dtype: str, names: Any) -> Port:
+    def _look_for_feeder(self, buffer: Any, step: dict[str, Any]) -> None:
+        self._misfits += 1
+        if is_time_to_search(self._misfits) and (feeder := find_feeder(buffer, step)) is not None:
+            self.feeder = weakref.ref(feeder)
+            self.follow_feeder()
+
+    def _stored_layout(self, leading: Leading, normalised: frozenset[Path], dtype: str, names: Any) -> Layout:
         spaces = self.spaces
 
         def observation(field: Field) -> Field:
@@ -81,13 +94,19 @@ class Rollout(Buffer):
             "reward": lambda field: _float32(unbounded(field)),
         }
         views = {name: special.get(name, _float32) for name in names}
-        return self.port(leading, views, _DEFAULTS, inserting=False)
+        return self.layout(leading, views, _DEFAULTS, inserting=False)
 
-    def step(
-        self, buffer: Any, obs: Any, action: Any, reward: Any, start: Any, value: Any, log_prob: Any
-    ) -> tuple[dict[str, Any], Port]:
-        if self._normalised is None:
-            self._look_up(buffer)
+    def _record(
+        self,
+        buffer: Any,
+        call: Call,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        start: Any,
+        value: Any,
+        log_prob: Any,
+    ) -> dict[str, Any]:
         spaces = self.spaces
         if spaces.discrete_parts:
             obs = spaces.without_columns(obs)
@@ -99,7 +118,7 @@ class Rollout(Buffer):
             value = _shaped(value, spaces.column)
         if spaces.envs == 1 and getattr(log_prob, "ndim", None) != 1:
             log_prob = _shaped(log_prob, (1,))
-        record = {
+        return {
             "obs": obs,
             "action": action,
             "reward": reward,
@@ -107,23 +126,41 @@ class Rollout(Buffer):
             "value": value,
             "log_prob": log_prob,
         }
-        return record, self._step
 
     @intercepts
-    def get(self, buffer: Any, call: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        port = self.ports[self._look_up(buffer) if self._normalised is None else self._normalised, "get"]
-        return (self.checked(batch, port) for batch in call(*args, **kwargs))
+    def add(
+        self,
+        buffer: Any,
+        call: Call,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        episode_start: Any,
+        value: Any,
+        log_prob: Any,
+    ) -> Any:
+        record = self._record(buffer, call, obs, action, reward, episode_start, value, log_prob)
+        unknown = self.feeder is None or self.feeder() is None
+        if unknown and not self.guard.accepts(
+            record, self.layouts[self._normalised], bool(self.guard.settings.values)
+        ):
+            self._look_for_feeder(buffer, record)
+        if not self._extra:
+            self.expect(call, self.layouts[self._normalised], self._record)
+        return self.insert(call, record, self.layouts[self._normalised])
 
     @intercepts
-    def reset(self, buffer: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self._normalised = None  # the model may have another env by now
-        return call(*args, **kwargs)
+    def get(self, buffer: Any, call: Call) -> Iterator[Any]:
+        if self.feeder is None and not self.shortcuts:  # it was filled before it was guarded, or loaded
+            self._look_for_feeder(buffer, {})
+        layout = self.layouts[self._normalised, "get"]
+        return (self.check_batch(batch, layout) for batch in call())
 
-    def contents(self, buffer: Any) -> Iterator[tuple[Any, Port]]:
-        self.read(buffer)
-        normalised = getattr(attached(buffer), "_normalised", None)
-        if normalised is None:
-            normalised = self.spaces.normalised_by(normaliser(buffer))
+    def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
+        self.read_spaces(buffer)
+        feeder = getattr(attached(buffer), "feeder", None)
+        feeder = (feeder and feeder()) or find_feeder(buffer, {"reward": buffer.rewards[buffer.size() - 1]})
+        normalised = self.spaces.normalised_by(normaliser_of(feeder))
         record = {
             "obs": buffer.observations,
             "action": buffer.actions,
@@ -138,7 +175,7 @@ class Rollout(Buffer):
         else:
             record = containers.map_leaves(record, lambda _, leaf: leaf[: buffer.size()])
         if buffer.size():
-            yield record, self._stored_port(leading, normalised, buffer.actions.dtype.name, tuple(record))
+            yield record, self._stored_layout(leading, normalised, buffer.actions.dtype.name, tuple(record))
 
 
 def _shaped(tensor: Any, shape: tuple[int, ...]) -> Any:

@@ -138,6 +138,8 @@ class Spaces:
 
     def without_columns(self, observation: Any) -> Any:
         """A discrete observation may come as [n] or as [n, 1]."""
+        if type(observation) is np.ndarray and () in self.parts:
+            return observation[:, 0] if observation.shape == self.column else observation
         parts = ((path, containers.get(observation, path)) for path in self.discrete_parts)
         changes = {path: part[:, 0] for path, part in parts if getattr(part, "shape", None) == self.column}
         return changes[()] if () in changes else containers.replace(observation, changes)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from specguard.libraries import _callers
+from specguard.arrays import containers
 from specguard.libraries._classes import is_a
+from specguard.libraries._owners import instances
 from specguard.libraries._spaces import is_float, of_space, widened
 from specguard.report import Path
 from specguard.spec import Field
@@ -17,22 +18,40 @@ from specguard.spec.editing import map_fields
 _ROUNDING = 1e-4
 
 
-def normaliser(buffer: Any) -> Any:
-    """The `VecNormalize` of the nearest caller that holds a rollout buffer's algorithm or a vector env."""
+def find_feeder(buffer: Any, step: dict[str, Any]) -> Any:
+    """The algorithm that holds a rollout buffer or, in a loop of the user's own, the `VecNormalize` behind `step`."""
     from stable_baselines3.common.base_class import BaseAlgorithm
-    from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+    from stable_baselines3.common.vec_env import VecNormalize
 
-    for values in _callers.variables():
-        envs = []
-        for value in values:
-            kinds = type(value).__mro__  # isinstance would run the code of proxies
-            if BaseAlgorithm in kinds and vars(value).get("rollout_buffer") is buffer:
-                return value.get_vec_normalize_env()
-            if VecEnv in kinds:
-                envs.append(value)
-        if envs:
-            return next(filter(None, map(unwrap_vec_normalize, envs)), None)
-    return None
+    owners = (model for model in instances(BaseAlgorithm) if vars(model).get("rollout_buffer") is buffer)
+    return next(owners, None) or next((env for env in instances(VecNormalize) if _has_made(env, step)), None)
+
+
+def normaliser_of(feeder: Any) -> Any:
+    return feeder.get_vec_normalize_env() if is_a(feeder, "BaseAlgorithm") else feeder
+
+
+def _has_made(env: Any, step: dict[str, Any]) -> bool:
+    """Whether the step's observations could be this `VecNormalize`'s, and its latest step shows in it."""
+    try:
+        obs = dict(containers.leaves(step.get("obs", {})))
+        keys = [(key,) for key in env.norm_obs_keys] if env.norm_obs_keys else list(obs)
+        if any(np.abs(obs[key]).max() > env.clip_obs for key in keys if obs):
+            return False
+        latest = dict(containers.leaves(env.normalize_obs(env.old_obs)))
+        pairs = [(obs[key], latest[key]) for key in keys[:1] if obs]
+        if len(env.old_reward):  # a loop stores the observation from before that step
+            pairs.append((step["reward"], env.normalize_reward(env.old_reward).astype(np.float32)))
+            pairs.append((step.get("action"), getattr(env.unwrapped, "actions", ())))
+        return any(np.array_equal(ours, theirs) for ours, theirs in pairs)
+    except (
+        AttributeError,
+        KeyError,
+        TypeError,
+        ValueError,
+        RecursionError,
+    ):  # not yet reset, or another form
+        return False
 
 
 def with_rounding_room(field: Field) -> Field:

@@ -1,8 +1,16 @@
 """TF-Agents: its replay buffers and its Reverb observers."""
 
-from specguard.libraries.tf_agents.buffers import PyUniform, TFUniform
-from specguard.libraries.tf_agents.episodic import Episodic, Stateful
-from specguard.libraries.tf_agents.observers import Observer
-from specguard.libraries.tf_agents.reverb_buffer import Reverb
+from specguard.guarding import Library
+from specguard.libraries.tf_agents import buffers, episodic, observers, reverb_buffer
 
-__all__ = ["Episodic", "Observer", "PyUniform", "Reverb", "Stateful", "TFUniform"]
+LIBRARY = Library(
+    {
+        "TFUniformReplayBuffer": buffers.TFUniform,
+        "PyUniformReplayBuffer": buffers.PyUniform,
+        "EpisodicReplayBuffer": episodic.Episodic,
+        "StatefulEpisodicReplayBuffer": episodic.Stateful,
+        "ReverbReplayBuffer": reverb_buffer.Reverb,
+        "ReverbAddEpisodeObserver": observers.Observer,
+        "ReverbAddTrajectoryObserver": observers.Observer,
+    }
+)

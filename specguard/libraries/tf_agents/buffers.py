@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from specguard.arrays import containers, tf_graph
-from specguard.guarding import Interceptor, Port, intercepts
+from specguard.checking import Layout, Order
+from specguard.guarding import Call, Interceptor, intercepts
+from specguard.guarding.guard import NO_ADAPTERS
 from specguard.libraries.tf_agents import declared
+from specguard.sources import rings
 
-ROWS = Port(("rows",), ordered=False, fixed=True)
+ROWS = Layout(("rows",))
 _AS_DATASET = (
     "sample_batch_size",
     "num_steps",
@@ -22,6 +25,9 @@ _AS_DATASET = (
 
 class Buffer(Interceptor):
     """What all of TF-Agents' buffers share."""
+
+    attributes: ClassVar[tuple[str, ...]] = ("data_spec",)
+    empties = ("clear",)
 
     def setup(self, buffer: Any) -> None:
         import tensorflow as tf
@@ -37,33 +43,33 @@ class Buffer(Interceptor):
         if len(tf.nest.flatten(result)) > len(self._ranks):
             data, *info = result
             return tf.nest.pack_sequence_as(result, tf.nest.flatten([self._checked(data, rank), *info]))
-        return self.guard.sample(result, self._port(result, rank))
+        return self.guard.sample(result, self._layout(result, rank))
 
-    def _port(self, data: Any, rank: int) -> Port:
+    def _layout(self, data: Any, rank: int) -> Layout:
         """`rank` is the number of leading axes, for data whose own is not known yet."""
         import tensorflow as tf
 
         # The leading axes are the library's own doing, and vary by method and buffer: count them.
         shape = tf.TensorShape(tf.nest.flatten(data)[0].shape)
         rank = rank if shape.rank is None else max(shape.rank - self._ranks[0], 0)
-        return Port(("batch", "time", "rows")[:rank])
+        return Layout(("batch", "time", "rows")[:rank])
 
     def _checked_steps(self, steps: Any, rank: int) -> Any:
         """One sample whose steps come as a sequence."""
         if tf_graph.tracing():  # each step has a check of its own in the graph
             return type(steps)(self._checked(step, rank) for step in steps)
-        return type(steps)(self.guard.sample_steps(steps, self._port(steps[0], rank)))
+        return type(steps)(self.guard.sample_steps(list(steps), self._layout(steps[0], rank)))
 
     @intercepts
     def get_next(
         self,
         buffer: Any,
-        call: Any,
+        call: Call,
         sample_batch_size: Any = None,
         num_steps: Any = None,
         time_stacked: Any = True,
     ) -> Any:
-        result = call(sample_batch_size, num_steps, time_stacked)
+        result = call()
         if self._is_empty(buffer):
             return result
         rank = sample_batch_size is not None
@@ -79,11 +85,11 @@ class Buffer(Interceptor):
         return False
 
     @intercepts
-    def as_dataset(self, buffer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
+    def as_dataset(self, buffer: Any, call: Call) -> Any:
         # The signature differs by class, and gin may fill in what the call leaves out.
-        parameters = inspect.signature(call).parameters
+        parameters = inspect.signature(call.func).parameters
         names = _AS_DATASET if any(p.kind is p.VAR_POSITIONAL for p in parameters.values()) else parameters
-        given = {**dict(zip(names, args, strict=False)), **kwargs}
+        given = {**dict(zip(names, call.args, strict=False)), **call.keywords}
         preprocess = given.get("sequence_preprocess_fn")
         if preprocess is not None:  # what it returns is the user's own, so check what it is given
 
@@ -91,50 +97,49 @@ class Buffer(Interceptor):
             def checked_first(data: Any) -> Any:
                 return tf_graph.converted(preprocess)(self._checked(data, 1))
 
-            return call(**{**given, "sequence_preprocess_fn": checked_first})
-        dataset = call(*args, **kwargs)
+            return call.func(**{**given, "sequence_preprocess_fn": checked_first})
+        dataset = call()
         rank = sum(given.get(name) is not None for name in ("sample_batch_size", "num_steps"))
         spread = type(dataset.element_spec) is tuple  # tf.data passes a plain tuple as several arguments
         return dataset.map(
             tf_graph.unconverted(lambda *parts: self._checked(parts if spread else parts[0], rank))
         )
 
-    @intercepts
-    def clear(self, buffer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
-        self.guard.forget()
-        return call(*args, **kwargs)
+    def _add(self, call: Call, items: Any, layout: Layout) -> Any:
+        self.expect(call, layout, lambda buffer, call, items: items)
+        return self.guard.insert(items, layout, lambda new: call.using(items=new))
 
 
 class TFUniform(Buffer):
-    targets = ("tf_agents.TFUniformReplayBuffer",)
+    attributes = ("data_spec", "_batch_size", "_gather_all")
 
     def setup(self, buffer: Any) -> None:
         super().setup(buffer)
-        self._batch = Port((int(buffer._batch_size),))
+        self._batch = Layout((int(buffer._batch_size),), order=Order.LIVE)
 
     @intercepts
-    def add_batch(self, buffer: Any, call: Any, items: Any) -> Any:
-        return self.guard.insert(items, self._batch, call)
+    def add_batch(self, buffer: Any, call: Call, items: Any) -> Any:
+        return self._add(call, items, self._batch)
 
     @intercepts
-    def gather_all(self, buffer: Any, call: Any) -> Any:
+    def gather_all(self, buffer: Any, call: Call) -> Any:
         return self._checked(call(), 2)
 
-    def contents(self, buffer: Any) -> Iterator[tuple[Any, Port]]:
-        yield buffer._gather_all(), Port(("env", "rows"))
+    def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
+        yield buffer._gather_all(), Layout(("env", "time"), order=Order.STORED)
 
 
 class PyUniform(Buffer):
-    targets = ("tf_agents.PyUniformReplayBuffer",)
+    attributes = ("data_spec", "size", "_decode", "_storage", "_np_state")
 
     def setup(self, buffer: Any) -> None:
         super().setup(buffer)
         if hasattr(buffer, "_frame_buffer"):  # PyHashed keeps views of the caller's frames
-            self.guard.may_keep_references(buffer, {("observation",)})
+            self.guard.may_keep_references(buffer)
 
     @intercepts
-    def add_batch(self, buffer: Any, call: Any, items: Any) -> Any:
-        return self.guard.insert(items, Port((1,)), call)
+    def add_batch(self, buffer: Any, call: Call, items: Any) -> Any:
+        return self._add(call, items, Layout((1,), order=Order.LIVE))
 
     def _is_empty(self, buffer: Any) -> bool:
         return bool(buffer.size == 0)  # it then samples uninitialised memory, for its shapes
@@ -143,13 +148,12 @@ class PyUniform(Buffer):
         return self._checked_steps(result, rank)
 
     @intercepts
-    def gather_all(self, buffer: Any, call: Any) -> Any:
+    def gather_all(self, buffer: Any, call: Call) -> Any:
         result = call()
-        self.guard.sample(
-            containers.map_leaves(result, lambda _, x: x[0, : buffer.size]), ROWS
-        )  # the rest is unfilled
+        self.guard.sample(containers.map_leaves(result, lambda _, x: x[0, : buffer.size]), ROWS, NO_ADAPTERS)
         return result
 
-    def contents(self, buffer: Any) -> Iterator[tuple[Any, Port]]:
-        for row in range(buffer.size):
-            yield buffer._decode(buffer._storage.get(row)), Port()
+    def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
+        for run in rings.ring(int(buffer.size), int(buffer._np_state.cur_id)):
+            for row in range(run.start, run.stop):
+                yield buffer._decode(buffer._storage.get(row)), Layout(order=Order.STORED)

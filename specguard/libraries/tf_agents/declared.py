@@ -40,5 +40,5 @@ def of_signature(signature: Any, table: str, length: int | None) -> Spec:
 def require_agreement(guard: Guard, table: str, spec: Spec, name: str, signature: Spec) -> None:
     """Say, under the guard's policy, where `spec`, which is not the user's, contradicts the signature of `table`."""
     probe = Guard(dataclasses.replace(guard.settings, spec=spec), table)
-    probe.policy.spec_name = name
+    probe.use(spec, name)
     probe.declare(signature, "the signature")

@@ -6,40 +6,46 @@ from collections.abc import Iterator
 from typing import Any
 
 from specguard.arrays import tf_graph
-from specguard.guarding import Interceptor, Port, intercepts
+from specguard.checking import Layout, Order
+from specguard.guarding import Call, Interceptor, intercepts
+from specguard.guarding.guard import NO_ADAPTERS
 from specguard.guarding.objects import guard_object
 from specguard.libraries.tf_agents.buffers import ROWS, Buffer
 
 
 class Episodic(Buffer):
-    targets = ("tf_agents.EpisodicReplayBuffer",)
+    attributes = ("data_spec", "_gather_all")
 
     @intercepts
-    def add_batch(self, buffer: Any, call: Any, items: Any, episode_ids: Any) -> Any:
-        port = Port((episode_ids.shape[0] or "env",) if episode_ids.shape.rank == 1 else ("env",))
-        return self.guard.insert(items, port, lambda checked: call(checked, episode_ids))
+    def add_batch(self, buffer: Any, call: Call, items: Any, episode_ids: Any) -> Any:
+        layout = Layout(
+            (episode_ids.shape[0] or "env",) if episode_ids.shape.rank == 1 else ("env",), order=Order.LIVE
+        )
+        return self.guard.insert(items, layout, lambda checked: call.using(items=checked))
 
     @intercepts
-    def add_sequence(self, buffer: Any, call: Any, items: Any, episode_id: Any) -> Any:
+    def add_sequence(self, buffer: Any, call: Call, items: Any) -> Any:
         # Sequences of different episodes come in any order, so each is judged alone.
         return self.guard.insert(
-            items, Port(("time",), alone=True), lambda checked: call(checked, episode_id)
+            items,
+            Layout(("time",), order=Order.LIVE, follows=False),
+            lambda checked: call.using(items=checked),
         )
 
     @intercepts
     def extend_episodes(
-        self, buffer: Any, call: Any, episode_ids: Any, episode_ids_indices: Any, episodes: Any
+        self, buffer: Any, call: Call, episode_ids: Any, episode_ids_indices: Any, episodes: Any
     ) -> Any:
         rows = _rows(episodes, buffer.data_spec)
-        return self.guard.insert(rows, ROWS, lambda _: call(episode_ids, episode_ids_indices, episodes))
+        return self.guard.insert(rows, ROWS, lambda _: call(), NO_ADAPTERS)
 
     @intercepts
-    def extract(self, buffer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
-        episodes = call(*args, **kwargs)
+    def extract(self, buffer: Any, call: Call) -> Any:
+        episodes = call()
         return self._after(_rows(episodes, buffer.data_spec), episodes)
 
     @intercepts
-    def gather_all(self, buffer: Any, call: Any) -> Any:
+    def gather_all(self, buffer: Any, call: Call) -> Any:
         result = call()
         return self._after(_flat(result, buffer.data_spec), result)
 
@@ -49,10 +55,10 @@ class Episodic(Buffer):
     def _after(self, rows: Any, result: Any) -> Any:
         import tensorflow as tf
 
-        checked = self.guard.sample(rows, ROWS)
+        checked = self.guard.sample(rows, ROWS, NO_ADAPTERS)
         return tf_graph.after(tf.nest.flatten(checked)[0], result) if tf_graph.tracing() else result
 
-    def contents(self, buffer: Any) -> Iterator[tuple[Any, Port]]:
+    def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
         yield _flat(buffer._gather_all()[0], buffer.data_spec), ROWS
 
 
@@ -90,11 +96,11 @@ def _rows(episodes: Any, data_spec: Any) -> Any:
 class Stateful(Interceptor):
     """It passes everything on to an episodic buffer, so that is the one to guard."""
 
-    targets = ("tf_agents.StatefulEpisodicReplayBuffer",)
+    attributes = ("_replay_buffer",)
     automatic = False
 
     def setup(self, buffer: Any) -> None:
         guard_object(buffer._replay_buffer, self.guard.settings, self.guard)
 
-    def contents(self, buffer: Any) -> Iterator[tuple[Any, Port]]:
+    def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
         return Episodic(self.guard).contents(buffer._replay_buffer)

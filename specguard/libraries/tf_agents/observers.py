@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from typing import Any
 
 import numpy as np
 
+from specguard.adapting import ADAPTERS
 from specguard.arrays import containers, describe
-from specguard.guarding import Interceptor, Port, intercepts
+from specguard.checking import Layout, Order
+from specguard.checking.steps import LAST
+from specguard.guarding import Call, Interceptor, intercepts
 from specguard.guarding.subclass import unguarded
 from specguard.libraries.reverb import signatures
 from specguard.libraries.reverb.columns import (
@@ -22,20 +26,20 @@ from specguard.libraries.reverb.columns import (
 from specguard.libraries.reverb.streams import require_same_envs
 from specguard.libraries.tf_agents import declared
 from specguard.report import Path
-from specguard.trajectory.steps import LAST
 
-_STEP = Port(view=without_empties, scalars=SCALARS, splits=True)
+_STEP = Layout(view=without_empties, order=Order.LIVE, scalars=SCALARS)
 
 
 class Observer(Interceptor):
-    targets = ("tf_agents.ReverbAddEpisodeObserver", "tf_agents.ReverbAddTrajectoryObserver")
+    attributes = ("_table_names", "py_client", "_writer")
+    optional = ("update_priority",)  # only the observer of whole episodes has it
 
     def setup(self, buffer: Any) -> None:
         tables = list(buffer._table_names)
         self.guard.policy.subject = " and ".join(map(signatures.subject, tables))
         #: A bare observer for each env after the first, once a batch has been split.
         self._others: list[Any] = []
-        #: The streams whose episode has lost a step, and is passed over until it ends.
+        #: The streams whose episode has lost a step, and is left out until it ends.
         self._broken: set[int] = set()
         self._whole_episodes = hasattr(buffer, "_max_sequence_length")
         self._orders: list[list[Path]] = []
@@ -67,15 +71,15 @@ class Observer(Interceptor):
             self._positions = columns(signed[table])
 
     @intercepts
-    def on_call(self, observer: Any, call: Any, trajectory: Any) -> Any:
-        if self._broken and not self._others:  # passed over unchecked
+    def on_call(self, observer: Any, call: Call, trajectory: Any) -> Any:
+        if self._broken and not self._others:  # the rest of a dropped episode
             self.guard.counters.count("rejected insert")
             self._broken -= _last_rows(trajectory)
             return None
         record, back = trajectory, None
         if self._positions is not None and self.guard.spec is not None:
             record, back, report = lined_up(trajectory, self._positions, self.guard.spec._sized)
-            if not self.guard.judge(report, trajectory, _STEP):
+            if not self.guard.apply_policy(report, trajectory, _STEP):
                 return self._drop(observer, trajectory)
         if not self._in_order(trajectory):
             return self._drop(observer, trajectory)
@@ -84,28 +88,29 @@ class Observer(Interceptor):
             require_same_envs(self.guard, self._envs, len(steps))
             self._open_streams(observer, len(steps))
             self._envs = len(steps)
-            for stream, (write, step) in enumerate(zip([call, *self._others], steps, strict=False)):
+            for stream, (write, step) in enumerate(zip([call.func, *self._others], steps, strict=False)):
                 step = step if back is None else back(step)
                 if stream not in self._broken:
                     write(step)
                 elif _last_rows(step):
                     self._broken.remove(stream)
 
+        if self._envs == 1 and back is None:
+            self.expect(call, _STEP, self._if_ordinary)
+        dropped = functools.partial(self._drop, observer, trajectory)
         return self.guard.insert(
-            record,
-            _STEP,
-            lambda step: write_rows([step]),
-            None,
-            lambda: self._drop(observer, trajectory),
-            write_rows,
+            record, _STEP, lambda step: write_rows([step]), ADAPTERS, write_rows=write_rows, dropped=dropped
         )
+
+    def _if_ordinary(self, observer: Any, call: Call, trajectory: Any) -> Any:
+        return trajectory if trajectory.__class__ is self._ordered_type and not self._broken else None
 
     def _open_streams(self, observer: Any, envs: int) -> None:
         while len(self._others) < envs - 1:
             self._others.append(_twin(observer))
 
     def _drop(self, observer: Any, trajectory: Any) -> None:
-        """Discard every open episode and, where whole episodes are stored, pass over the rest of each."""
+        """Discard every open episode and, where whole episodes are stored, leave out the rest of each."""
         if "split" in self.guard.settings.adapt and not self._envs:  # the very first batch
             self._open_streams(observer, _step_types(trajectory).size)
         for each in (observer, *self._others):
@@ -121,39 +126,23 @@ class Observer(Interceptor):
         reports = [misordered(columns(step), order) for order in self._orders]
         if all(report.ok for report in reports):
             self._ordered_type = step.__class__
-        return all(self.guard.judge(report, step, _STEP) for report in reports)
+        return all(self.guard.apply_policy(report, step, _STEP) for report in reports)
 
-    def _start_over(self) -> None:
-        self._broken.clear()
-        self._envs = 0
-        self.guard.forget()
-
-    def _everywhere(self, name: str, call: Any, *args: Any, **kwargs: Any) -> Any:
+    @intercepts
+    def flush(self, observer: Any, call: Call) -> Any:
         for other in self._others:
-            getattr(other, name)(*args, **kwargs)
-        return call(*args, **kwargs)
+            call.on(other)
+        return call()
 
     @intercepts
-    def reset(self, observer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
-        self._start_over()
-        return self._everywhere("reset", call, *args, **kwargs)
+    def reset(self, observer: Any, call: Call) -> Any:
+        self._broken.clear()
+        self._envs, self.shortcuts = 0, {}
+        self.guard.forget()
+        return self.flush(observer, call)
 
-    @intercepts
-    def close(self, observer: Any, call: Any) -> Any:
-        self._start_over()
-        return self._everywhere("close", call)
-
-    @intercepts
-    def open(self, observer: Any, call: Any) -> Any:
-        return self._everywhere("open", call)
-
-    @intercepts
-    def flush(self, observer: Any, call: Any) -> Any:
-        return self._everywhere("flush", call)
-
-    @intercepts
-    def update_priority(self, observer: Any, call: Any, priority: Any) -> Any:
-        return self._everywhere("update_priority", call, priority)
+    close = reset
+    open = update_priority = flush
 
 
 def _twin(observer: Any) -> Any:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from specguard.guarding import Guard
+from specguard.guarding.attachment import prepare
 from specguard.guarding.objects import guard_object
-from specguard.guarding.subclass import prepared
 from specguard.libraries.reverb import signatures
 from specguard.libraries.reverb.clients import Connected
 from specguard.libraries.reverb.columns import columns, is_named
@@ -22,15 +22,16 @@ from specguard.spec.editing import changed, map_arrays
 class Reverb(Buffer):
     """Data enters through its two clients, which get guards that share this one's spec and counters."""
 
-    targets = ("tf_agents.ReverbReplayBuffer",)
+    attributes = ("data_spec", "_table_name", "_table_info", "_sequence_length", "py_client", "tf_client")
 
     def setup(self, buffer: Any) -> None:
         guard, table = self.guard, signatures.subject(buffer._table_name)
         guard.policy.subject = table
         super().setup(buffer)
-        assert guard.spec is not None
+        assert guard.spec is not None and guard.expectation is not None
+        name = guard.expectation.name
         if guard.settings.spec is None:  # an observer may pad episodes with zeros
-            guard.use(Spec(map_arrays(guard.spec.root, _with_zero)), guard.policy.spec_name)
+            guard.use(Spec(map_arrays(guard.spec.root, _with_zero)), name)
         signature = buffer._table_info.signature
         if signature is not None:
             stored = declared.of_signature(signature, table, buffer._sequence_length)
@@ -40,10 +41,10 @@ class Reverb(Buffer):
         settings = dataclasses.replace(guard.settings, spec=guard.spec)
         for client in (buffer.py_client, buffer.tf_client):
             child = Guard(settings, table, guard.counters)
-            child.use(guard.spec, guard.policy.spec_name)
-            integration = prepared(guard_object(client, settings, child))
-            assert isinstance(integration, Connected)
-            integration.tables.spec_is_for = buffer._table_name
+            child.use(guard.spec, name)
+            interceptor = prepare(guard_object(client, settings, child))
+            assert isinstance(interceptor, Connected)
+            interceptor.tables.spec_is_for = buffer._table_name
             child.policy.subject = table
 
 

@@ -1,5 +1,6 @@
 """Tianshou's replay buffers: single, vector, prioritised, cached and HER."""
 
-from specguard.libraries.tianshou.buffers import Buffer
+from specguard.guarding import Library
+from specguard.libraries.tianshou import buffers, saved
 
-__all__ = ["Buffer"]
+LIBRARY = Library({"ReplayBuffer": buffers.Buffer}, {"hdf5": saved.read})

@@ -3,37 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from specguard.adapting import ADAPTERS
 from specguard.arrays import containers
-from specguard.checking import Leading
-from specguard.guarding import Guard, Interceptor, Port, intercepts
+from specguard.checking import Layout, Leading, Order
+from specguard.guarding import Call, Guard, Interceptor, intercepts
 from specguard.guarding.attachment import attached
-from specguard.libraries import _callers
 from specguard.libraries._classes import is_a
-from specguard.libraries._spaces import (
-    is_wrapped_in,
-)
-from specguard.libraries.tianshou.view import View
+from specguard.libraries._owners import instances, is_time_to_search
+from specguard.libraries._spaces import is_wrapped_in
+from specguard.libraries.tianshou import saved
+from specguard.libraries.tianshou.view import ADDED, View
 
-_ADDED = frozenset({("done",), ("info",), ("info", "env_id"), ("policy",)})
 _FLOAT64 = np.dtype("float64")
 #: The most rows in one record of `contents`.
 _CHUNK = 1024
 
 
 class Buffer(Interceptor):
-    targets = ("tianshou.ReplayBuffer",)
+    attributes = ("_meta", "_size", "last_index", "_save_obs_next", "_save_only_last_obs", "stack_num")
+    empties = ("reset",)
     loaders = ("load_hdf5", "from_data")
 
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
-        self._ports: dict[Any, Port] = {}
+        self._layouts: dict[Any, Layout] = {}
         #: What the buffer's collectors have been seen to do.
         self.collected = View()
+        self._misfits = 0
 
     def setup(self, buffer: Any) -> None:
         self.guard.refuse_drop("it reads each step together with its neighbours, so a gap would mislead it")
@@ -41,123 +41,129 @@ class Buffer(Interceptor):
         self._streams: int | None = own.get("cached_buffer_num", own.get("buffer_num"))
 
     @intercepts
-    def add(self, buffer: Any, call: Any, /, batch: Any, *args: Any, **kwargs: Any) -> Any:
+    def add(self, buffer: Any, call: Call, batch: Any, buffer_ids: Any = None) -> Any:
         if containers.kind(batch) != "batch":
-            return call(batch, *args, **kwargs)  # to raise its own error
-        ids = args[0] if args else kwargs.get("buffer_ids")
-        streams = None if ids is None or self._streams is None else [int(i) % self._streams for i in ids]
+            return call()  # to raise its own error
+        ids = None if buffer_ids is None else [int(number) for number in buffer_ids]
+        streams = None if ids is None or self._streams is None else tuple(i % self._streams for i in ids)
         rows = self._streams if ids is None else len(ids) if self._streams else 1
         ordered = streams is None or len(set(streams)) == rows
         if not ordered:  # several steps of one env
             self.guard.forget()
-        record = self._record(batch)
-        key = (rows, ordered, "policy" in record)  # the collector always passes `policy`
-        port = self._ports.get(key)
-        if port is None:
-            if key[2]:
-                self._meet_collector(buffer)
-            view = replace(self.collected, raw_actions=key[2], keeps_next=buffer._save_obs_next)
-            ignore = (
-                _ADDED if view.keeps_next or self.guard.settings.spec is None else _ADDED | {("obs_next",)}
-            )
-            port = Port(() if rows is None else (rows,), view, ignore, ordered=ordered, splits=rows is None)
-            self._ports[key] = port
+        record, kind = self._record(batch), type(batch)
+        collected, values = (
+            "policy" in record,
+            bool(self.guard.settings.values),
+        )  # a collector always passes it
+        layout = self._add_layout(buffer, rows, ordered, collected)
+        if collected and self.guard.spec is not None and not self.guard.accepts(record, layout, values):
+            self._look_for_collectors(buffer)
+            layout = self._add_layout(buffer, rows, ordered, collected)
 
-        def write(new: Any) -> Any:
-            return call(batch if new is record else type(batch)(new), *args, **kwargs)
+        def read(buffer: Any, call: Call, batch: Any, new_ids: Any) -> Any:
+            same_ids = (new_ids.tolist() if type(new_ids) is np.ndarray else new_ids) == ids
+            alike = type(batch) is kind and same_ids is True and ("policy" in batch.__dict__) is collected
+            return self._record(batch) if alike else None
 
-        return self.guard.insert(record, port, write, streams)
+        if ordered:
+            self.expect(call, layout, read, streams)
+        return self.guard.insert(
+            record,
+            layout,
+            lambda new: call() if new is record else call.using(batch=kind(new)),
+            ADAPTERS,
+            streams=streams,
+        )
+
+    def _add_layout(self, buffer: Any, rows: int | None, ordered: bool, collected: bool) -> Layout:
+        view = self.collected._replace(raw_actions=collected, keeps_next=buffer._save_obs_next)
+        ignore = ADDED if view.keeps_next or self.guard.settings.spec is None else ADDED | {("obs_next",)}
+        return Layout(() if rows is None else (rows,), view, Order.live(ordered), ignore=ignore)
 
     @intercepts
-    def update(self, target: Any, call: Any, /, buffer: Any) -> Any:
+    def update(self, target: Any, call: Call, buffer: Any) -> Any:
         unknown_frames = self.guard.spec is None and target._save_only_last_obs
         if self._streams or unknown_frames or not is_a(buffer, "ReplayBuffer") or not len(buffer):
-            return call(buffer)
+            return call()
         record = self._record(buffer._meta[_filled(buffer)])
-        view = replace(_stored_view(target), stored=False)
-
-        def write(new: Any) -> Any:
-            return call(buffer if new is record else _holding(new))
-
+        layout = Layout(("rows",), _stored_view(target)._replace(stored=False), ignore=ADDED)
         self.guard.forget()
-        return self.guard.insert(record, Port(("rows",), view, _ADDED, ordered=False), write)
+        return self.guard.insert(
+            record, layout, lambda new: call() if new is record else call.using(buffer=_holding(new))
+        )
 
     @intercepts
-    def set_array_at_key(
-        self, buffer: Any, call: Any, /, seq: Any, key: str, *args: Any, **kwargs: Any
-    ) -> Any:
-        index, spec = args[0] if args else kwargs.get("index"), self.guard.spec
+    def set_array_at_key(self, buffer: Any, call: Call, seq: Any, key: str, index: Any = None) -> Any:
+        spec = self.guard.spec
         if spec is not None and key in spec.fields and isinstance(seq, np.ndarray):
             # Without an index it has a row for each slot, filled or not.
             rows = seq[_filled(buffer)] if index is None and len(seq) == buffer.maxsize else seq
-            port = Port(("rows",), _stored_view(buffer), _ADDED, partial=True)
-            self.guard.verify({key: _as_reward(rows) if key == "rew" else rows}, port)
-        return call(seq, key, *args, **kwargs)
+            layout = Layout(("rows",), _stored_view(buffer), ignore=ADDED, partial=True)
+            self.guard.check({key: _as_reward(rows) if key == "rew" else rows}, layout)
+        return call()
 
     @intercepts
-    def sample(self, buffer: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
-        result = call(*args, **kwargs)
-        batch = self._checked(buffer, result[0], ("batch",))
+    def sample(self, buffer: Any, call: Call) -> Any:
+        result = call()
+        batch = self._check_batch(buffer, result[0], ("batch",))
         return result if batch is result[0] else (batch, *result[1:])
 
     @intercepts
-    def on_getitem(self, buffer: Any, call: Any, /, index: Any) -> Any:
-        batch = call(index)
+    def on_getitem(self, buffer: Any, call: Call, index: Any) -> Any:
         rank = 1 if isinstance(index, slice) else np.ndim(index)
-        return self._checked(buffer, batch, ("batch", "steps", *(None,) * rank)[:rank])
+        return self._check_batch(buffer, call(), ("batch", "steps", *(None,) * rank)[:rank])
 
     @intercepts
-    def reset(self, buffer: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.guard.forget()
-        return call(*args, **kwargs)
-
-    @intercepts
-    def hasnull(self, buffer: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def hasnull(self, buffer: Any, call: Call) -> Any:
         """These index the buffer themselves, and hand on none of its data."""
-        return call(*args, **kwargs)
+        return call()
 
     isnull = sample_indices = hasnull
 
-    def contents(self, buffer: Any) -> Iterator[tuple[Any, Port]]:
-        rows, port = _filled(buffer), Port(("rows",), _stored_view(buffer), _ADDED)
-        for start in range(0, len(rows), _CHUNK):
-            yield self._record(buffer._meta[rows[start : start + _CHUNK]]), port
+    def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
+        view = _stored_view(buffer)
+        # Until it is saved or added to, a hindsight buffer holds the goals that its last sample wrote into it.
+        layout = Layout(("time",), view, Order.stored(not view.relabels), ignore=ADDED)
+        for run in saved.filled_rows(vars(buffer)):
+            for start in range(run.start, run.stop, _CHUNK):
+                record = self._record(buffer._meta[np.arange(start, min(start + _CHUNK, run.stop))])
+                yield record, layout._replace(follows=run.follows or start > run.start)
 
-    def _meet_collector(self, buffer: Any) -> None:
-        callers = (value for values in _callers.variables() for value in values)
-        collector = next(
-            (c for c in callers if is_a(c, "BaseCollector") and vars(c).get("buffer") is buffer), None
-        )
-        if collector is not None:
-            known = self.collected
-            self.collected = View(
-                normalised=known.normalised or is_wrapped_in(collector.env, "VectorEnvNormObs", "venv"),
-                float_actions=known.float_actions or is_a(collector, "AsyncCollector"),
-            )
-            if self.collected != known:
-                self._ports = {}
+    def _look_for_collectors(self, buffer: Any) -> None:
+        from tianshou.data import collector
 
-    def _checked(self, buffer: Any, batch: Any, leading: Leading) -> Any:
+        self._misfits += 1
+        kind = getattr(collector, "BaseCollector", collector.Collector)
+        for owner in instances(kind) if is_time_to_search(self._misfits) else ():
+            if vars(owner).get("buffer") is buffer:
+                normalised = self.collected.normalised or is_wrapped_in(owner.env, "VectorEnvNormObs", "venv")
+                float_actions = self.collected.float_actions or is_a(owner, "AsyncCollector")
+                self.collected, self._layouts = View(normalised=normalised, float_actions=float_actions), {}
+
+    def _check_batch(self, buffer: Any, batch: Any, leading: Leading) -> Any:
         key = (leading, buffer.stack_num)
-        port = self._ports.get(key)
-        if port is None:
-            port = self._ports[key] = Port(leading, replace(_stored_view(buffer), stack=key[1]), _ADDED)
+        layout = self._layouts.get(key)
+        if layout is None:
+            layout = self._layouts[key] = Layout(
+                leading, _stored_view(buffer)._replace(stack=key[1]), ignore=ADDED
+            )
         record = self._record(batch)
-        new = self.guard.sample(record, port)
+        new = self.guard.sample(record, layout)
         if new is record:
             return batch
         return containers.replace(batch, {(k,): value for k, value in new.items() if value is not record[k]})
 
     def _record(self, batch: Any) -> dict[str, Any]:
         record, spec = dict(vars(batch)), self.guard.spec
-        if "rew" in record:
+        if getattr(record.get("rew"), "dtype", _FLOAT64) is not _FLOAT64:
             record["rew"] = _as_reward(record["rew"])
-        if containers.keyed(record.get("obs_next")) == {}:  # what a sample has for a key that was never given
+        # A sample has an empty Batch for a key that was never given.
+        if type(record.get("obs_next")) is not np.ndarray and containers.keyed(record.get("obs_next")) == {}:
             del record["obs_next"]
         obs = record.get("obs")
         if type(obs) is np.ndarray and obs.shape == (2,) and type(obs[1]) is dict:
             record["obs"] = tuple(obs)  # what Batch makes of the (obs, info) that reset returns
-        if "done" not in record and spec is not None and "done" in spec.fields:
+        if "done" not in record and spec is not None and "done" in (spec.root.fields or ()):
             flags: list[Any] = [record.get("terminated"), record.get("truncated")]
             alike = all(type(flag) is np.ndarray for flag in flags) and flags[0].shape == flags[1].shape
             record["done"] = np.logical_or(*flags) if alike else flags[0]
@@ -172,23 +178,16 @@ def _as_reward(reward: Any) -> Any:
 
 
 def _stored_view(buffer: Any) -> View:
-    return replace(
-        getattr(attached(buffer), "collected", View()),
-        keeps_next=buffer._save_obs_next,
-        stored=True,
-        last_frame=buffer._save_only_last_obs,
-        vector=is_a(buffer, "ReplayBufferManager"),
-        relabels=is_a(buffer, "HERReplayBuffer") or is_a(buffer, "HERReplayBufferManager"),
-    )
+    relabels = is_a(buffer, "HERReplayBuffer", "HERReplayBufferManager")
+    view = saved.stored_view(vars(buffer), getattr(attached(buffer), "collected", View()))
+    return view._replace(stored=True, relabels=relabels)
 
 
 def _filled(buffer: Any) -> Any:
     """The stored steps' indices, oldest first. `sample_indices` leaves some out, and HER's changes data."""
-    if is_a(buffer, "ReplayBufferManager"):
-        return np.concatenate(
-            [_filled(part) + at for part, at in zip(buffer.buffers, buffer._offset, strict=True)]
-        )
-    return np.roll(np.arange(len(buffer)), -buffer._insertion_idx)
+    return np.array(
+        [row for run in saved.filled_rows(vars(buffer)) for row in range(run.start, run.stop)], int
+    )
 
 
 def _holding(steps: dict[str, Any]) -> Any:

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from specguard.libraries._spaces import (
-    FLAG,
-    also,
-    as_float64,
-    is_float,
-    widened,
-    without_goal_bounds,
-)
+from specguard.libraries._spaces import FLAG, also, as_float64, is_float, widened, without_goal_bounds
+from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import changed, map_arrays, unbounded, without_leading
 
+#: Keys that collectors and buffers add by themselves.
+ADDED: frozenset[Path] = frozenset({("done",), ("info",), ("info", "env_id"), ("policy",)})
 _OBSERVATIONS = ("obs", "obs_next")
 _FLAGS = ("terminated", "truncated", "done")
 _STACKED = (*_OBSERVATIONS, "info", "policy")
@@ -22,8 +18,7 @@ _STACKED = (*_OBSERVATIONS, "info", "policy")
 _RESERVED = (*_STACKED, *_FLAGS, "act", "rew")
 
 
-@dataclass(frozen=True)
-class View:
+class View(NamedTuple):
     """The spec as one method of one buffer sees it. Equal views share a checker."""
 
     #: Whether actions may be a policy's own output, which the collector stores unbounded and unscaled.

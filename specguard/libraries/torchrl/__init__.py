@@ -1,5 +1,10 @@
 """TorchRL's replay buffers."""
 
-from specguard.libraries.torchrl.buffers import Delegating, TorchRLBuffer
+from specguard.guarding import Library
+from specguard.libraries.torchrl import dumps, saved
+from specguard.libraries.torchrl.buffers import Buffer, Delegating
 
-__all__ = ["Delegating", "TorchRLBuffer"]
+LIBRARY = Library(
+    {"ReplayBuffer": Buffer, "ReplayBufferEnsemble": Delegating, "RayReplayBuffer": Delegating},
+    {"folder": dumps.read, "torch": saved.read_state_dict},
+)

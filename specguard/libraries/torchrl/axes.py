@@ -7,13 +7,8 @@ from typing import Any
 
 from specguard.checking import Leading
 from specguard.libraries._classes import is_a
-from specguard.libraries.torchrl.records import entry, first_shape, is_tensordict
+from specguard.libraries.torchrl.records import entry, first_shape, is_tensordict, named_axes
 from specguard.libraries.torchrl.storages import is_laid_out, is_list, item_shape
-
-
-def named(rank: int, time: int | None = None) -> Leading:
-    names = ["batch" if axis == 0 else f"batch{axis + 1}" for axis in range(rank)]
-    return tuple("time" if axis == time else name for axis, name in enumerate(names))
 
 
 def reads_sequences(buffer: Any) -> bool:
@@ -37,8 +32,8 @@ def of_add(buffer: Any, data: Any, has_spec: bool) -> Leading:
     if held is None:
         # Batch axes that nothing accounts for are more likely a slip than an item's own.
         meant = is_tensordict(data) and (time is not None or is_collected(data) or not has_spec)
-        return named(max(storage.ndim - 1, data.batch_dims if meant else 0), time)
-    return _fitted(named(len(held), time), held, data, storage)
+        return named_axes(max(storage.ndim - 1, data.batch_dims if meant else 0), time)
+    return _fitted(named_axes(len(held), time), held, data, storage)
 
 
 def of_extend(buffer: Any, data: Any, listed: bool) -> Leading:
@@ -54,7 +49,7 @@ def of_extend(buffer: Any, data: Any, listed: bool) -> Leading:
         time = rank - 1
     elif storage.ndim > 1 or (rank == 1 and reads_sequences(buffer)):
         time = along
-    leading = named(rank, time)
+    leading = named_axes(rank, time)
     if held is None or listed:
         return leading
     sizes: list[int | None] = [None, *held]
@@ -83,7 +78,7 @@ def of_index(buffer: Any, index: Any, along: int = 0, whole: bool = False) -> Le
     storage = buffer.storage
     held = item_shape(storage) or ()
     if not is_laid_out(storage):
-        return named(len(held) + (not is_single(index)))
+        return named_axes(len(held) + (not is_single(index)))
     rows = torch.empty((), dtype=torch.bool).expand(first_shape(storage._storage)[0], *held)
     parts = index if isinstance(index, tuple) else (index,)
     on_host = tuple(part.cpu() if isinstance(part, torch.Tensor) else part for part in parts)
@@ -103,11 +98,11 @@ def of_sample(buffer: Any, data: Any, single: bool) -> Leading:
     """`single` says that one item was asked for."""
     storage = buffer.storage
     if is_tensordict(data):
-        return named(data.batch_dims)
+        return named_axes(data.batch_dims)
     if is_list(storage) or not is_a(storage, "TensorStorage"):
-        return named(0 if single else 1)
+        return named_axes(0 if single else 1)
     own = len(first_shape(storage._storage)) - storage.ndim
-    return named(len(first_shape(data)) - own)
+    return named_axes(len(first_shape(data)) - own)
 
 
 def _time(data: Any) -> int | None:

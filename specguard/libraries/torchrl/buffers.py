@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from specguard.adapting import ADAPTERS
 from specguard.arrays import containers, sketch
-from specguard.checking import Leading, hints
-from specguard.guarding import Guard, Interceptor, Port, intercepts, learning
+from specguard.checking import Form, Layout, Leading, Order, hints
+from specguard.guarding import Call, Guard, Interceptor, intercepts, learning
+from specguard.guarding.guard import NO_ADAPTERS, UNSPLIT
 from specguard.libraries._classes import is_a
 from specguard.libraries.custom.steps import as_record
 from specguard.libraries.torchrl import axes, records, storages, transforms, views
@@ -21,10 +23,11 @@ from specguard.spec.editing import unbounded
 _Write = Callable[[Any], Any]
 
 
-class TorchRLBuffer(Interceptor):
-    """`write_all`, `load` and iteration need no door: they call `[i] =`, `loads` and `sample`."""
+class Buffer(Interceptor):
+    """`write_all`, `load` and iteration need no intercept: they call `[i] =`, `loads` and `sample`."""
 
-    targets = ("torchrl.ReplayBuffer",)
+    attributes = ("initialized", "storage", "sampler", "writer", "transform", "dim_extend")
+    empties = ("empty",)
 
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
@@ -35,113 +38,116 @@ class TorchRLBuffer(Interceptor):
         if buffer.initialized:
             self._storage(buffer)
 
-    def contents(self, buffer: Any) -> Iterator[tuple[Any, Port]]:
-        return self._stored(storages.held(buffer.storage)) if buffer.initialized else iter(())
+    def emptied(self) -> None:
+        super().emptied()
+        self.shortcuts.clear()
+
+    def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
+        if not buffer.initialized:
+            return
+        # What an inverse transform stores, such as n-step returns, need not follow on.
+        cursor = (
+            None if transforms.changes_inserts(buffer.transform) else getattr(buffer.writer, "_cursor", None)
+        )
+        for data, layout in storages.in_order(buffer.storage, cursor):
+            steps, leading, _ = records.opened(data, layout.leading, self._root)
+            yield from ((step, layout._replace(leading=leading, ignore=views.ADDED)) for step in steps)
 
     # New steps.
 
     @intercepts
-    def add(self, buffer: Any, call: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
+    def add(self, buffer: Any, call: Call, data: Any) -> Any:
         def add(item: Any, write: _Write) -> Any:
             leading = axes.of_add(buffer, item, self.guard.settings.spec is not None)
-            splits = not leading and not axes.reads_sequences(buffer)
-            ordered = "time" not in leading or axes.continues(item, leading)
-            return self._insert(buffer, item, self._port(buffer, leading, ordered, splits=splits), write)
+            layout = self._layout(buffer, leading, "time" not in leading or axes.continues(item, leading))
+            self._expect_like(buffer, call, item, layout)
+            return self._insert(buffer, item, layout, write, splits=not axes.reads_sequences(buffer))
 
-        return self._inverted(buffer, "add", data, add, lambda item: call(item, *args, **kwargs))
+        return self._inverted(buffer, "add", data, add, lambda item: call.using(data=item))
 
     @intercepts
-    def extend(self, buffer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
-        key = next((name for name in ("data", "tensordicts") if name in kwargs), None)
-        if not args and key is None:
-            return call(**kwargs)  # to raise its own TypeError
-        data, rest = (args[0], args[1:]) if args else (kwargs.pop(str(key)), ())
-
+    def extend(self, buffer: Any, call: Call, data: Any) -> Any:
         def extend(rows: Any, write: _Write) -> Any:
             listed = _is_listed(buffer, rows)
             leading = axes.of_extend(buffer, rows, listed)
-            port = self._port(buffer, leading, axes.continues(rows, leading))
+            layout = self._layout(buffer, leading, axes.continues(rows, leading))
             if not _is_placeholder(buffer, rows):
-                return self._insert(buffer, rows, port, write, listed)
+                self._expect_like(buffer, call, rows, layout)
+                return self._insert(buffer, rows, layout, write, listed)
             if self.guard.spec is None:
                 return write(rows)
             # Its zeros mean nothing and it may lack the policy's keys, but it sets the storage's dtypes.
-            return self._insert(buffer, rows, port._replace(view=unbounded, partial=True), write)
+            return self._insert(buffer, rows, layout._replace(view=unbounded, partial=True), write)
 
-        return self._inverted(buffer, "extend", data, extend, lambda rows: call(rows, *rest, **kwargs))
-
-    @intercepts
-    def empty(self, buffer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
-        self.guard.forget()
-        return call(*args, **kwargs)
+        return self._inverted(buffer, "extend", data, extend, lambda rows: call.using(data=rows))
 
     # Changes to stored steps.
 
     @intercepts
-    def on_setitem(self, buffer: Any, call: Any, index: Any, value: Any) -> Any:
+    def on_setitem(self, buffer: Any, call: Call, index: Any, value: Any) -> Any:
+        def write(new: Any) -> Any:
+            return call.using(value=new)
+
         if path := records.path_of(index):
-            return self._set_key(
-                buffer, path, value, slice(None), buffer.dim_extend, lambda x: call(index, x)
-            )
+            return self._set_key(buffer, path, value, slice(None), buffer.dim_extend, write)
         if _is_multi_axis(index):  # this one goes past the transforms
-            return self._set_rows(buffer, index, value, lambda rows: call(index, rows))
-
-        def set_rows(rows: Any, write: _Write) -> Any:
-            return self._set_rows(buffer, index, rows, write)
-
-        return self._inverted(buffer, "__setitem__", value, set_rows, lambda rows: call(index, rows))
+            return self._set_rows(buffer, index, value, write)
+        return self._inverted(
+            buffer, "__setitem__", value, functools.partial(self._set_rows, buffer, index), write
+        )
 
     @intercepts
-    def set_(self, buffer: Any, call: Any, key: Any, value: Any) -> Any:
-        self._set_key(buffer, records.path_of(key), value, slice(None), 0, lambda x: call(key, x))
+    def set_at_(self, buffer: Any, call: Call, key: Any, value: Any, index: Any = slice(None)) -> Any:
+        self._set_key(buffer, records.path_of(key), value, index, 0, lambda new: call.using(value=new))
         return buffer
 
-    @intercepts
-    def set_at_(self, buffer: Any, call: Any, key: Any, value: Any, index: Any) -> Any:
-        self._set_key(buffer, records.path_of(key), value, index, 0, lambda x: call(key, x, index))
-        return buffer
+    set_ = set_at_
 
     @intercepts
-    def update_(self, buffer: Any, call: Any, input_dict_or_td: Any, *args: Any, **kwargs: Any) -> Any:
+    def update_(self, buffer: Any, call: Call, input_dict_or_td: Any) -> Any:
         from tensordict import TensorDict
 
-        data, keys = input_dict_or_td, kwargs.get("keys_to_update")
+        data, keys = input_dict_or_td, call.keywords.get("keys_to_update")
         record = data if records.is_tensordict(data) else TensorDict.from_dict(data)
         if keys is not None:
             record = record.select(*keys, strict=False)
         self._storage(buffer)
-        # Keys that the storage does not have are passed over by TorchRL too.
-        port = self._patch_port(buffer, axes.of_index(buffer, slice(None)))._replace(view=views.with_extras)
-        self._insert(buffer, record, port, lambda new: call(data if new is record else new, *args, **kwargs))
+        # TorchRL, too, ignores keys that the storage does not have.
+        layout = self._patch_layout(buffer, axes.of_index(buffer, slice(None)))._replace(
+            view=views.with_extras
+        )
+        self._insert(
+            buffer, record, layout, lambda new: call() if new is record else call.using(input_dict_or_td=new)
+        )
         return buffer
 
     @intercepts
-    def loads(self, buffer: Any, call: Any, path: Any) -> Any:
-        saved = storages.in_folder(self._storage(buffer), Path(path).absolute() / "storage")
-        return self._load(buffer, saved, lambda: call(path))
+    def loads(self, buffer: Any, call: Call, path: Any) -> Any:
+        return self._load(
+            buffer, storages.in_folder(self._storage(buffer), Path(path).absolute() / "storage"), call
+        )
 
     @intercepts
-    def load_state_dict(self, buffer: Any, call: Any, state_dict: Any) -> Any:
-        saved = storages.in_state_dict(self._storage(buffer), state_dict["_storage"])
-        return self._load(buffer, saved, lambda: call(state_dict))
+    def load_state_dict(self, buffer: Any, call: Call, state_dict: Any) -> Any:
+        return self._load(buffer, storages.in_state_dict(self._storage(buffer), state_dict["_storage"]), call)
 
     # The ways out.
 
     @intercepts
-    def sample(self, buffer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
-        result = call(*args, **kwargs)
-        if kwargs.get("return_info", args[1] if len(args) > 1 else False):
+    def sample(self, buffer: Any, call: Call, batch_size: Any = None, return_info: bool = False) -> Any:
+        result = call()
+        if return_info:
             return self._sampled(buffer, result[0], False), result[1]
         return self._sampled(buffer, result, False)
 
     @intercepts
-    def on_getitem(self, buffer: Any, call: Any, index: Any) -> Any:
-        result, path = call(index), records.path_of(index)
+    def on_getitem(self, buffer: Any, call: Call, index: Any) -> Any:
+        result, path = call(), records.path_of(index)
         if not path:
             return self._sampled(buffer, result, axes.is_single(index))
         if isinstance(result, list | str):  # an entry that is no tensor, which comes without its batch axes
             return result
-        leading = axes.named(len(storages.item_shape(self._storage(buffer)) or ()) + 1)
+        leading = records.named_axes(len(storages.item_shape(self._storage(buffer)) or ()) + 1)
         return containers.get(self._sampled(buffer, records.under(path, result), False, leading), path)
 
     # The inside.
@@ -167,12 +173,12 @@ class TorchRLBuffer(Interceptor):
 
     def _take_layout(self, storage: Any) -> None:
         guard = self.guard
-        if not storages.is_laid_out(storage) or guard.learned is not None:
+        if not storages.is_laid_out(storage) or guard.is_learned:
             return
         row, rank = storages.one_row(storage)
         try:
             spec, opaque = learning.learn(
-                as_record(row, self._root)[0], Port(axes.named(rank), ignore=views.ADDED)
+                as_record(row, self._root)[0], Layout(records.named_axes(rank), ignore=views.ADDED)
             )
         except ValueError:  # it holds nothing that a field can describe
             return
@@ -183,16 +189,23 @@ class TorchRLBuffer(Interceptor):
         else:
             guard.declare(layout, "the storage")
 
-    def _port(self, buffer: Any, leading: Leading, ordered: bool, splits: bool = False) -> Port:
+    def _layout(self, buffer: Any, leading: Leading, ordered: bool) -> Layout:
         # What an inverse transform stores, such as n-step returns, need not follow on.
-        ordered = ordered and not transforms.changes_inserts(buffer.transform)
-        flexible = storages.is_list(buffer.storage)
-        return Port(leading, ignore=views.ADDED, ordered=ordered, splits=splits, flexible=flexible)
+        order = Order.live(ordered and not transforms.changes_inserts(buffer.transform))
+        return Layout(leading, order=order, ignore=views.ADDED, form=storages.form(buffer.storage))
 
-    def _patch_port(self, buffer: Any, leading: Leading, partial: bool = True) -> Port:
+    def _patch_layout(self, buffer: Any, leading: Leading, partial: bool = True) -> Layout:
         """Stored steps may gain keys that the first insert did not have, such as advantages."""
         view = views.with_extras if self.guard.settings.spec is None else None
-        return self._port(buffer, leading, ordered=False)._replace(view=view, partial=partial)
+        return self._layout(buffer, leading, ordered=False)._replace(view=view, partial=partial)
+
+    def _expect_like(self, buffer: Any, call: Call, data: Any, layout: Layout) -> None:
+        plain = type(data).__name__ == "TensorDict" or (type(data) is dict and call.name == "add")
+        if plain and len(buffer.storage) and not transforms.changes_inserts(buffer.transform):
+            usual = _circumstances(buffer, data)
+            self.expect(
+                call, layout, lambda buffer, _, new: new if _circumstances(buffer, new) == usual else None
+            )
 
     def _inverted(
         self, buffer: Any, method: str, data: Any, insert: Callable[[Any, _Write], Any], write: _Write
@@ -207,23 +220,33 @@ class TorchRLBuffer(Interceptor):
         with transforms.already_inverted(buffer.transform):
             return insert(data, write)
 
-    def _insert(self, buffer: Any, data: Any, port: Port, write: _Write, listed: bool = False) -> Any:
+    def _insert(
+        self,
+        buffer: Any,
+        data: Any,
+        layout: Layout,
+        write: _Write,
+        listed: bool = False,
+        splits: bool = False,
+    ) -> Any:
         guard, root = self.guard, self._root
-        if listed and records.is_one_step(data, root, stacked=not port.flexible):
-            return self._one_step(buffer, data, port, write)
-        steps, leading, closed = records.opened(data, port.leading, root, listed)
-        if leading == port.leading:
+        if listed and records.is_one_step(data, root, stacked=layout.form is Form.FIXED):
+            return self._one_step(buffer, data, layout, write)
+        steps, leading, closed = records.opened(data, layout.leading, root, listed)
+        if leading == layout.leading:
             return guard.insert(
-                steps[0], port, lambda new: write(closed([new])), dropped=lambda: _no_rows(buffer)
+                steps[0],
+                layout,
+                lambda new: write(closed([new])),
+                ADAPTERS if splits else UNSPLIT,
+                dropped=lambda: _no_rows(buffer),
             )
         # The members of a list or a stack follow each other if they are single steps along time, or runs.
-        ordered = port.ordered and (port.leading == ("time",) or "time" in leading)
-        result = guard.insert_steps(
-            steps, port._replace(leading=leading, ordered=ordered), lambda new: write(closed(new))
-        )
-        return _no_rows(buffer) if result is None else result
+        order = layout.order if layout.leading == ("time",) or "time" in leading else Order.NONE
+        layout = layout._replace(leading=leading, order=order)
+        return guard.insert_steps(steps, layout, lambda new: write(closed(new)), lambda: _no_rows(buffer))
 
-    def _one_step(self, buffer: Any, fields: Any, port: Port, write: _Write) -> Any:
+    def _one_step(self, buffer: Any, fields: Any, layout: Layout, write: _Write) -> Any:
         """The fields of one step, where a list of steps belongs. TorchRL would store each field as a step."""
         record, back = as_record(fields, self._root)
 
@@ -231,10 +254,12 @@ class TorchRLBuffer(Interceptor):
             return write(fields if new is record else [tuple(field[0] for field in back(new))])
 
         if self.guard.spec is not None:
-            return self.guard.insert(record, port, write_step, dropped=lambda: _no_rows(buffer))
-        hint, problem = hints.batch_axis(port.leading, ()), "a leading axis missing"
+            return self.guard.insert(record, layout, write_step, dropped=lambda: _no_rows(buffer))
+        hint, problem = hints.batch_axis(layout.leading, ()), "a leading axis missing"
         fault = Violation("batch_axis", (), "a list of like steps", sketch(fields), hint, None, problem)
-        return write(fields) if self.guard.judge(Report((fault,)), record, port) else _no_rows(buffer)
+        return (
+            write(fields) if self.guard.apply_policy(Report((fault,)), record, layout) else _no_rows(buffer)
+        )
 
     def _set_rows(self, buffer: Any, index: Any, rows: Any, write: _Write) -> None:
         storage = self._storage(buffer)
@@ -247,7 +272,7 @@ class TorchRLBuffer(Interceptor):
             leading = axes.of_extend(buffer, rows, listed)
         # A TensorDict with only some keys leaves the others of the same step in place.
         partial = storages.is_laid_out(storage) and records.is_tensordict(rows)
-        self._insert(buffer, rows, self._patch_port(buffer, leading, partial), write, listed)
+        self._insert(buffer, rows, self._patch_layout(buffer, leading, partial), write, listed)
 
     def _set_key(
         self, buffer: Any, path: tuple[str, ...], value: Any, index: Any, along: int, write: _Write
@@ -256,46 +281,42 @@ class TorchRLBuffer(Interceptor):
         if self.guard.spec is None:  # one field is too little to learn from
             write(value)
             return
-        port = self._patch_port(buffer, axes.of_index(buffer, index, along))
+        layout = self._patch_layout(buffer, axes.of_index(buffer, index, along))
         if isinstance(value, numbers.Number | str):
-            port = port._replace(leading=(), view=views.as_fill)
-        self.guard.insert(records.under(path, value), port, lambda new: write(containers.get(new, path)))
+            layout = layout._replace(leading=(), view=views.as_fill)
+        self.guard.insert(records.under(path, value), layout, lambda new: write(containers.get(new, path)))
 
-    def _load(self, buffer: Any, saved: Iterator[storages.Part], load: Callable[[], Any]) -> Any:
-        guard = self.guard
-        for record, port in self._stored(saved) if guard.spec is not None else ():
-            if not guard.verify(record, self._patch_port(buffer, port.leading, partial=False)):
+    def _load(self, buffer: Any, saved: Iterator[storages.Part], load: Call) -> Any:
+        for data, rank in saved if self.guard.spec is not None else ():
+            steps, leading, _ = records.opened(data, records.named_axes(rank), self._root)
+            if not all(
+                self.guard.check(step, self._patch_layout(buffer, leading, partial=False)) for step in steps
+            ):
                 return None
-        guard.forget()
+        self.emptied()
         return load()
-
-    def _stored(self, parts: Iterator[storages.Part]) -> Iterator[tuple[Any, Port]]:
-        for data, rank in parts:
-            steps, leading, _ = records.opened(data, axes.named(rank), self._root)
-            yield from ((step, Port(leading, ignore=views.ADDED, ordered=False)) for step in steps)
 
     def _sampled(self, buffer: Any, data: Any, single: bool, of_key: Leading | None = None) -> Any:
         """`of_key` gives the leading axes of a record that holds one key of every stored step."""
         storage, guard, root = self._storage(buffer), self.guard, self._root
         if root is not None and transforms.changes_samples(buffer):
             listed = type(data) is list and storages.is_list(storage) and not single
-            leading = axes.named(1 if listed else len(records.first_shape(data)))
+            leading = records.named_axes(1 if listed else len(records.first_shape(data)))
             for number, step in enumerate(records.opened(data, leading, root, listed).records):
-                record, port = views.converted(step, root)
+                record, layout = views.converted(step, root)
                 if number:  # the call is counted once
-                    guard.verify(record, port, "sample")
+                    guard.check(record, layout, "sample")
                 else:
-                    guard.sample(record, port)
+                    guard.sample(record, layout, NO_ADAPTERS)
             return data
         steps, leading, closed = records.opened(data, of_key or axes.of_sample(buffer, data, single), root)
-        port = Port(leading, views.with_extras, partial=bool(of_key), flexible=storages.is_list(storage))
-        return closed(guard.sample_steps(steps, port))
+        layout = Layout(leading, views.with_extras, partial=bool(of_key), form=storages.form(storage))
+        return closed(guard.sample_steps(steps, layout))
 
 
 class Delegating(Interceptor):
     """Subclasses of `ReplayBuffer` that hand their data on to other buffers."""
 
-    targets = ("torchrl.ReplayBufferEnsemble", "torchrl.RayReplayBuffer")
     automatic = False
 
     def setup(self, buffer: Any) -> None:
@@ -313,14 +334,31 @@ def _is_listed(buffer: Any, rows: Any) -> bool:
     return type(rows) is list or (type(rows) is tuple and storages.is_list(buffer.storage))
 
 
+def _circumstances(buffer: Any, data: Any) -> tuple[Any, ...]:
+    """All that decides the layout of an insert into a storage that holds steps, read without a Python call."""
+    own, given = buffer.__dict__, getattr(data, "__dict__", {})
+    children = getattr(own.get("_transform"), "__dict__", {}).get("_modules", {}).get("transforms")
+    parts = (
+        id(own.get("_storage")),
+        id(own.get("_sampler")),
+        id(children),
+        len(getattr(children, "_modules", ())),
+    )
+    batch = given.get("_batch_size"), tuple(given.get("_td_dim_names") or ())
+    return type(data), parts, batch, "collector" in given.get("_tensordict", ())
+
+
 def _is_placeholder(buffer: Any, rows: Any) -> bool:
-    """Whether a multiprocess collector is laying out the storage with zeros, which it then removes."""
+    """Whether a multiprocess collector is laying out the storage with zeros, which it then removes.
+
+    That is one step, alone or repeated along time without a copy, in which the env has returned nothing but zeros.
+    """
     if storages.item_shape(buffer.storage) is not None or not axes.is_collected(rows):
         return False
-    frame: Any = sys._getframe()
-    while frame is not None and frame.f_code.co_name != "_check_replay_buffer_init":
-        frame = frame.f_back
-    return frame is not None
+    ids, outcome = records.entry(rows, "collector", "traj_ids"), records.entry(rows, "next")
+    if outcome is None or not ids.ndim or (ids.shape[-1] != 1 and ids.stride(-1) != 0):
+        return False
+    return not any(leaf.any() for _, leaf in containers.leaves(outcome) if is_a(leaf, "Tensor"))
 
 
 def _no_rows(buffer: Any) -> Any:

@@ -28,6 +28,11 @@ def first_shape(x: Any) -> tuple[Any, ...]:
     return next((tuple(array.shape or ()) for array in arrays if array is not None), ())
 
 
+def named_axes(rank: int, time: int | None = None) -> Leading:
+    names = ["batch" if axis == 0 else f"batch{axis + 1}" for axis in range(rank)]
+    return tuple("time" if axis == time else name for axis, name in enumerate(names))
+
+
 class Opened(NamedTuple):
     records: list[Any]
     #: The leading axes of each record.

@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from specguard.arrays import containers
+from specguard.checking import Form, Layout, Order
 from specguard.libraries._classes import is_a
-from specguard.libraries.torchrl.records import first_shape, is_tensordict
+from specguard.libraries.torchrl.records import first_shape, is_tensordict, named_axes
+from specguard.libraries.torchrl.saved import stored_axes
+from specguard.sources import rings
 
 #: Data, and the number of leading axes that it has.
 Part = tuple[Any, int]
@@ -19,6 +22,10 @@ Part = tuple[Any, int]
 
 def is_list(storage: Any) -> bool:
     return is_a(storage, "ListStorage")
+
+
+def form(storage: Any) -> Form:
+    return Form.RAGGED if is_list(storage) else Form.FIXED
 
 
 def is_laid_out(storage: Any) -> bool:
@@ -45,6 +52,23 @@ def held(storage: Any) -> Iterator[Part]:
         yield from ((item, _rank(item, 0)) for item in map(storage.get, range(len(storage))))
     elif storage.initialized:
         yield from _filled(storage._storage, len(storage), storage.ndim)
+
+
+def in_order(storage: Any, cursor: int | None) -> Iterator[tuple[Any, Layout]]:
+    """The steps in a storage, oldest first, in the layout that its saved form has. `cursor` is its writer's."""
+    parts = list(held(storage))
+    if cursor is None or not parts:
+        yield from ((data, Layout(named_axes(rank))) for data, rank in parts)
+    elif not is_a(storage, "TensorStorage"):
+        for run in rings.ring(len(parts), cursor):
+            for data, rank in parts[run.start : run.stop]:
+                yield data, Layout(named_axes(rank), order=Order.stored(rank == 0))
+    else:
+        ((data, rank),) = parts
+        leading = stored_axes(first_shape(storage._storage)[:rank], len(storage), cursor)
+        layout = Layout(leading, order=Order.STORED, follows=leading[0] == "time")
+        for run in rings.ring(first_shape(data)[0], cursor):
+            yield _rows(data, run.stop, run.start), layout
 
 
 def in_state_dict(storage: Any, state: Any) -> Iterator[Part]:
@@ -117,7 +141,7 @@ def _rank(data: Any, otherwise: int) -> int:
     return data.batch_dims if is_tensordict(data) else otherwise
 
 
-def _rows(data: Any, count: int) -> Any:
+def _rows(data: Any, stop: int, start: int = 0) -> Any:
     if is_tensordict(data):
-        return data[:count]
-    return containers.map_leaves(data, lambda _, leaf: leaf if leaf is None else leaf[:count])
+        return data[start:stop]
+    return containers.map_leaves(data, lambda _, leaf: leaf if leaf is None else leaf[start:stop])

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from specguard.arrays import containers, describe, dtypes
-from specguard.guarding import Port
+from specguard.checking import Form, Layout
 from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import at, changed, map_arrays, map_fields, without_leading
@@ -33,8 +33,8 @@ def as_fill(root: Field) -> Field:
     return map_arrays(root, lambda array: without_leading(array, len(array.shape)))
 
 
-def converted(sample: Any, root: Field) -> tuple[Any, Port]:
-    """A record and a port for a sample that went through a transform.
+def converted(sample: Any, root: Field) -> tuple[Any, Layout]:
+    """A record and a layout for a sample that went through a transform.
 
     Its dtypes, shapes and ranges are the transform's own affair. The spec's fields must still be finite.
     """
@@ -47,11 +47,11 @@ def converted(sample: Any, root: Field) -> tuple[Any, Port]:
         *groups, name = names = tuple(map(str, path)) or ("sample",)
         functools.reduce(lambda inner, key: inner.setdefault(key, {}), groups, record)[name] = leaf
         form.append((names, len(array.shape or ())))
-    return record, _finite_port(tuple(form))
+    return record, _finite_layout(tuple(form))
 
 
 @functools.lru_cache(maxsize=64)
-def _finite_port(form: tuple[tuple[tuple[str, ...], int], ...]) -> Port:
+def _finite_layout(form: tuple[tuple[tuple[str, ...], int], ...]) -> Layout:
     def field(members: list[tuple[tuple[str, ...], int]]) -> Field:
         if members and not members[0][0]:
             return Field("float", [None] * members[0][1], device="any")
@@ -61,4 +61,4 @@ def _finite_port(form: tuple[tuple[tuple[str, ...], int], ...]) -> Port:
         )
 
     root = field(list(form))
-    return Port(view=lambda _: root, converts=True, fixed=True)
+    return Layout(view=lambda _: root, form=Form.CONVERTED)

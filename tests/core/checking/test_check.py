@@ -241,9 +241,9 @@ def test_the_error_carries_its_report_and_pickles():
 
 
 def test_no_users_text_enters_generated_code():
-    from specguard.checking import Context, fast
+    from specguard.checking import Layout, fast
 
     name = "']); import os #"
     spec = Spec({name: Field("float32", ("axis_name",), min=0.12345)})
-    source = fast.generate(spec.root, {name: np.ones(2, "f")}, Context(), True).source
+    source = fast.generate(spec.root, {name: np.ones(2, "f")}, Layout(), True).source
     assert not any(text in source for text in ("import", "axis_name", "12345"))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 
 from specguard import Field, Spec
-from specguard.checking import Context, Engine
+from specguard.checking import Engine, Layout
 from tests.support.generated import share
 from tests.support.mutants import CONTAINERS, compare, dressed, dressed_mutants, mutants, trials, warm
 
@@ -41,8 +41,8 @@ def test_the_fast_path_never_accepts_what_the_engine_rejects():
 )
 def test_the_mutants_expose_a_fast_path_that_is_slightly_too_lenient(looser):
     record = {"x": np.zeros(2, np.float32)}
-    strict = Engine(Spec({"x": Field("float32[2]", min=0, max=1)}), Context())
-    lenient = Engine(Spec({"x": looser}), Context())
+    strict = Engine(Spec({"x": Field("float32[2]", min=0, max=1)}), Layout())
+    lenient = Engine(Spec({"x": looser}), Layout())
     assert warm(lenient, record)
     strict.accepts = lenient.accepts
     with pytest.raises(AssertionError):

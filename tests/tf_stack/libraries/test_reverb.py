@@ -315,7 +315,7 @@ for step in range(20):
 """
 SERVER = """
 import sys
-from tests.tf_stack.integrations.test_reverb import STEPS, serving, table
+from tests.tf_stack.libraries.test_reverb import STEPS, serving, table
 with serving(table(signature=STEPS)) as address:
     print(address, flush=True)
     sys.stdin.read()

@@ -8,7 +8,7 @@ import reverb
 import tensorflow as tf
 import tree
 from reverb import structured_writer
-from tests.tf_stack.integrations.test_reverb import SEQUENCES, SPEC, STEPS, client_of, good, stored, write
+from tests.tf_stack.libraries.test_reverb import SEQUENCES, SPEC, STEPS, client_of, good, stored, write
 
 import specguard
 from specguard import Spec, SpecWarning, ValidationError

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import reverb
 import tensorflow as tf
-from tests.tf_stack.integrations.test_reverb import stored
+from tests.tf_stack.libraries.test_reverb import stored
 from tf_agents.replay_buffers import (
     ReverbAddEpisodeObserver,
     ReverbAddTrajectoryObserver,

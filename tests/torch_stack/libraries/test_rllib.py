@@ -16,8 +16,8 @@ from ray.rllib.utils.replay_buffers.fifo_replay_buffer import FifoReplayBuffer
 
 import specguard
 from specguard import Field, Spec, SpecWarning, ValidationError
-from specguard.checking import Engine
-from specguard.guarding import contents
+from specguard.checking import Checker
+from specguard.guarding.api import contents
 
 ROLES = {
     "observation": "obs",
@@ -101,7 +101,7 @@ def columns(batch):
 def faults(buffer, spec):
     parts = list(contents(buffer, spec))
     assert parts
-    return [fault for part, seen, context in parts for fault in Engine(seen, context).check(part).violations]
+    return [fault for part in parts for fault in Checker(spec).check(*part).report.violations]
 
 
 BATCH_BUFFERS = {

@@ -5,7 +5,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
-from specguard.sources import hdf5_mapping
+from specguard.sources import child_process, hdf5_mapping
 from tests.support.commands import FIXTURES, Checked, contents, inferred, statuses_when_damaged
 
 ROVER = FIXTURES / "rover.yaml"

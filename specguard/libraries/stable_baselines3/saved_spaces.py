@@ -1,4 +1,4 @@
-"""Gymnasium spaces out of a pickle, as plain objects that answer what the integrations ask of a space."""
+"""Gymnasium spaces out of a pickle, as plain objects that answer what specguard asks of a space."""
 
 from __future__ import annotations
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from specguard.checking import Leading
@@ -32,14 +32,14 @@ def source(
     """`batch` is the storage's batch size. `length` and `cursor` are as it and its writer saved them."""
     if not columns or not length:
         raise SourceError("the buffer is empty, so nothing was checked")
-    leading = request.leading or _leading(batch, length, cursor)
+    leading = request.leading or stored_axes(batch, length, cursor)
     # A storage with ndim > 1 puts time first, and counts every element in its length.
     rows = length // max(math.prod(batch[1:]), 1) if leading[0] == "time" else length
     ignore = _NOT_INFERRED if request.spec is None else ADDED
     return Table(columns, request.spec, leading, ring(rows, cursor or 0), ignore, skipped).source(kind)
 
 
-def _leading(batch: tuple[int, ...], length: int, cursor: int | None) -> Leading:
+def stored_axes(batch: tuple[int, ...], length: int, cursor: int | None) -> Leading:
     if len(batch) <= 1:
         return ("batch",) if cursor is None else ("time",)  # other writers keep rows in no order of time
     envs = math.prod(batch[1:])
@@ -53,20 +53,10 @@ def _leading(batch: tuple[int, ...], length: int, cursor: int | None) -> Leading
     return ("batch", *others[:-1], "time")
 
 
-def for_tensordict(request: Request, batch: Sequence[int]) -> Request:
-    """A TensorDict's batch size says how many leading axes it has. In a rollout, time is the last."""
-    if request.leading is not None or len(batch) < 2:
-        return request
-    return dataclasses.replace(
-        request, leading=("batch", *(f"batch{n}" for n in range(2, len(batch))), "time")
-    )
-
-
-def is_state_dict(value: Any) -> bool:
-    return isinstance(value, dict) and "_storage" in value and ("_writer" in value or "_len" in value)
-
-
-def read_state_dict(state: dict[str, Any], unwrap: python_objects.Unwrap, request: Request) -> Source:
+def read_state_dict(found: tuple[Any, python_objects.Unwrap], request: Request) -> Source | None:
+    state, unwrap = found
+    if not (isinstance(state, dict) and "_storage" in state and ("_writer" in state or "_len" in state)):
+        return None
     kind, skipped = "TorchRL state dict", dict[str, str]()
     cursor = unwrap(state.get("_writer", {})).get("_cursor")
     storage = unwrap(state["_storage"]) if "_writer" in state else state
@@ -74,8 +64,7 @@ def read_state_dict(state: dict[str, Any], unwrap: python_objects.Unwrap, reques
     if isinstance(data, list):
         steps = [_nested(unwrap(step)) for step in data]
         result = python_objects.list_of_steps(kind, steps, unwrap, request, skipped, cursor or 0)
-        result.ignore = ADDED
-        return result
+        return dataclasses.replace(result, layout=result.layout._replace(ignore=ADDED))
     columns, _ = python_objects.contents(_nested(data), unwrap, skipped)
     columns = {path or ("data",): column for path, column in columns.items()}
     batch = _batch_size(storage["_storage"], columns)

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from specguard.checking import Layout, Order
+from specguard.libraries.reverb.items import ItemReader, library
 from specguard.report.text import listing, quote, unknown
-from specguard.sources import conventions, reverb_items
+from specguard.sources import conventions
 from specguard.sources.base import Chunk, Request, Source, SourceError, require
 from specguard.sources.columns import viewed
 
@@ -35,7 +37,7 @@ class _Span(NamedTuple):
     repeated: int = 0
 
 
-def find(folder: pathlib.Path) -> pathlib.Path | None:
+def _find(folder: pathlib.Path) -> pathlib.Path | None:
     """`folder`, or the newest finished checkpoint in it."""
     if (folder / _TABLES).exists() or (folder / _CHUNKS).exists():
         return folder
@@ -43,11 +45,14 @@ def find(folder: pathlib.Path) -> pathlib.Path | None:
     return max(inside, key=lambda path: ((path / "DONE").exists(), path.name), default=None)
 
 
-def read(folder: pathlib.Path, request: Request) -> Source:
+def read(folder: pathlib.Path, request: Request) -> Source | None:
+    if (found := _find(folder)) is None:
+        return None
+    folder = found
     if not (folder / "DONE").exists():
         raise SourceError(f"the checkpoint {quote(folder.name)} was never finished: it has no DONE file")
-    schema = reverb_items.library("reverb.cc.schema_pb2")
-    saved = reverb_items.library("reverb.cc.checkpointing.checkpoint_pb2").PriorityTableCheckpoint
+    schema = library("reverb.cc.schema_pb2")
+    saved = library("reverb.cc.checkpointing.checkpoint_pb2").PriorityTableCheckpoint
     tables = {table.table_name: table for table in map(saved.FromString, _records(folder / _TABLES))}
     items = [item for table in tables.values() for item in table.deprecated_items]
     if (folder / _ITEMS).exists() or not items:
@@ -72,9 +77,9 @@ def read(folder: pathlib.Path, request: Request) -> Source:
         )
     signature = None
     if tables[name].HasField("signature"):
-        coder = reverb_items.library("tensorflow.python.saved_model.nested_structure_coder")
+        coder = library("tensorflow.python.saved_model.nested_structure_coder")
         signature = coder.decode_proto(tables[name].signature)
-    reader = reverb_items.ItemReader(signature, request, skipped)
+    reader = ItemReader(signature, request, skipped)
     spans = _spans(items, chunks, whole=request.leading is not None)
 
     @functools.lru_cache(maxsize=256)
@@ -90,7 +95,9 @@ def read(folder: pathlib.Path, request: Request) -> Source:
 
     spec = request.spec and conventions.arrays_only(request.spec)
     rows = sum(span.length - span.repeated for span in spans)
-    return Source(f"Reverb checkpoint, table {quote(name)}", spec, rows, records(), True, skipped=skipped)
+    return Source(
+        f"Reverb checkpoint, table {quote(name)}", spec, rows, records(), Layout(order=Order.STORED), skipped
+    )
 
 
 def _chosen(names: list[str], filled: set[str], asked: str | None) -> str:
@@ -149,7 +156,7 @@ def _spans(items: list[Any], chunks: dict[int, Any], whole: bool) -> list[_Span]
 
 
 def _steps(
-    spans: list[_Span], tensor: Callable[[int, int], NDArray[Any]], reader: reverb_items.ItemReader
+    spans: list[_Span], tensor: Callable[[int, int], NDArray[Any]], reader: ItemReader
 ) -> Iterator[Chunk]:
     reached = None
     for span in spans:
@@ -171,7 +178,7 @@ def _steps(
 
 
 def _decoded(proto: Any, delta: bool) -> NDArray[Any]:
-    tf = reverb_items.library("tensorflow")
+    tf = library("tensorflow")
     dtype = tf.as_dtype(proto.dtype)
     if dtype == tf.string:
         return np.asarray(tf.io.parse_tensor(proto.SerializeToString(), tf.string).numpy(), object)

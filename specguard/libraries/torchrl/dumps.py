@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from specguard.libraries.torchrl import saved
 from specguard.report import Path
 from specguard.report.text import dotted, quote
-from specguard.sources import tables, torchrl_storage
+from specguard.sources import tables
 from specguard.sources.base import Request, Source, SourceError
 from specguard.sources.columns import Column, mapped, torch_dtype, viewed
 from specguard.spec.field import MAX_LEVELS
@@ -20,20 +21,16 @@ from specguard.spec.field import MAX_LEVELS
 _STORAGE = "storage_metadata.json"
 
 
-def find(folder: pathlib.Path) -> pathlib.Path | None:
-    if (folder / "buffer_metadata.json").is_file() or (folder / "storage" / _STORAGE).is_file():
-        return folder / "storage"
+def read(folder: pathlib.Path, request: Request) -> Source | None:
     meta = folder / "meta.json"
-    if (folder / _STORAGE).is_file() or (meta.is_file() and b"tensordict" in meta.read_bytes()):
-        return folder
-    return None
-
-
-def read(folder: pathlib.Path, request: Request) -> Source:
+    if (folder / "buffer_metadata.json").is_file() or (folder / "storage" / _STORAGE).is_file():
+        folder = folder / "storage"
+    elif not ((folder / _STORAGE).is_file() or (meta.is_file() and b"tensordict" in meta.read_bytes())):
+        return None
     skipped: dict[str, str] = {}
     if not (folder / _STORAGE).exists() and (folder / "meta.json").exists():
         columns = dict(_tensordict(folder, (), skipped))
-        request = torchrl_storage.for_tensordict(request, _json(folder / "meta.json").get("shape", ()))
+        request = tables.for_tensordict(request, _json(folder / "meta.json").get("shape", ()))
         return tables.plain("memory-mapped TensorDict", columns, request, skipped=skipped)
     storage = _json(folder / _STORAGE)
     if storage["is_pytree"]:
@@ -46,7 +43,7 @@ def read(folder: pathlib.Path, request: Request) -> Source:
     cursor = _json(writer).get("cursor") if writer.is_file() and not _ranks_rows(writer) else None
     if storage["is_pytree"] and (request.leading or storage["len"] > batch[0]):
         batch = next(iter(columns.values())).shape[: len(request.leading or "te")]
-    return torchrl_storage.source("TorchRL dump", columns, batch, storage["len"], cursor, request, skipped)
+    return saved.source("TorchRL dump", columns, batch, storage["len"], cursor, request, skipped)
 
 
 def _ranks_rows(writer: pathlib.Path) -> bool:

@@ -10,23 +10,26 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from specguard.checking import Layout, Order
+from specguard.libraries.reverb.items import ItemReader, library
 from specguard.report.text import escape, listing, plural, quote, unknown
-from specguard.sources import conventions, reverb_items
+from specguard.sources import conventions
 from specguard.sources.base import Chunk, Request, Source, SourceError
 
-SCHEME = "reverb://"
 _ADDRESS = re.compile(r"reverb://((?:[\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5})(?:/(.*))?", re.DOTALL)
 
 
-def read(location: str, request: Request) -> Source:
+def read(location: str, request: Request) -> Source | None:
+    if not location.startswith("reverb://"):
+        return None
     match = _ADDRESS.fullmatch(location)
     if match is None:
         raise SourceError("a Reverb address is written reverb://HOST:PORT/TABLE")
     _knock(match[1], request.timeout)
-    client = reverb_items.library().Client(match[1])
+    client = library().Client(match[1])
     info = _table(client, match[1], match[2] or request.table, request.timeout)
     skipped: dict[str, str] = {}
-    reader = reverb_items.ItemReader(info.signature, request, skipped)
+    reader = ItemReader(info.signature, request, skipped)
     spec = request.spec and conventions.arrays_only(request.spec)
     if not request.sample:
         empty = not info.current_size
@@ -41,7 +44,7 @@ def read(location: str, request: Request) -> Source:
         )
     count = _samples(info, request)
     skipped["items that were not drawn"] = f"{plural(count, 'sample')} of {plural(info.current_size, 'item')}"
-    source = Source("Reverb table", spec, count, (), ordered=True, skipped=skipped)
+    source = Source("Reverb table", spec, count, (), Layout(order=Order.STORED), skipped)
 
     def sampled() -> Iterator[Chunk]:
         steps = 0
@@ -59,9 +62,9 @@ def read(location: str, request: Request) -> Source:
 
 def _knock(address: str, timeout: float) -> None:
     """Loading TensorFlow can take longer than the time limit, so a dead server is found out before that."""
-    host, _, port = address.rpartition(":")
+    host, _, layout = address.rpartition(":")
     try:
-        socket.create_connection((host.strip("[]"), int(port)), timeout).close()
+        socket.create_connection((host.strip("[]"), int(layout)), timeout).close()
     except (OSError, OverflowError, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise SourceError(f"no Reverb server answered at {address}: {escape(reason)}") from None

@@ -1,8 +1,7 @@
-"""What Stable-Baselines3's `save_replay_buffer` writes: a pickle with arrays of [size, n_envs, ...]."""
+"""What a replay buffer has stored, live or in the pickle of `save_replay_buffer`: arrays of [size, n_envs, ...]."""
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import types
 from collections.abc import Callable, Iterator
@@ -11,12 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from specguard.checking import Order
 from specguard.libraries._classes import is_a
 from specguard.libraries._spaces import FLAG, retyped
+from specguard.libraries.stable_baselines3 import saved_spaces
 from specguard.libraries.stable_baselines3.spaces import Spaces
 from specguard.libraries.stable_baselines3.wrappers import is_normalised_image, with_rounding_room
 from specguard.report import Path
-from specguard.sources import conventions, saved_spaces
+from specguard.sources import conventions
 from specguard.sources.base import Request, Source, SourceError
 from specguard.sources.columns import Column
 from specguard.sources.pickles import Stub, unwrapped
@@ -29,17 +30,28 @@ from specguard.spec.model import with_root
 _ATTRIBUTES = {"observations", "actions", "rewards", "dones", "pos", "full", "n_envs", "action_space"}
 
 
-def matches(value: Any) -> bool:
-    return isinstance(value, Stub) and value.attributes.keys() >= _ATTRIBUTES
+#: Each `learn` resets the envs, wherever they are in their episodes.
+ORDER = Order.STORED_WITH_RESETS
 
 
-def read(stub: Stub, request: Request) -> Source:
+def read(stub: Any, request: Request) -> Source | None:
+    if not (isinstance(stub, Stub) and stub.attributes.keys() >= _ATTRIBUTES):
+        return None
     buffer = types.SimpleNamespace(**{name: unwrapped(value) for name, value in stub.attributes.items()})
     if not isinstance(buffer.rewards, np.ndarray) or buffer.rewards.ndim != 2:
         raise SourceError("the buffer's rewards are not an array of [size, n_envs]")
     buffer.observation_space = saved_spaces.rebuilt(buffer.observation_space)
     buffer.action_space = saved_spaces.rebuilt(buffer.action_space)
-    spec, skipped = request.spec, dict[str, str]()
+    skipped = dict[str, str]()
+    columns, runs, spec = stored_steps(buffer, request.spec, skipped)
+    table = Table(columns, spec, request.leading or ("time", "env"), runs, skipped=skipped)
+    return table.source("Stable-Baselines3 buffer", order=ORDER)
+
+
+def stored_steps(
+    buffer: Any, spec: Spec | None, skipped: dict[str, str]
+) -> tuple[dict[Path, Column], list[Run], Spec | None]:
+    """The arrays of a live or an unpickled buffer, its filled rows, and the spec as those arrays meet it."""
     capacity, cursor = len(buffer.rewards), int(buffer.pos)
     runs = ring(capacity if buffer.full else cursor, cursor)
     columns = dict(_fields(("obs",), buffer.observations, buffer.observation_space, spec))
@@ -54,9 +66,7 @@ def read(stub: Stub, request: Request) -> Source:
     columns.update(_fields(("action",), buffer.actions, buffer.action_space, spec))
     columns["reward",] = Column.of(buffer.rewards)
     columns["done",] = Column.of(buffer.dones != 0 if np.isin(buffer.dones, (0, 1)).all() else buffer.dones)
-    spec = spec and _as_stored(spec, buffer, skipped)
-    table = Table(columns, spec, request.leading or ("time", "env"), runs, skipped=skipped)
-    return dataclasses.replace(table.source("Stable-Baselines3 buffer"), resets=True)  # at each `learn`
+    return columns, runs, spec and _as_stored(spec, buffer, skipped)
 
 
 def _as_stored(spec: Spec, buffer: Any, skipped: dict[str, str]) -> Spec:

@@ -13,22 +13,12 @@ from specguard.arrays import describe, dtypes
 from specguard.checking import Leading
 from specguard.checking.axes import fits
 from specguard.conversion import as_spec
+from specguard.libraries.reverb.columns import spec_columns
 from specguard.report import Path
 from specguard.sources import nesting
 from specguard.sources.base import Chunk, Request, Scope, require
 from specguard.spec import Field, Spec
 from specguard.spec.editing import at
-from specguard.spec.field import children, walk
-
-_TRAJECTORY_ORDER = (
-    "step_type",
-    "observation",
-    "action",
-    "policy_info",
-    "next_step_type",
-    "reward",
-    "discount",
-)
 
 
 def library(module: str = "reverb") -> Any:
@@ -108,7 +98,7 @@ class ItemReader:
         orders = [[path for path, _ in self._leaves]]
         if self._signature is None and self._root is not None:
             self._skipped["field names"] = "the table has no signature, so columns were matched by position"
-            orders = [_flattened(self._root), [path for path, f in walk(self._root) if f.kind == "array"]]
+            orders = [spec_columns(self._root, ordered) for ordered in (False, True)]
         elif self._signature is None:
             return [(position,) for position in range(len(columns))]
         paths = max(orders, key=lambda order: sum(map(self._suits, order, columns)))
@@ -123,12 +113,3 @@ class ItemReader:
             return 0
         own = column.shape[max(column.ndim - len(field.shape), 0) :]
         return (array.dtype in dtypes.members(field.dtype or ())) + fits(field.shape, own)
-
-
-def _flattened(field: Field, path: Path = ()) -> list[Path]:
-    """The arrays in the order that Reverb gives a dict's, or a TF-Agents trajectory's."""
-    inner = children(field)
-    keys = _TRAJECTORY_ORDER if inner.keys() == set(_TRAJECTORY_ORDER) else sorted(inner)
-    return (
-        [path] if field.kind == "array" else [p for key in keys for p in _flattened(inner[key], (*path, key))]
-    )

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from specguard.checking import Layout, Order
+from specguard.guarding import Library
 from specguard.libraries._spaces import as_float64
 from specguard.report import Path
 from specguard.report.text import quote
@@ -27,15 +29,19 @@ DATA = "main_data.hdf5"
 _ADDED: frozenset[Path] = frozenset({("infos",)})
 
 
-def find(folder: pathlib.Path) -> pathlib.Path | None:
+def _read_file(path: pathlib.Path, request: Request) -> Source | None:
+    return _read_folder(path.parent, request) if path.name == DATA else None
+
+
+def _read_folder(folder: pathlib.Path, request: Request) -> Source | None:
     for data in (folder / "data", folder):
         metadata = data / "metadata.json"
         if metadata.is_file() and ((data / DATA).exists() or b'"minari_version"' in metadata.read_bytes()):
-            return data
+            return _read(data, request)
     return None
 
 
-def read(folder: pathlib.Path, request: Request) -> Source:
+def _read(folder: pathlib.Path, request: Request) -> Source:
     metadata = json.loads((folder / "metadata.json").read_bytes())
     if (kind := metadata.get("data_format", "hdf5")) != "hdf5":
         raise SourceError(
@@ -60,7 +66,12 @@ def read(folder: pathlib.Path, request: Request) -> Source:
     chunks = (chunk for n in numbers for chunk in _episode(file[f"episode_{n}"], n, spec, images, skipped))
     rows = sum(len(file[f"episode_{n}"].get("rewards", ())) for n in numbers)
     return Source(
-        "Minari dataset", spec and conventions.arrays_only(spec), rows, chunks, True, _ADDED, skipped
+        "Minari dataset",
+        spec and conventions.arrays_only(spec),
+        rows,
+        chunks,
+        Layout(order=Order.STORED, ignore=_ADDED),
+        skipped,
     )
 
 
@@ -113,3 +124,6 @@ def _decoded(column: Column, shape: tuple[int, ...]) -> Column:
     if column.shape[0]:  # what the pictures are, and not what the space says that they are
         shape = frames((slice(0, 1),)).shape[1:]
     return Column((column.shape[0], *shape), np.dtype("uint8"), frames)
+
+
+LIBRARY = Library(readers={"folder": _read_folder, "file": _read_file})

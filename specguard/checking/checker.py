@@ -1,0 +1,242 @@
+"""The one pipeline. `check`, guards, scans and the assertions all judge their records here."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from specguard.arrays import containers, describe
+from specguard.checking import fast
+from specguard.checking.engine import Engine
+from specguard.checking.history import History
+from specguard.checking.layout import Layout, Order
+from specguard.checking.quick import Accept, QuickTest
+from specguard.checking.rules import ReusedArray, Rule, Window
+from specguard.checking.steps import Unreadable, holds_numbers
+from specguard.report import OK, Path, Report, Violation
+from specguard.spec import Spec
+
+_MOST_PLANS = 64
+_MOST_ATTEMPTS = 8
+_MISSHAPEN = ("batch_axis", "shape", "structure", "missing_field")
+
+
+class Verdict(NamedTuple):
+    report: Report
+    #: What the checker will remember if the record is stored.
+    history: History
+    #: For each finding of a trajectory rule, the position along the leading axes of every step that shows it.
+    positions: Mapping[Violation, list[tuple[int, ...]]] = {}
+    #: Whether a fault in a field that has a role kept the trajectory rules from running.
+    rules_blocked: bool = False
+
+
+class ThreadState(threading.local):
+    """Each thread is an actor of its own, whose steps follow its own and no other's."""
+
+    def __init__(self, start: History) -> None:
+        #: The history as of the last stored step, and as of the last one that was offered, stored or not.
+        self.stored = self.offered = start
+
+
+class Plan:
+    """What is checked in the records of one layout."""
+
+    def __init__(self, spec: Spec, layout: Layout, values: bool, rules: Sequence[Rule]) -> None:
+        self.engine = Engine(layout.apply_view(spec), layout, values)
+        readable, ordered = values and not layout.partial, layout.order is not Order.NONE
+        #: The rules that run, by their position among the checker's.
+        self.rules = {
+            at: rule
+            for at, rule in enumerate(rules)
+            if not rule.needs or (readable and (ordered or not rule.across_steps))
+        }
+        self.across_steps = any(rule.across_steps for rule in self.rules.values())
+        needed = {role for rule in self.rules.values() for role in rule.needs}
+        unread = {"action"} | (
+            set() if "observation" in needed else {"observation", "next_observation", "reward"}
+        )
+        self.roles = {role: path for role, path in spec.roles.items() if needed and role not in unread}
+        #: One generated function for each form of record that the engine's fast path knows.
+        self.quick_tests: tuple[Accept, ...] = ()
+        self._forms, self._attempts, self._rule_count = set[Any](), 0, len(rules)
+
+    def learn(self, record: Any) -> None:
+        """Add a quick test for records like this clean one, if the engine has a form that has none yet."""
+        engine = self.engine
+        if len(self._forms) >= len(engine.forms) or self._attempts >= _MOST_ATTEMPTS:
+            return
+        self._attempts += 1
+        try:
+            code = QuickTest(engine.spec._sized, record, engine.layout, engine.values)
+            if self.roles:
+                code.read_steps(self.roles, self.across_steps)
+            states = [code.let(f"history[2][{at}]") for at in range(self._rule_count)]
+            for at, rule in self.rules.items():
+                states[at] = rule.write_quick_test(code, states[at])
+        except fast.Unsupported:
+            return
+        generated = code.finish(states)
+        if generated.form not in self._forms:
+            self._forms.add(generated.form)
+            self.quick_tests += (generated.accepts,)
+
+
+class Checker:
+    """Judges the records of one buffer or source. A check changes nothing: `commit` does, once they are stored."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        rules: Iterable[type[Rule]] = (),
+        *,
+        buffer: weakref.ref[Any] | None = None,
+        ignore: frozenset[Path] = frozenset(),
+        autograd: bool = True,
+    ) -> None:
+        """`buffer` is for one that may keep inserted arrays. `ignore` and `autograd` hold for every layout."""
+        self.spec, self._ignore, self._autograd = spec, ignore, autograd
+        wanted = (kind(spec, buffer) for kind in rules if spec.rules.get(kind.name, True))
+        self._rules = [rule for rule in wanted if rule.applies()]
+        self.reuse = next((rule for rule in self._rules if isinstance(rule, ReusedArray)), None)
+        self._reuse_at = self._rules.index(self.reuse) if self.reuse else 0
+        self._plans: dict[tuple[Layout, bool], Plan] = {}
+        self.era = 0
+        self.thread = ThreadState(History(None, {}, tuple(rule.start for rule in self._rules), self.era))
+
+    def plan(self, layout: Layout, values: bool = True) -> Plan:
+        plan = self._plans.get((layout, values))
+        if plan is None:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans = {}
+            own = layout._replace(
+                ignore=layout.ignore | self._ignore, autograd=layout.autograd and self._autograd
+            )
+            plan = self._plans[layout, values] = Plan(self.spec, own, values, self._rules)
+        return plan
+
+    def check(self, record: Any, layout: Layout, values: bool = True) -> Verdict:
+        """Judge the record that comes after those committed so far."""
+        return self._check(record, self.plan(layout, values), self._in_this_era(self.thread.stored))
+
+    def offer(
+        self,
+        records: Sequence[Any],
+        plan: Plan,
+        reports: Sequence[Report],
+        streams: Sequence[Sequence[int] | None],
+    ) -> list[Verdict]:
+        """Judge the records of one insert, given what the plan's engine has found in each.
+
+        `streams` numbers the streams of each record, where it holds only some.
+
+        If the insert before went unstored, the program may try it again or go on to the next step. So the
+        records may follow either the last stored step or that one. The same records get the same verdict again.
+        """
+
+        def check_after(history: History) -> list[Verdict]:
+            verdicts = []
+            for record, report, numbers in zip(records, reports, streams, strict=True):
+                verdicts.append(self._check(record, plan, history, report, numbers))
+                history = verdicts[-1].history
+            return verdicts
+
+        stored, offered = self.thread.stored, self.thread.offered
+        verdicts = check_after(self._in_this_era(stored))
+        if not verdicts:
+            return verdicts
+        if offered is not stored and offered.era == self.era and (findings := _trajectory_findings(verdicts)):
+            states = zip(self._rules, stored.states, offered.states, strict=True)
+            skipped = tuple(rule.after_gap(new) if rule.across_steps else old for rule, old, new in states)
+            if verdicts[-1].history[:2] != offered[:2]:
+                others = check_after(offered._replace(states=skipped))
+                verdicts = others if _trajectory_findings(others) < findings else verdicts
+        self.thread.offered = verdicts[-1].history
+        return verdicts
+
+    def commit(self, *histories: History) -> None:
+        """Remember records that have been stored, in order."""
+        for history in histories:
+            if self.reuse is not None:
+                self.reuse.commit(history.states[self._reuse_at])
+            self.thread.stored = self.thread.offered = history
+
+    def forget(self) -> None:
+        """Mark a gap in the streams of every thread, as after the buffer is emptied or loaded."""
+        self.era += 1
+
+    def _in_this_era(self, history: History) -> History:
+        return history if history.era == self.era else self._after_gap(history)
+
+    def _after_gap(self, history: History) -> History:
+        states = tuple(rule.after_gap(state) for rule, state in zip(self._rules, history.states, strict=True))
+        return History(None, {}, states, self.era)
+
+    def _check(
+        self,
+        record: Any,
+        plan: Plan,
+        history: History,
+        report: Report | None = None,
+        streams: Sequence[int] | None = None,
+    ) -> Verdict:
+        engine = plan.engine
+        if not (engine.layout.follows and engine.values):
+            history = self._after_gap(history)
+        for accept in plan.quick_tests if report is None or report is OK else ():
+            if isinstance(new := accept(record, history, streams), History):
+                return Verdict(OK, new)
+        if report is None:
+            report = engine.check(record)
+        verdict = (
+            self._apply_rules(record, plan, history, report, streams)
+            if plan.rules
+            else Verdict(report, history)
+        )
+        if verdict.report is OK:
+            plan.learn(record)
+        return verdict
+
+    def _apply_rules(
+        self, record: Any, plan: Plan, history: History, report: Report, streams: Sequence[int] | None
+    ) -> Verdict:
+        window, steps = Window(record, plan.engine.layout), None
+        roles = {role: path for role, path in plan.roles.items() if not _is_blocked(path, report, record)}
+        blocked = len(roles) < len(plan.roles)
+        try:
+            steps = window.reader.read(record, roles)
+        except Unreadable as reason:
+            report = dataclasses.replace(report, unchecked=(*report.unchecked, ((), str(reason))))
+        if steps is not None:
+            window.now = steps
+            window.streams = streams if streams and len(streams) == steps.size[1] else range(steps.size[1])
+        if plan.across_steps and steps is not None:
+            # Even a blocked record leaves its readable fields, for the next step to follow.
+            window.before, window.linked, history = history.advance(steps, window.streams)
+        elif plan.across_steps:
+            history = self._after_gap(history)
+        states = list(history.states)
+        for at, rule in plan.rules.items():
+            if not rule.needs or not (steps is None or blocked):
+                states[at] = rule.check(window, states[at])
+        if window.faults or window.warnings:
+            faults, warnings = (*report.violations, *window.faults), (*report.warnings, *window.warnings)
+            report = dataclasses.replace(report, violations=faults, warnings=warnings)
+        return Verdict(report, history._replace(states=tuple(states)), window.positions, blocked)
+
+
+def _trajectory_findings(verdicts: list[Verdict]) -> int:
+    return sum(len(verdict.positions) for verdict in verdicts)
+
+
+def _is_blocked(place: Path, report: Report, record: Any) -> bool:
+    """Whether a fault keeps the field's steps from being compared. Numbers of another width still can be."""
+    for fault in report.violations:
+        if fault.path[: len(place)] == place[: len(fault.path)]:
+            array = describe(containers.get(record, fault.path)) if fault.code == "dtype" else None
+            if fault.code in _MISSHAPEN or (array is not None and not holds_numbers(array)):
+                return True
+    return False

@@ -1,0 +1,127 @@
+"""The fast path for the rules: one generated function that accepts an ordinary step and gives the next history.
+
+It extends the engine's fast path and keeps its two promises. It can only accept, and its source holds no text of
+the user's. Each rule adds its own tests through `QuickTest`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from specguard.arrays import containers
+from specguard.checking import fast
+from specguard.checking.history import History, LastSteps
+from specguard.checking.layout import Layout
+from specguard.checking.steps import END_FLAGS, FIRST, MID, Key, StepReader, Steps, role_arrays
+from specguard.report import Path
+from specguard.spec import Field
+
+#: Given a record, the history and the numbers of the record's streams. False means: check it in full.
+Accept = Callable[[Any, History, Sequence[int] | None], History | bool]
+
+
+class QuickTest(fast.Writer):
+    """Writes the function for records like one clean example. Methods that return text give source code."""
+
+    def __init__(self, root: Field, example: Any, layout: Layout, values: bool) -> None:
+        super().__init__(layout, values)
+        self.example, self._root = example, root
+        self.node(root, example, "record", ())
+        #: The example's steps, and for each of their columns the variable that holds its bytes.
+        self.steps = Steps({}, (0, 0))
+        self.now: dict[Key, str] = {}
+        #: The same for the step before, if the record follows one.
+        self.before: dict[Key, str] = {}
+        self._last, self._others = "history[0]", "history[1]"
+
+    def read_steps(self, roles: Mapping[str, Path], across_steps: bool) -> None:
+        steps = StepReader(self.layout.leading).read(self.example, roles)
+        arrays = dict(role_arrays(self.example, roles))
+        if steps is None or steps.columns.keys() != arrays.keys() or (across_steps and steps.size[0] > 1):
+            raise fast.Unsupported
+        self.steps = steps
+        for path in roles.values():
+            self._allow_no_other_arrays(path)
+        for (role, below), array in arrays.items():
+            if role != "reward":
+                name = self._as_numpy((*roles[role], *below))
+                if across_steps:
+                    self.require(f"{name}.shape == {self.constant(array.shape)}")
+                self.now[role, below] = self.let(f"{name}.tobytes()")
+        if across_steps:
+            self._link()
+
+    def _link(self) -> None:
+        streams = range(self.steps.size[1])
+        columns = self.constant(LastSteps.of(self.steps, streams).columns)
+        self.lines.append(f"streams = streams or {self.constant(streams)}")
+        if self.layout.follows:
+            self.require("history[0][0] == streams", f"history[0][1] == {columns}")
+            self.before = {key: f"history[0][2][{at}]" for at, key in enumerate(self.now)}
+        else:
+            self._others = "{}"
+        self._last = self._tuple(LastSteps, "streams", columns, fast.tuple_of(self.now.values()))
+
+    def _allow_no_other_arrays(self, place: Path) -> None:
+        """The spec may allow extra keys, and under a role those would be columns that the example lacks."""
+        if place not in self.nodes and (value := self.value(place)) is not None:
+            self.require(f"{value} is None")
+        for path, name in self.mappings.items():
+            if path[: len(place)] == place:
+                self.require(f"len({name}) == {len(containers.keyed(self.nodes[path][1]) or ())}")
+
+    def _as_numpy(self, path: Path) -> str:
+        if path not in self.nodes:
+            raise fast.Unsupported
+        name, example = self.nodes[path]
+        if isinstance(example, np.ndarray | np.generic):
+            return name
+        if not isinstance(example, int | float):
+            return self.views.get(path) or self.let(f"{name}.numpy()")
+        name = self.let(f"{self.constant(np.asarray)}({name})")
+        if type(example) is int:  # a large one gets another dtype
+            self.require(f"{name}.dtype == {self.constant(np.dtype(int))}")
+        return name
+
+    def value(self, path: Path) -> str | None:
+        """What the record has at `path`, in the spec or not. None if no accepted record has anything there."""
+        if path in self.nodes:
+            return self.nodes[path][0]
+        known = next(path[:size] for size in reversed(range(len(path))) if path[:size] in self.nodes)
+        if known not in self.open_ended:
+            return None
+        if known == path[:-1] and known in self.mappings:
+            return f"{self.mappings[known]}.get({self.constant(path[-1])})"
+        return f"{self.constant(containers.get)}(record, {self.constant(path)})"
+
+    def require_unset(self, *roles: str, before: bool = False) -> None:
+        """Accept only if these flags are false in every stream, in this step or in the one `before`."""
+        columns = self.before if before else self.now
+        for role in roles:
+            if (role, ()) in columns:
+                self.require(f"not any({columns[role, ()]})")
+
+    def all_equal(self, role: str, value: int) -> str:
+        """The bytes of a role that has `value` in every stream."""
+        return self.constant(np.full_like(self.steps.columns[role, ()], value).tobytes())
+
+    def require_same_episode(self) -> None:
+        """Accept only if the step before ended no episode."""
+        self.require_unset(*END_FLAGS, before=True)
+        if types := self.before.get(("step_type", ())):
+            self.require(
+                f"{types} in ({self.all_equal('step_type', MID)}, {self.all_equal('step_type', FIRST)})"
+            )
+        if types := self.before.get(("next_step_type", ())):
+            self.require(f"{types} == {self.all_equal('next_step_type', MID)}")
+
+    def _tuple(self, cls: type, *items: str) -> str:
+        """A named tuple, built without the Python call that its constructor costs."""
+        return f"tuple.__new__({self.constant(cls)}, {fast.tuple_of(items)})"
+
+    def finish(self, states: list[str]) -> fast.Generated:
+        history = self._tuple(History, self._last, self._others, fast.tuple_of(states), "history[3]")
+        return self.compile("record, history, streams", history)

@@ -1,0 +1,131 @@
+"""An array that the buffer keeps must not come back changed."""
+
+from __future__ import annotations
+
+import collections
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from specguard.arrays import containers, describe, memory
+from specguard.arrays.holdings import Search
+from specguard.checking import fast
+from specguard.checking.quick import QuickTest
+from specguard.checking.rules.base import Rule, Window
+from specguard.report import Path, Violation
+from specguard.spec import Spec
+
+#: Arrays remembered. With two kept arrays in a step, that covers a batch of 4,096 envs inserted row by row.
+_REMEMBERED = 8192
+#: An array that comes back within this many inserts is a fault even if its step is about to be overwritten.
+_RECENT = 3
+#: The objects that the search after the first insert may look at.
+_FIRST_SEARCH = 50_000
+#: A search that finds nothing is followed by a pause, so that a correct program that recycles its arrays pays
+#: for no more than this many objects per insert. Small searches are free.
+_SEARCHED_PER_INSERT, _FREE = 4, 100
+#: The marks of the record's kept arrays, and whether one of them was a fault.
+State = tuple[Sequence[memory.Mark | None], bool]
+
+
+class ReusedArray(Rule):
+    """All threads fill one buffer, so unlike other rules it has one memory for all streams, which `commit` updates."""
+
+    name = "reused_array"
+    problem = "a reused array"
+    hint = (
+        "This buffer keeps the array itself, so each change to it overwrites steps already stored.\n"
+        "Fix: insert a copy, or have the environment return a new array each step."
+    )
+    start = ((), False)
+
+    def __init__(self, spec: Spec, buffer: weakref.ref[Any] | None) -> None:
+        super().__init__(spec, buffer)
+        self._buffer = buffer
+        #: The paths whose arrays the buffer keeps; None until that is known.
+        self.kept: frozenset[Path] | None = None
+        #: Whether the buffer is handed copies, so that searching it for the caller's arrays would be in vain.
+        self.gets_copies = False
+        #: For each region that was inserted, its mark and the number of the insert.
+        self._inserted = collections.OrderedDict[memory.Region, tuple[memory.Mark, int]]()
+        self.count = self.paused_until = 0
+        self._stored_a_fault = False
+
+    def applies(self) -> bool:
+        return self._buffer is not None
+
+    def check(self, window: Window, state: State) -> State:
+        arrays = self._arrays(window.record)
+        marks = memory.marks(arrays.values())
+        paths = [path for path, mark in zip(arrays, marks, strict=True) if mark and self._overwrites(mark)]
+        got = "an earlier insert's array, changed since"
+        window.faults += [
+            Violation("aliasing", path, "a new array", got, self.hint, None, self.problem, self.name)
+            for path in sorted(paths, key=str)
+        ]
+        return marks, bool(paths)
+
+    def _overwrites(self, mark: memory.Mark) -> bool:
+        earlier, number = self._inserted.get(mark[0], (mark, 0))
+        if not self.kept or earlier[1] == mark[1] or earlier[2]() is None or self.count < self.paused_until:
+            return False
+        if self.gets_copies or self._stored_a_fault:
+            return True
+        # The step may have left the buffer since, or be the one that this insert replaces in a full ring.
+        search, age = Search(self._buffer and self._buffer()), self.count - number
+        rows = next((rows for region, rows in search.regions() if memory.holds(mark[0], region)), None)
+        if rows is not None and (age <= _RECENT or age != rows):
+            return True
+        self.paused_until = self.count + (search.seen - _FREE) // _SEARCHED_PER_INSERT
+        return False
+
+    def write_quick_test(self, code: QuickTest, state: str) -> str:
+        arrays = {path: x for path, x in self._arrays(code.example).items() if memory.region(x)}
+        if arrays and self.kept is None:
+            raise fast.Unsupported
+        if not self.kept:
+            return state
+        values = fast.tuple_of(filter(None, map(code.value, self.kept)))
+        marks, rule = code.let(f"{code.constant(memory.marks)}({values})"), code.constant(self)
+        code.lines += [
+            f"for mark in {marks}:",
+            f"    old = mark and {code.constant(self._inserted)}.get(mark[0])",
+            "    if old and old[0][1] != mark[1] and old[0][2]() is not None:",
+            f"        if {rule}.count >= {rule}.paused_until: return False",
+        ]
+        return f"({marks}, False)"
+
+    def commit(self, state: State) -> None:
+        """Remember the arrays of a record that has been stored."""
+        inserted, (marks, self._stored_a_fault) = self._inserted, state
+        for mark in marks:
+            if mark is not None:
+                inserted.pop(mark[0], None)
+                inserted[mark[0]] = mark, self.count
+        self.count += 1
+        while len(inserted) > _REMEMBERED:
+            inserted.popitem(last=False)
+
+    def learn_kept(self, record: Any) -> None:
+        """Find out which arrays of a record that was just stored the buffer has kept."""
+        regions = {path: region for path, x in containers.leaves(record) if (region := memory.region(x))}
+        if not regions:
+            return
+        search = Search(self._buffer and self._buffer(), _FIRST_SEARCH)
+        held = {region for region, _ in search.regions()}
+        # In a buffer too large to search, such as a loaded one, any array may have been kept.
+        self.kept = frozenset(
+            path
+            for path, region in regions.items()
+            if search.cut_short or any(memory.holds(region, other) for other in held)
+        )
+
+    def copy_kept(self, record: Any) -> Any:
+        """The record with a copy of each array that the buffer may keep."""
+        arrays = ((path, describe(x)) for path, x in self._arrays(record).items() if memory.region(x))
+        return containers.replace(record, {path: x.backend.copy(x.value) for path, x in arrays if x})
+
+    def _arrays(self, record: Any) -> dict[Path, Any]:
+        if self.kept is None:
+            return dict(containers.leaves(record))
+        return {path: containers.get(record, path) for path in self.kept}

@@ -1,0 +1,147 @@
+"""An observation and its successor must not be one array.
+
+Other fields may rightly share memory, as `done` and `terminated` do. So may these two: on a last step, or where
+the environment hands out the same array for the same state. Such cases wait for the array to change.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from specguard.arrays import containers, describe, memory
+from specguard.checking import fast
+from specguard.checking.quick import QuickTest
+from specguard.checking.rules.base import Rule, Window
+from specguard.checking.steps import END_FLAGS
+from specguard.report import Path, Violation
+from specguard.report.text import dotted
+from specguard.spec import Spec
+from specguard.spec.editing import at
+
+_USUAL_PAIRS: tuple[tuple[Path, Path], ...] = tuple(
+    ((name,), later)
+    for name in ("obs", "observation", "observations", "state", "states")
+    for later in ((f"next_{name}",), (f"{name}_next",), (f"new_{name}",), ("next", name))
+)
+#: Of the step before: the arrays of its next observation, which are held so that no other array gets their
+#: address; if it shared its memory, the regions and their fingerprints; and whether it ended an episode.
+State = tuple[tuple[Any, ...], tuple[list[memory.Region], list[int | None]] | None, bool]
+
+
+class SharedMemory(Rule):
+    name = "shared_memory"
+    problem = "shared memory"
+    hint = (
+        "The array was updated in place, so the step has lost its earlier observation.\n"
+        "Fix: copy the observation before stepping, or have the environment return a new array.\n"
+        "If this is intended, put `rules: {shared_memory: false}` in the spec."
+    )
+    start = ((), None, False)
+
+    def __init__(self, spec: Spec, buffer: weakref.ref[Any] | None) -> None:
+        super().__init__(spec, buffer)
+        pairs = [(spec.roles.get("observation"), spec.roles.get("next_observation")), *_USUAL_PAIRS]
+        found = ((a, b) for a, b in pairs if a and b and at(spec.root, a) and at(spec.root, b))
+        self._first, self._second = next(found, ((), ()))
+        self._end_flags = [spec.roles.get(role, (role,)) for role in END_FLAGS]
+
+    def applies(self) -> bool:
+        return bool(self._first)
+
+    def check(self, window: Window, state: State) -> State:
+        previous, suspect, after_end = state
+        following = dict(containers.leaves(containers.get(window.record, self._second)))
+        held = tuple(x for x in following.values() if memory.region(x) and memory.is_whole(x))
+        is_last = any(_is_set(containers.get(window.record, path)) for path in self._end_flags)
+        shared = [] if is_last else _shared(containers.get(window.record, self._first), following)
+        if not shared:
+            return held, None, is_last
+        marks = [mark for mark in memory.marks(shared) if mark]
+        regions, fingerprints = [mark[0] for mark in marks], [mark[1] for mark in marks]
+        changed = suspect is not None and suspect[0] == regions and suspect[1] != fingerprints
+        # An agent that walks into a wall gets the same array back, also straight after a reset.
+        excused = after_end or regions[0] in map(memory.region, previous)
+        if changed or (not excused and all(map(memory.is_own_block, shared))):
+            got = f"the memory of {dotted(self._first)}"
+            window.faults.append(
+                Violation(
+                    "aliasing",
+                    self._second,
+                    "an array of its own",
+                    got,
+                    self.hint,
+                    None,
+                    self.problem,
+                    self.name,
+                )
+            )
+            held = held if changed else ()  # or a write in spite of the fault would excuse the next one
+        return held, (regions, fingerprints), False
+
+    def write_quick_test(self, code: QuickTest, state: str) -> str:
+        firsts, seconds = (_arrays_below(code, path) for path in (self._first, self._second))
+        # It takes all of the observation's arrays to share memory, so one that does not is enough.
+        for path, (name, example) in list(firsts.items())[:1]:
+            other, like = seconds.get(path, ("", None))
+            if memory.region(example) is None and not hasattr(example, "data_ptr"):
+                code.require(f"not {name}.size" if isinstance(example, np.ndarray) else "True")
+            elif type(example) is not type(like):
+                raise fast.Unsupported
+            elif isinstance(example, np.ndarray):
+                owners = f"{name} is not {other} and {name}.base is {other}.base is None"
+                start = "{}.__array_interface__['data'][0]".format
+                code.require(f"({owners} or {start(name)} != {start(other)})")
+            else:
+                code.require(f"{name}.data_ptr() != {other}.data_ptr()")
+        if not firsts and (value := code.value(self._first)) is not None:
+            code.require(f"{value} is None")
+        held = (_if_whole(name, example) for name, example in seconds.values() if memory.region(example))
+        flags = filter(None, (_set_test(code, path) for path in self._end_flags))
+        return f"({fast.tuple_of(held)}, None, {' or '.join([*flags, 'False'])})"
+
+
+def _shared(observation: Any, following: dict[Path, Any]) -> list[Any]:
+    """The observation's arrays, if every one of them is the next observation's too."""
+    arrays = {path: leaf for path, leaf in containers.leaves(observation) if describe(leaf) is not None}
+    for path, leaf in arrays.items():
+        region, other = memory.region(leaf), following.get(path)
+        if region is None or region != memory.region(other) or _strides(leaf) != _strides(other):
+            return []
+    return list(arrays.values())
+
+
+def _strides(x: Any) -> tuple[int, ...]:
+    return x.strides if hasattr(x, "strides") else x.stride()
+
+
+def _is_set(flag: Any) -> bool:
+    array = None if flag is None else describe(flag)
+    return array is not None and not array.hidden and bool(array.numpy().all())
+
+
+def _arrays_below(code: QuickTest, place: Path) -> dict[Path, tuple[str, Any]]:
+    below = ((path, node) for path, node in code.nodes.items() if path[: len(place)] == place)
+    return {path[len(place) :]: node for path, node in below if describe(node[1]) is not None}
+
+
+def _if_whole(name: str, example: Any) -> str:
+    """`memory.is_whole`, as source. A row of a larger array is not held, since that would keep all of it alive."""
+    size = (
+        f"getattr({name}.base, 'nbytes', 0)"
+        if isinstance(example, np.ndarray)
+        else f"{name}.untyped_storage().nbytes()"
+    )
+    return f"({name} if {size} <= {name}.nbytes else None)"
+
+
+def _set_test(code: QuickTest, path: Path) -> str | None:
+    """`_is_set`, as source, for the commonest kinds of flag without a call."""
+    value, example = code.value(path), code.nodes.get(path, ("", None))[1]
+    if isinstance(example, int | float | np.generic):
+        return f"bool({value})"
+    if hasattr(example, "tolist"):
+        return f"all({value}.ravel().tolist())"
+    return value and f"({value} is not None and {code.constant(_is_set)}({value}))"
