@@ -41,6 +41,10 @@ class Validator:
             return OK
         return self._checker.check(data, self._layout, self.values).report
 
+    def _apply_rules(self, data: Any, report: Report) -> Report:
+        """`check`, for data that the engine has already reported on."""
+        return self._checker.check(data, self._layout, self.values, report).report
+
     @tf_graph.unconverted
     def validate(self, data: Any) -> None:
         """Raise `ValidationError` unless `data` conforms. In a `tf.function`, values are checked when it runs."""

@@ -24,7 +24,9 @@ def adapt(data: Any, spec: Any, leading: Any = (), allow: Any = None) -> Any:
 
     def adapted(record: Any) -> Any:
         mended = mend(record, validator._engine, allowed)
-        report = validator.check(mended.records[0]) if mended.report.ok else mended.report
+        report = (
+            validator._apply_rules(mended.records[0], mended.report) if mended.report.ok else mended.report
+        )
         if not report.ok:
             raise ValidationError(report, f"the data cannot be adapted to {label(validator.spec)}")
         return mended.records[0]

@@ -45,17 +45,27 @@ def is_own_block(x: Any) -> bool:
 
 
 def marks(values: Iterable[Any]) -> list[Mark | None]:
-    """The mark of each value, or None where it has no region."""
+    """The mark of each value, or None where it has no region. The usual arrays cost no further Python call."""
     result: list[Mark | None] = []
+    tensor: Any = getattr(sys.modules.get("torch"), "Tensor", None)
     for x in values:
-        if isinstance(x, np.ndarray) and x.size and not x.dtype.hasobject:  # `region`, without the call
+        if isinstance(x, np.ndarray) and x.size and not x.dtype.hasobject:
             data = x.data if x.flags.c_contiguous and x.dtype.kind in "fiub" else np.ndarray.tobytes(x)
-            owner = x.base if isinstance(x.base, np.ndarray) else x
+            place, owner = (x.__array_interface__["data"][0], x.nbytes), x.base
             result.append(
-                ((x.__array_interface__["data"][0], x.nbytes), zlib.crc32(data), weakref.ref(owner))
+                (place, zlib.crc32(data), weakref.ref(owner if isinstance(owner, np.ndarray) else x))
             )
-        elif (place := region(x)) is not None:
-            result.append((place, _tensor_fingerprint(x), weakref.ref(x.untyped_storage())))
+            continue
+        try:
+            view = x.numpy() if type(x) is tensor else None
+        except (RuntimeError, TypeError):  # a graph, a device, a lazy view, or a dtype that NumPy lacks
+            view = None
+        if view is not None and view.size:
+            result.append(
+                ((x.data_ptr(), x.nbytes), zlib.crc32(view.tobytes()), weakref.ref(x.untyped_storage()))
+            )
+        elif not isinstance(x, int | float) and (found := region(x)) is not None:
+            result.append((found, _tensor_fingerprint(x), weakref.ref(x.untyped_storage())))
         else:
             result.append(None)
     return result
@@ -64,10 +74,8 @@ def marks(values: Iterable[Any]) -> list[Mark | None]:
 def _tensor_fingerprint(x: Any) -> int | None:
     if not x.is_cpu:  # counting its writes spares a wait for the device
         return None if x.is_inference() else x._version
-    try:
-        return zlib.crc32(x.numpy().tobytes())
-    except (RuntimeError, TypeError):  # a graph, a conjugate or negative view, or a dtype that NumPy lacks
-        torch = sys.modules["torch"]
-        plain = x.int_repr() if x.is_quantized else x.detach().resolve_conj().resolve_neg()
-        flat = torch.empty(x.numel(), dtype=plain.dtype, device="cpu").copy_(plain.reshape(-1))
-        return zlib.crc32(flat.view(torch.uint8).numpy().data)
+    torch = sys.modules["torch"]
+    plain = x.int_repr() if x.is_quantized else x.detach().resolve_conj().resolve_neg()
+    # A fresh copy has a stride of 1 even if it has only one element, and `view` insists on that.
+    flat = torch.empty(x.numel(), dtype=plain.dtype, device="cpu").copy_(plain.reshape(-1))
+    return zlib.crc32(flat.view(torch.uint8).numpy().data)

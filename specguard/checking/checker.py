@@ -118,9 +118,11 @@ class Checker:
             plan = self._plans[layout, values] = Plan(self.spec, own, values, self._rules)
         return plan
 
-    def check(self, record: Any, layout: Layout, values: bool = True) -> Verdict:
-        """Judge the record that comes after those committed so far."""
-        return self._check(record, self.plan(layout, values), self._in_this_era(self.thread.stored))
+    def check(
+        self, record: Any, layout: Layout, values: bool = True, report: Report | None = None
+    ) -> Verdict:
+        """Judge the record that comes after those committed so far. `report` is the engine's, if it is known."""
+        return self._check(record, self.plan(layout, values), self._in_this_era(self.thread.stored), report)
 
     def offer(
         self,
@@ -142,6 +144,8 @@ class Checker:
             for record, report, numbers in zip(records, reports, streams, strict=True):
                 verdicts.append(self._check(record, plan, history, report, numbers))
                 history = verdicts[-1].history
+                if verdicts[-1].report is OK and not plan.rules:  # a guard needs a quick test even then
+                    plan.learn(record)
             return verdicts
 
         stored, offered = self.thread.stored, self.thread.offered
@@ -196,7 +200,7 @@ class Checker:
             if plan.rules
             else Verdict(report, history)
         )
-        if verdict.report is OK:
+        if verdict.report is OK and plan.rules:
             plan.learn(record)
         return verdict
 

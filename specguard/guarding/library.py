@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from specguard.sources import Request, Source
 
 _PACKAGE = "specguard.libraries"
-#: What a reader is offered: the text of a location; the path of a folder, or of a file; an open HDF5 file; the
+#: What a reader is offered: the text of a location; the path of a folder; an open HDF5 file; the
 #: contents of a pickle; or those of a `torch.save` file, paired with the function that unwraps them.
-SavedAs = Literal["address", "folder", "file", "hdf5", "pickle", "torch"]
+SavedAs = Literal["address", "folder", "hdf5", "pickle", "torch"]
 
 
 class Library(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any
 
 from specguard.adapting import DEFAULT
 from specguard.checking import Layout
+from specguard.expecting import Expectation
 from specguard.guarding.counters import Counters
-from specguard.guarding.expectation import Expectation
 from specguard.guarding.settings import Settings
 from specguard.report import Path, Report, ValidationError, warn
 from specguard.report.errors import compose
@@ -79,8 +79,9 @@ class Policy:
                 if action == "raise":
                     raise ValidationError(report, title, outcome)
                 warn(compose(Report(found, (), report.unchecked, report._fields), title, outcome))
-        if report.unchecked and action == "warn":
-            self._note_unchecked(report)
+        reasons = dict.fromkeys(reason for _, reason in report.unchecked if action == "warn")
+        for at, reason in enumerate(reasons):
+            self.note_unchecked(reason, [path for path, why in report.unchecked if why == reason], at > 0)
         return not found or action == "warn"
 
     def note_adaptations(self, changes: Iterable[tuple[Path, str]]) -> None:
@@ -93,12 +94,13 @@ class Policy:
                     *(adapter, dotted(path) if path else "a batch", self.subject),
                 )
 
-    def _note_unchecked(self, report: Report) -> None:
-        self._counters.count("unchecked")
-        for reason in {reason for _, reason in report.unchecked}:
-            if self._counters.first_time(("unchecked", reason)):
-                names = listing(dotted(path) for path, why in report.unchecked if why == reason)
-                _LOG.warning("specguard: not checked for %s (%s): %s", self.subject, reason, names)
+    def note_unchecked(self, reason: str, paths: Iterable[Path] = ((),), counted: bool = False) -> None:
+        if not counted:
+            self._counters.count("unchecked")
+        if self._counters.first_time(("unchecked", reason)):
+            _LOG.warning(
+                "specguard: not checked for %s (%s): %s", self.subject, reason, listing(map(dotted, paths))
+            )
 
     def _advice(self, adapters: Iterable[str]) -> str:
         names = sorted(adapters)

@@ -135,7 +135,7 @@ class Method:
         instance.__dict__[self._name] = value
         interceptor = attached(instance)
         if self._handler and interceptor and interceptor.ready and not needs.calls_guarded_method(value):
-            interceptor.guard.note_unchecked(
+            interceptor.guard.policy.note_unchecked(
                 f"{escape(self._name)} was replaced on the object, past its guard"
             )
 

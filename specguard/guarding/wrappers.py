@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
@@ -22,7 +23,7 @@ from specguard.guarding.settings import settings_of
 _SOURCE = """
 def guarded(buffer, /, *args, **kwargs):
     if exposed and "torch._dynamo" in modules:
-        return hidden_from_compiler()(buffer, *args, **kwargs)
+        return (hidden or hide_from_compiler())[0](buffer, *args, **kwargs)
     method = MethodType(getattr(base, name), buffer)
     call = Call(converted(method) if traced and "tensorflow" in modules and tracing() else method, *args, **kwargs)
     entry, thread = table.get(id(buffer)), get_ident()
@@ -86,15 +87,19 @@ def intercepting(base: type, name: str, handler: Callable[..., Any], traced: boo
     hidden: list[Callable[..., Any]] = []
 
     def build(exposed: bool) -> Callable[..., Any]:
-        namespace = {**constants, "exposed": exposed, "hidden_from_compiler": hidden_from_compiler}
+        namespace = {
+            **constants,
+            "exposed": exposed,
+            "hidden": hidden,
+            "hide_from_compiler": hide_from_compiler,
+        }
         exec(code, namespace)
         return namespace["guarded"]
 
-    def hidden_from_compiler() -> Callable[..., Any]:
+    def hide_from_compiler() -> list[Callable[..., Any]]:
         """`torch.compile` would rewrite the checks' NumPy calls."""
-        if not hidden:
-            hidden.append(sys.modules["torch"].compiler.disable(inner))
-        return hidden[0]
+        hidden.append(sys.modules["torch"].compiler.disable(inner))
+        return hidden
 
     inner = build(exposed=False)
     return build(exposed=True) if traced else inner
@@ -128,9 +133,9 @@ def constructing(base: Any) -> Callable[..., Any]:
 
 def _goes_unchecked(buffer: Any, interceptor: Interceptor) -> bool:
     """Whether the call is part of another that was checked, or comes before or after the guard's time."""
-    callers = (interceptor, *(holder() for holder in interceptor.holders))
-    if any(caller is not None and caller.is_inside(sys._getframe()) for caller in callers):
-        return True
+    for caller in (interceptor, *map(weakref.ref.__call__, interceptor.holders)):
+        if caller is not None and caller.is_inside(sys._getframe()):
+            return True
     if interceptor.building:
         return not (interceptor.early or interceptor.ready)
     if (
@@ -145,7 +150,7 @@ def _call_unread(interceptor: Interceptor, call: Call) -> Any:
     """A call that lacks an argument of the library's. Either the method raises, or it is a subclass's own."""
     result = call()
     reason = f"{call.name} of this subclass has a form of its own; name its methods with insert= and sample="
-    interceptor.guard.note_unchecked(reason)
+    interceptor.guard.policy.note_unchecked(reason)
     return result
 
 

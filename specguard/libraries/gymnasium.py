@@ -15,11 +15,12 @@ from specguard.arrays import containers, sketch
 from specguard.checking import Layout, Leading
 from specguard.guarding import Call, Interceptor, Library, intercepts
 from specguard.libraries._classes import is_a
-from specguard.libraries._spaces import also, as_float64, is_wrapped_in, of_space, strays, widened
+from specguard.libraries._spaces import is_wrapped_in, of_space, strays
 from specguard.report import Report, SpecError, Violation
 from specguard.spec import Field, Spec
 from specguard.spec.editing import changed, map_arrays, map_fields, unbounded
 from specguard.spec.field import walk
+from specguard.spec.widening import also, as_float64, widened
 
 #: What a spec may call each role, if its `roles` do not say. The first is the name in a guard with no spec.
 _NAMES = {
@@ -76,7 +77,7 @@ class Env(Interceptor):
         self._prepare_layouts((env.num_envs,) if self._vector else (), actions)
         unknown = [(name,) for name in (self._obs, self._action) if name not in self._fields]
         if unknown:
-            self.guard.note_unchecked("its space has no counterpart in a spec", paths=unknown)
+            self.guard.policy.note_unchecked("its space has no counterpart in a spec", unknown)
         self._sees_final = env is env.unwrapped  # vector wrappers leave final observations as they are
         # SyncVectorEnv casts its envs' observations as it stacks them, but keeps what they returned.
         inner = env.unwrapped

@@ -13,6 +13,7 @@ from specguard.report.text import escape, plural
 from specguard.sources import (
     hdf5,
     hdf5_arrays,
+    minari_dataset,
     npy,
     npz,
     python_objects,
@@ -73,8 +74,9 @@ def _open(location: str, request: Request) -> Source:
 def _folder(path: pathlib.Path, request: Request) -> Source:
     if source := read_by_library("folder", path, request):
         return source
-    if (records := quarantined.find(path)) is not None:
-        return quarantined.read(records, request)
+    for reader in (minari_dataset, quarantined):
+        if (found := reader.find(path)) is not None:
+            return reader.read(found, request)
     if any(path.glob("*.npy")) or any(path.glob("*/*.npy")):
         return npy.read_folder(path, request)
     if not any(path.iterdir()):
@@ -135,7 +137,7 @@ def _archive(path: pathlib.Path, request: Request) -> Source:
 
 
 def _hdf5(path: pathlib.Path, request: Request) -> Source:
-    if source := read_by_library("file", path, request):
-        return source
+    if path.name == minari_dataset.DATA and (folder := minari_dataset.find(path.parent)) is not None:
+        return minari_dataset.read(folder, request)
     file = hdf5.opened(path, request)
     return read_by_library("hdf5", file, request) or hdf5_arrays.read(file, request)

@@ -83,21 +83,11 @@ class SharedMemory(Rule):
 
     def write_quick_test(self, code: QuickTest, state: str) -> str:
         firsts, seconds = (_arrays_below(code, path) for path in (self._first, self._second))
-        # It takes all of the observation's arrays to share memory, so one that does not is enough.
-        for path, (name, example) in list(firsts.items())[:1]:
-            other, like = seconds.get(path, ("", None))
-            if memory.region(example) is None and not hasattr(example, "data_ptr"):
-                code.require(f"not {name}.size" if isinstance(example, np.ndarray) else "True")
-            elif type(example) is not type(like):
-                raise fast.Unsupported
-            elif isinstance(example, np.ndarray):
-                owners = f"{name} is not {other} and {name}.base is {other}.base is None"
-                start = "{}.__array_interface__['data'][0]".format
-                code.require(f"({owners} or {start(name)} != {start(other)})")
-            else:
-                code.require(f"{name}.data_ptr() != {other}.data_ptr()")
-        if not firsts and (value := code.value(self._first)) is not None:
-            code.require(f"{value} is None")
+        # It takes all of the observation's arrays to share memory, so one pair that does not is enough.
+        if (path := next((path for path in firsts if path in seconds), None)) is not None:
+            code.require(_apart_test(*firsts[path], *seconds[path]))
+        elif all(values := [code.value(self._first), code.value(self._second)]):
+            code.require(f"({values[0]} is None or {values[1]} is None)")
         held = (_if_whole(name, example) for name, example in seconds.values() if memory.region(example))
         flags = filter(None, (_set_test(code, path) for path in self._end_flags))
         return f"({fast.tuple_of(held)}, None, {' or '.join([*flags, 'False'])})"
@@ -122,6 +112,17 @@ def _is_set(flag: Any) -> bool:
     return array is not None and not array.hidden and bool(array.numpy().all())
 
 
+def _apart_test(name: str, example: Any, other: str, like: Any) -> str:
+    if isinstance(example, np.ndarray) and isinstance(like, np.ndarray):
+        start = "{}.__array_interface__['data'][0]".format
+        return f"({name} is not {other} and {name}.base is {other}.base is None or {start(name)} != {start(other)})"
+    if hasattr(example, "data_ptr") and hasattr(like, "data_ptr"):
+        return f"{name}.data_ptr() != {other}.data_ptr()"
+    if all(isinstance(x, np.ndarray) or hasattr(x, "data_ptr") for x in (example, like)):
+        raise fast.Unsupported
+    return "True"  # one of them cannot be written in place
+
+
 def _arrays_below(code: QuickTest, place: Path) -> dict[Path, tuple[str, Any]]:
     below = ((path, node) for path, node in code.nodes.items() if path[: len(place)] == place)
     return {path[len(place) :]: node for path, node in below if describe(node[1]) is not None}
@@ -142,6 +143,6 @@ def _set_test(code: QuickTest, path: Path) -> str | None:
     value, example = code.value(path), code.nodes.get(path, ("", None))[1]
     if isinstance(example, int | float | np.generic):
         return f"bool({value})"
-    if hasattr(example, "tolist"):
-        return f"all({value}.ravel().tolist())"
+    if hasattr(example, "tolist") or path in code.views:
+        return f"all({code.views.get(path, value)}.ravel().tolist())"
     return value and f"({value} is not None and {code.constant(_is_set)}({value}))"

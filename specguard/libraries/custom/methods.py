@@ -83,7 +83,7 @@ def _insert(binder: Binder, leading: Leading, self: Custom, buffer: Any, call: C
     given = binder.given(call, root)
     if given is None:
         result = call()  # which raises its own TypeError, unless a decorator has changed its parameters
-        guard.note_unchecked(f"the arguments do not fit the signature of {escape(call.name)}")
+        guard.policy.note_unchecked(f"the arguments do not fit the signature of {escape(call.name)}")
         return result
     if leading and (listed := binder.bind_steps(call, given, root)) is not None:
         layout = layout._replace(leading=leading[1:], order=Order.live(leading[0] == "time"))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from specguard.checking import Layout
 from specguard.guarding import Guard, Interceptor
-from specguard.guarding.guard import Dropped, leave_dropped
+from specguard.guarding.guard import Dropped
 from specguard.guarding.settings import Settings
 from specguard.libraries.ray.views import View
 from specguard.report.text import escape, quote
@@ -72,6 +72,9 @@ class PerPolicy(Interceptor):
     def insert(self, parts: list[Part], write: Callable[[list[list[Any]]], Any]) -> Any:
         """Return `write` of the rows of every part, once all of them have passed."""
         merged = _merged(parts)
+
+        def leave_dropped() -> None:
+            raise Dropped
 
         def admit(done: list[list[Any]]) -> Any:
             if len(done) == len(merged):

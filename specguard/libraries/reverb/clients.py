@@ -10,6 +10,7 @@ from specguard.guarding.attachment import prepare
 from specguard.guarding.objects import guard_object
 from specguard.libraries.reverb.servers import Tables
 from specguard.libraries.reverb.writers import Writer
+from specguard.report import OK
 from specguard.report.text import escape
 
 
@@ -32,12 +33,11 @@ class Client(Connected):
             return call()
         names = list(priorities)
         if len(names) == 1 and (usual := self.tables[names[0]].takes_as_is(data)) is not None:
-            guard, layout, holds = usual
+            guard, layout, signature = usual
 
             def read(client: Any, call: Call, data: Any, priorities: Any) -> Any:
-                return (
-                    data if type(data) is dict and list(priorities or ()) == names and holds(data) else None
-                )
+                alike = type(data) is dict and list(priorities or ()) == names
+                return data if alike and (signature is None or signature.check(data) is OK) else None
 
             self.expect(call, layout, read, guard=guard)
         return self._insert(call, data, names)

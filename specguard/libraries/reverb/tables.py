@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from specguard.adapting import ADAPTERS
-from specguard.checking import Form, Layout, Order
+from specguard.checking import Engine, Form, Layout, Order
 from specguard.conversion import as_spec
+from specguard.expecting.learning import learn
 from specguard.guarding import Guard
 from specguard.guarding.guard import NO_ADAPTERS, Dropped
-from specguard.guarding.learning import learn
 from specguard.libraries.reverb import history, signatures
 from specguard.libraries.reverb.columns import (
     SCALARS,
@@ -100,12 +100,12 @@ class Table:
             return guard.insert(record, _INSERTED, checked_write, ADAPTERS)
         return None
 
-    def takes_as_is(self, data: Any) -> tuple[Guard, Layout, Callable[[Any], bool]] | None:
-        """For a dict that needs no lining up: what `insert_step` checks it with, and its test for the signature."""
+    def takes_as_is(self, data: Any) -> tuple[Guard, Layout, Engine | None] | None:
+        """For a dict that needs no lining up: what `insert_step` checks it with, and the signature's engine."""
         if type(data) is not dict or (self._signed and columns(data) != self._paths):
             return None
-        both = self._has_spec and self._signed
-        return self._step_guard, _INSERTED, lambda step: not both or self._items.accepts(step, _STEP)
+        signature = self._items.expectation if self._has_spec and self._signed else None
+        return self._step_guard, _INSERTED, signature.engine(_STEP, True, False) if signature else None
 
     @property
     def _step_guard(self) -> Guard:
@@ -128,7 +128,7 @@ class Table:
         try:
             spec, opaque = learn(data, layout)
         except ValueError:
-            guard.note_unchecked(_UNDESCRIBED)
+            guard.policy.note_unchecked(_UNDESCRIBED)
             return True
         with unlearn_if_refused(guard):
             guard.use(spec, "the first insert", opaque)
@@ -177,7 +177,7 @@ class Table:
             if not any(fault.code != "structure" for fault in lined[0][2].violations):
                 readings.append((guard, layout, lined))
         if not readings:
-            self._steps.note_unchecked(_UNDESCRIBED, "sample")
+            self._steps.policy.note_unchecked(_UNDESCRIBED)
             self._steps.counters.count("sample")
             return items
         guard, layout, lined = next((r for r in readings if r[0].accepts(r[2][0][0], r[1])), readings[0])

@@ -62,7 +62,9 @@ class Writer(Interceptor):
             return write(step)
         layout = STEP._replace(partial=partial_step or self._open is not None)
         if layout.partial and self.guard.spec is None:
-            self.guard.note_unchecked("no spec was given, and a part of a step is nothing to learn from")
+            self.guard.policy.note_unchecked(
+                "no spec was given, and a part of a step is nothing to learn from"
+            )
             result = write(step)
             self._open = set() if partial_step else None
             return result

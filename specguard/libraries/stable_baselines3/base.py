@@ -92,7 +92,7 @@ class Buffer(Interceptor):
             reason = (
                 "a batch of this subclass has a form of its own; name its methods with insert= and sample="
             )
-            self.guard.note_unchecked(reason, "sample")
+            self.guard.policy.note_unchecked(reason)
             return batch
         new = self.guard.sample(record, layout)
         if new is record:

@@ -11,7 +11,7 @@ import numpy as np
 from specguard.checking import Layout, Order
 from specguard.guarding import Call, intercepts
 from specguard.libraries._classes import is_a
-from specguard.libraries._spaces import also, retyped, strays, without_goal_bounds
+from specguard.libraries._spaces import strays, without_goal_bounds
 from specguard.libraries.stable_baselines3 import saved
 from specguard.libraries.stable_baselines3.base import FLOAT32, Buffer, as_array, as_stored_reward
 from specguard.libraries.stable_baselines3.spaces import STORED_FLAG, as_column
@@ -20,6 +20,7 @@ from specguard.report import Path
 from specguard.sources import nesting
 from specguard.spec import Field
 from specguard.spec.editing import unbounded
+from specguard.spec.widening import also, retyped
 
 #: The most bytes in one record of `contents`.
 _CHUNK = 2**24
@@ -80,10 +81,8 @@ class Replay(Buffer):
         }
         return self.layout(("batch",), views, {}, inserting=False)
 
-    def _record(
-        self, buffer: Any, call: Call, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any
-    ) -> dict[str, Any]:
-        spaces = self.spaces
+    def _record(self, buffer: Any, call: Call, *step: Any) -> dict[str, Any]:
+        spaces, (obs, next_obs, action, reward, done) = self.spaces, step
         if spaces.discrete_parts:
             obs, next_obs = spaces.without_columns(obs), spaces.without_columns(next_obs)
         if spaces.discrete_action and getattr(action, "shape", None) == spaces.column:

@@ -14,13 +14,14 @@ from specguard.checking import Layout, Leading
 from specguard.guarding import Call, intercepts
 from specguard.guarding.attachment import attached
 from specguard.libraries._owners import is_time_to_search
-from specguard.libraries._spaces import FLAG, also, retyped
+from specguard.libraries._spaces import FLAG
 from specguard.libraries.stable_baselines3.base import FLOAT32, Buffer, Views, as_array, as_stored_reward
 from specguard.libraries.stable_baselines3.spaces import as_column
 from specguard.libraries.stable_baselines3.wrappers import find_feeder, normaliser_of
 from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import unbounded
+from specguard.spec.widening import also, retyped
 
 _ESTIMATE = Field("float", device="any")
 _DEFAULTS = {"episode_start": FLAG, **dict.fromkeys(("value", "log_prob", "advantage", "return"), _ESTIMATE)}
@@ -96,18 +97,8 @@ class Rollout(Buffer):
         views = {name: special.get(name, _float32) for name in names}
         return self.layout(leading, views, _DEFAULTS, inserting=False)
 
-    def _record(
-        self,
-        buffer: Any,
-        call: Call,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        start: Any,
-        value: Any,
-        log_prob: Any,
-    ) -> dict[str, Any]:
-        spaces = self.spaces
+    def _record(self, buffer: Any, call: Call, *step: Any) -> dict[str, Any]:
+        spaces, (obs, action, reward, start, value, log_prob) = self.spaces, step
         if spaces.discrete_parts:
             obs = spaces.without_columns(obs)
         if spaces.discrete_action and getattr(action, "shape", None) == spaces.column:
@@ -141,9 +132,7 @@ class Rollout(Buffer):
     ) -> Any:
         record = self._record(buffer, call, obs, action, reward, episode_start, value, log_prob)
         unknown = self.feeder is None or self.feeder() is None
-        if unknown and not self.guard.accepts(
-            record, self.layouts[self._normalised], bool(self.guard.settings.values)
-        ):
+        if unknown and not self.guard.accepts(record, self.layouts[self._normalised], values=True):
             self._look_for_feeder(buffer, record)
         if not self._extra:
             self.expect(call, self.layouts[self._normalised], self._record)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from specguard.checking import Order
 from specguard.libraries._classes import is_a
-from specguard.libraries._spaces import FLAG, retyped
+from specguard.libraries._spaces import FLAG
 from specguard.libraries.stable_baselines3 import saved_spaces
 from specguard.libraries.stable_baselines3.spaces import Spaces
 from specguard.libraries.stable_baselines3.wrappers import is_normalised_image, with_rounding_room
@@ -26,6 +26,7 @@ from specguard.sources.tables import Table
 from specguard.spec import Field, Spec
 from specguard.spec.editing import at, changed, map_fields
 from specguard.spec.model import with_root
+from specguard.spec.widening import retyped
 
 _ATTRIBUTES = {"observations", "actions", "rewards", "dones", "pos", "full", "n_envs", "action_space"}
 

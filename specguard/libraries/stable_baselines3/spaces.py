@@ -9,11 +9,12 @@ import numpy as np
 
 from specguard.arrays import containers
 from specguard.libraries._classes import is_a
-from specguard.libraries._spaces import FLAG, also, is_float, of_space, rearranged, retyped, widened
+from specguard.libraries._spaces import FLAG, of_space
 from specguard.libraries.stable_baselines3.wrappers import is_normalised_image, with_room_for_frames
 from specguard.report import Path
 from specguard.spec import Field, Spec
 from specguard.spec.editing import at, changed, map_fields, unbounded
+from specguard.spec.widening import also, is_float, rearranged, retyped, widened
 
 STORED_FLAG = Field("float32", min=0, max=1)
 #: What a spec may hold for the sake of another kind of buffer, or of the env.

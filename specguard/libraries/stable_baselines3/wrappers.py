@@ -9,10 +9,11 @@ import numpy as np
 from specguard.arrays import containers
 from specguard.libraries._classes import is_a
 from specguard.libraries._owners import instances
-from specguard.libraries._spaces import is_float, of_space, widened
+from specguard.libraries._spaces import of_space
 from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import map_fields
+from specguard.spec.widening import is_float, widened
 
 #: Room for the rounding of a trip through `VecNormalize` and back, relative to the size of the bounds.
 _ROUNDING = 1e-4

@@ -25,6 +25,7 @@ _CHUNK = 1024
 
 class Buffer(Interceptor):
     attributes = ("_meta", "_size", "last_index", "_save_obs_next", "_save_only_last_obs", "stack_num")
+    optional = ("hasnull", "isnull")
     empties = ("reset",)
     loaders = ("load_hdf5", "from_data")
 
@@ -51,12 +52,9 @@ class Buffer(Interceptor):
         if not ordered:  # several steps of one env
             self.guard.forget()
         record, kind = self._record(batch), type(batch)
-        collected, values = (
-            "policy" in record,
-            bool(self.guard.settings.values),
-        )  # a collector always passes it
+        collected = "policy" in record  # a collector always passes it
         layout = self._add_layout(buffer, rows, ordered, collected)
-        if collected and self.guard.spec is not None and not self.guard.accepts(record, layout, values):
+        if collected and self.guard.spec is not None and not self.guard.accepts(record, layout, values=True):
             self._look_for_collectors(buffer)
             layout = self._add_layout(buffer, rows, ordered, collected)
 
@@ -65,15 +63,12 @@ class Buffer(Interceptor):
             alike = type(batch) is kind and same_ids is True and ("policy" in batch.__dict__) is collected
             return self._record(batch) if alike else None
 
+        def write(new: dict[str, Any]) -> Any:
+            return call() if new is record else call.using(batch=kind(new))
+
         if ordered:
             self.expect(call, layout, read, streams)
-        return self.guard.insert(
-            record,
-            layout,
-            lambda new: call() if new is record else call.using(batch=kind(new)),
-            ADAPTERS,
-            streams=streams,
-        )
+        return self.guard.insert(record, layout, write, ADAPTERS, streams=streams)
 
     def _add_layout(self, buffer: Any, rows: int | None, ordered: bool, collected: bool) -> Layout:
         view = self.collected._replace(raw_actions=collected, keeps_next=buffer._save_obs_next)
@@ -142,13 +137,10 @@ class Buffer(Interceptor):
 
     def _check_batch(self, buffer: Any, batch: Any, leading: Leading) -> Any:
         key = (leading, buffer.stack_num)
-        layout = self._layouts.get(key)
-        if layout is None:
-            layout = self._layouts[key] = Layout(
-                leading, _stored_view(buffer)._replace(stack=key[1]), ignore=ADDED
-            )
+        if key not in self._layouts:
+            self._layouts[key] = Layout(leading, _stored_view(buffer)._replace(stack=key[1]), ignore=ADDED)
         record = self._record(batch)
-        new = self.guard.sample(record, layout)
+        new = self.guard.sample(record, self._layouts[key])
         if new is record:
             return batch
         return containers.replace(batch, {(k,): value for k, value in new.items() if value is not record[k]})
@@ -158,14 +150,14 @@ class Buffer(Interceptor):
         if getattr(record.get("rew"), "dtype", _FLOAT64) is not _FLOAT64:
             record["rew"] = _as_reward(record["rew"])
         # A sample has an empty Batch for a key that was never given.
-        if type(record.get("obs_next")) is not np.ndarray and containers.keyed(record.get("obs_next")) == {}:
+        if type(record.get("obs_next")) is type(batch) and not vars(record["obs_next"]):
             del record["obs_next"]
         obs = record.get("obs")
         if type(obs) is np.ndarray and obs.shape == (2,) and type(obs[1]) is dict:
             record["obs"] = tuple(obs)  # what Batch makes of the (obs, info) that reset returns
         if "done" not in record and spec is not None and "done" in (spec.root.fields or ()):
             flags: list[Any] = [record.get("terminated"), record.get("truncated")]
-            alike = all(type(flag) is np.ndarray for flag in flags) and flags[0].shape == flags[1].shape
+            alike = type(flags[0]) is type(flags[1]) is np.ndarray and flags[0].shape == flags[1].shape
             record["done"] = np.logical_or(*flags) if alike else flags[0]
         return record
 
@@ -185,9 +177,8 @@ def _stored_view(buffer: Any) -> View:
 
 def _filled(buffer: Any) -> Any:
     """The stored steps' indices, oldest first. `sample_indices` leaves some out, and HER's changes data."""
-    return np.array(
-        [row for run in saved.filled_rows(vars(buffer)) for row in range(run.start, run.stop)], int
-    )
+    runs = saved.filled_rows(vars(buffer))
+    return np.array([row for run in runs for row in range(run.start, run.stop)], int)
 
 
 def _holding(steps: dict[str, Any]) -> Any:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from specguard.libraries._spaces import FLAG, also, as_float64, is_float, widened, without_goal_bounds
+from specguard.libraries._spaces import FLAG, without_goal_bounds
 from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import changed, map_arrays, unbounded, without_leading
+from specguard.spec.widening import also, as_float64, is_float, widened
 
 #: Keys that collectors and buffers add by themselves.
 ADDED: frozenset[Path] = frozenset({("done",), ("info",), ("info", "env_id"), ("policy",)})

@@ -11,7 +11,8 @@ from typing import Any
 from specguard.adapting import ADAPTERS
 from specguard.arrays import containers, sketch
 from specguard.checking import Form, Layout, Leading, Order, hints
-from specguard.guarding import Call, Guard, Interceptor, intercepts, learning
+from specguard.expecting import learning
+from specguard.guarding import Call, Guard, Interceptor, intercepts
 from specguard.guarding.guard import NO_ADAPTERS, UNSPLIT
 from specguard.libraries._classes import is_a
 from specguard.libraries.custom.steps import as_record

@@ -144,3 +144,21 @@ def test_a_tuple_or_a_list_of_numpy_scalars_becomes_an_array(numbers):
 
 def test_a_python_int_is_clipped_to_the_bound_itself():
     assert adapt(5, Field("float32", max=1.5), allow=["clip"]) == 1.5
+
+
+def test_dropping_many_keys_rebuilds_the_record_once_and_spares_those_that_a_container_cannot_lose():
+    class Counted(dict):
+        copies = 0
+
+        def __copy__(self):
+            Counted.copies += 1
+            return Counted(self)
+
+    spec = Spec({"a": "bool", "pair": {"fields": {"x": "bool"}}})
+    record = Counted(a=True, pair={"x": True}, **{f"junk{n}": n for n in range(50)})
+    assert adapt(record, spec, allow=["drop_extra"]) == {"a": True, "pair": {"x": True}}
+    assert Counted.copies == 1
+    record["pair"] = collections.namedtuple("Pair", "x y")(True, True)
+    with pytest.raises(ValidationError, match="cannot lose a field") as caught:
+        adapt(record, spec, allow=["drop_extra"])
+    assert [fault.path for fault in caught.value.report.violations] == [("pair", "y")]

@@ -247,3 +247,34 @@ def test_split_gives_each_row_its_own_info_and_does_not_repeat_priorities():
     with pytest.raises(ValidationError, match="batch_axis"):
         rows.whole(batch([step()] * 2), np.array([0.1, 0.9]))
     assert rows == [{}, {"lives": 2}, 0.5, 0.5]
+
+
+class Kept(list):
+    def keywords(self, **step):
+        self.append(step)
+
+    def starred(self, *values):
+        self.append(dict(zip(("obs", "junk"), values, strict=False)))
+
+    def optional(self, obs, junk=None):
+        self.append({"obs": obs} if junk is None else {"obs": obs, "junk": junk})
+
+    def required(self, obs, junk):
+        self.append({"obs": obs, "junk": junk})
+
+    def defaulted(self, obs=0.5):
+        self.append({"obs": obs})
+
+
+def test_what_an_adapter_has_mended_reaches_the_method_mended():
+    spec = Spec({"obs": "float32[1]"})
+    names = ["keywords", "starred", "optional", "required", "defaulted"]
+    kept = guard(Kept, spec, insert=names, adapt=["drop_extra", "axes"])()
+    kept.keywords(obs=1.0, junk=np.nan)
+    kept.starred(1.0, np.nan)
+    kept.optional(1.0, np.nan)
+    kept.optional(1.0, junk=np.nan)
+    kept.defaulted()
+    with pytest.raises(ValidationError, match="unexpected_field"):
+        kept.required(1.0, np.nan)
+    assert [(list(row), row["obs"].shape) for row in kept] == [(["obs"], (1,))] * 5

@@ -8,11 +8,11 @@ import reverb
 import tensorflow as tf
 import tree
 from reverb import structured_writer
-from tests.tf_stack.libraries.test_reverb import SEQUENCES, SPEC, STEPS, client_of, good, stored, write
 
 import specguard
 from specguard import Spec, SpecWarning, ValidationError
 from tests.support.reverb_server import TIMEOUT_MS, serving, size, table
+from tests.tf_stack.libraries.test_reverb import SEQUENCES, SPEC, STEPS, client_of, good, stored, write
 
 UNSORTED = Spec({"reward": "float32", "obs": "float32[3]"})
 Unsorted = collections.namedtuple("Unsorted", "reward obs")

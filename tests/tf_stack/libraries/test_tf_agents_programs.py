@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import reverb
 import tensorflow as tf
-from tests.tf_stack.libraries.test_reverb import stored
 from tf_agents.replay_buffers import (
     ReverbAddEpisodeObserver,
     ReverbAddTrajectoryObserver,
@@ -22,6 +21,7 @@ from tests.support.conformance import VECTOR, filled
 from tests.support.reverb_server import serving, size, table
 from tests.support.subjects import tensorflow as subjects
 from tests.support.subjects.tensorflow import step, trajectory_spec
+from tests.tf_stack.libraries.test_reverb import stored
 
 STEP = trajectory_spec(VECTOR)
 ROLES = {"step_type": "step_type", "next_step_type": "next_step_type"}

@@ -14,8 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.checking import Layout, Order
-from specguard.guarding import Library
-from specguard.libraries._spaces import as_float64
 from specguard.report import Path
 from specguard.report.text import quote
 from specguard.sources import conventions, hdf5
@@ -24,24 +22,21 @@ from specguard.sources.columns import Column, Key
 from specguard.sources.tables import Table
 from specguard.spec import Field, Spec
 from specguard.spec.editing import map_fields
+from specguard.spec.widening import as_float64
 
 DATA = "main_data.hdf5"
 _ADDED: frozenset[Path] = frozenset({("infos",)})
 
 
-def _read_file(path: pathlib.Path, request: Request) -> Source | None:
-    return _read_folder(path.parent, request) if path.name == DATA else None
-
-
-def _read_folder(folder: pathlib.Path, request: Request) -> Source | None:
+def find(folder: pathlib.Path) -> pathlib.Path | None:
     for data in (folder / "data", folder):
         metadata = data / "metadata.json"
         if metadata.is_file() and ((data / DATA).exists() or b'"minari_version"' in metadata.read_bytes()):
-            return _read(data, request)
+            return data
     return None
 
 
-def _read(folder: pathlib.Path, request: Request) -> Source:
+def read(folder: pathlib.Path, request: Request) -> Source:
     metadata = json.loads((folder / "metadata.json").read_bytes())
     if (kind := metadata.get("data_format", "hdf5")) != "hdf5":
         raise SourceError(
@@ -124,6 +119,3 @@ def _decoded(column: Column, shape: tuple[int, ...]) -> Column:
     if column.shape[0]:  # what the pictures are, and not what the space says that they are
         shape = frames((slice(0, 1),)).shape[1:]
     return Column((column.shape[0], *shape), np.dtype("uint8"), frames)
-
-
-LIBRARY = Library(readers={"folder": _read_folder, "file": _read_file})

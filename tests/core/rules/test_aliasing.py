@@ -1,3 +1,9 @@
+import collections
+import concurrent.futures
+import gc
+import pickle
+import weakref
+
 import numpy as np
 import pytest
 
@@ -129,3 +135,118 @@ def test_a_buffer_may_hold_settings_whose_attributes_are_their_keys():
     memory.settings = Settings(gamma=0.9)
     memory.push(fresh(), fresh(1))
     assert specguard.stats(memory).inserts == 1
+
+
+@pytest.mark.parametrize("envs", [1, 3, 4, 64, 1000])
+@pytest.mark.parametrize("make", [np.zeros, lambda shape, dtype: [fresh() for _ in range(shape[0])]])
+def test_envs_that_reuse_their_arrays_are_caught_however_many_there_are(envs, make):
+    memory, rows = guarded(Keeps), make((envs, 4), "f")
+    with pytest.raises(ValidationError, match="reused array"):
+        for time in range(4):
+            for row in rows:
+                row[:] = time
+                memory.push(fresh(), row)
+
+
+class Ring(Keeps):
+    def __init__(self, capacity):
+        self.steps, self.position = [None] * capacity, 0
+
+    def push(self, obs, next_obs, done=False):
+        self.steps[self.position] = (obs, next_obs, done)
+        self.position = (self.position + 1) % len(self.steps)
+
+
+@pytest.mark.parametrize("spare", [0, 1, 50])
+@pytest.mark.parametrize("capacity", [4, 300])
+def test_arrays_may_be_recycled_once_their_steps_leave_the_buffer(capacity, spare):
+    memory = specguard.guard(Ring(capacity), SPEC, insert="push")
+    pool = [fresh() for _ in range(capacity + spare)]
+    for time in range(3 * len(pool)):
+        pool[time % len(pool)][:] = time
+        memory.push(fresh(), pool[time % len(pool)])
+    assert len({step[1][0] for step in memory.steps}) == capacity
+
+
+def test_an_array_may_be_changed_once_the_buffer_was_emptied_in_any_way():
+    memory, reused = guarded(Keeps), fresh()
+    for _ in range(5):
+        memory.push(fresh(), reused)
+        memory.steps.clear()
+        reused += 1
+    memory.push(fresh(), reused)
+    reused += 1
+    with pytest.raises(ValidationError, match="reused array"):
+        memory.push(fresh(), reused)
+
+
+@pytest.mark.parametrize("adapt", [False, True])
+def test_a_loaded_ring_is_still_watched_wherever_its_cursor_is(adapt):
+    ring = Ring(40_000)
+    for _ in range(60_000):
+        ring.push(fresh(), fresh())
+    memory, reused = (
+        pickle.loads(pickle.dumps(specguard.guard(ring, SPEC, insert="push", adapt=adapt))),
+        fresh(),
+    )
+    memory.push(fresh(), reused)
+    reused += 1
+    if adapt:
+        memory.push(fresh(), reused)
+        assert [step[1][0] for step in memory.steps[20_000:20_002]] == [0, 1]
+    else:
+        with pytest.raises(ValidationError, match="reused array"):
+            memory.push(fresh(), reused)
+
+
+@pytest.mark.parametrize("values", [False, 3])
+def test_the_copy_adapter_works_where_values_are_not_read(values):
+    memory, reused = guarded(Keeps, adapt=["copy"], values=values), fresh()
+    for time in range(8):
+        reused[:] = time
+        memory.push(fresh(), reused)
+    assert [step[1][0] for step in memory.steps] == list(range(8))
+
+
+def test_threads_do_not_excuse_or_blame_each_other():
+    def in_turn(*actors):
+        memory, threads = guarded(Copies), [concurrent.futures.ThreadPoolExecutor(1) for _ in actors]
+        for steps in zip(*actors, strict=True):
+            for thread, step in zip(threads, steps, strict=True):
+                thread.submit(memory.push, *step).result()
+        return len(memory.steps)
+
+    def stays_put_once():
+        obs = fresh()
+        for time in range(6):
+            yield obs, (obs := obs if time == 3 else obs + 1)
+
+    def steps_in_place():
+        table = np.zeros((2, 4), "f")
+        for _ in range(6):
+            table += 1
+            yield table[0], table[0]
+
+    assert in_turn(stays_put_once(), stays_put_once()) == 12
+    with pytest.raises(ValidationError, match="shared memory"):
+        in_turn(steps_in_place(), steps_in_place())
+
+
+@pytest.mark.parametrize("inserts", [1, 9])
+def test_the_guard_keeps_neither_the_buffer_nor_the_callers_table_alive(inserts):
+    class Steps(collections.deque):
+        def push(self, obs, next_obs, done, owner):
+            self.append((obs.copy(), next_obs.copy()))
+
+    memory, table = (
+        guarded(Steps, Spec(SPEC.fields, extra="allow")),
+        np.random.default_rng(0).random((10, 4), "f"),
+    )
+    for time in range(inserts):
+        memory.push(table[time], table[time + 1], False, memory)
+    alive = weakref.ref(table), weakref.ref(memory)
+    del table
+    assert alive[0]() is None
+    del memory
+    gc.collect()
+    assert alive[1]() is None

@@ -1,0 +1,80 @@
+"""The short way that an ordinary insert takes."""
+
+import collections
+import sys
+
+import numpy as np
+import pytest
+
+from specguard import Spec, ValidationError, guard, stats
+from tests.support.calls import ROLES, assert_ordinary_steps_take_a_handful
+
+FIELDS = {"obs": "float32[3]", "reward": "float32", "next_obs": "float32[3]", "done": "bool"}
+Step = collections.namedtuple("Step", FIELDS)
+
+
+class Experience:
+    def __init__(self, *values):
+        self.obs, self.reward, self.next_obs, self.done = values
+
+
+class Memory(collections.deque):
+    def starred(self, *args):
+        self.append(Step(*args))
+
+    def named(self, obs, next_obs, reward, done=False):
+        self.append(Step(obs, reward, next_obs, done))
+
+    def whole(self, step, priority=1.0):
+        self.append(step)
+
+
+WAYS = {
+    "*args": lambda m, s: m.starred(*s),
+    "by position": lambda m, s: m.named(s.obs, s.next_obs, s.reward, s.done),
+    "by keyword, with a default": lambda m, s: m.named(s.obs, reward=s.reward, next_obs=s.next_obs),
+    "a namedtuple": lambda m, s: m.whole(s),
+    "a dict, by keyword": lambda m, s: m.whole(priority=2.0, step=s._asdict()),
+    "a plain tuple": lambda m, s: m.whole(tuple(s)),
+    "an object": lambda m, s: m.whole(Experience(*s)),
+}
+
+
+@pytest.mark.parametrize("roles", [None, ROLES], ids=["no roles", "roles"])
+@pytest.mark.parametrize("way", WAYS)
+def test_it_takes_a_handful_of_calls_and_a_fault_still_shows(way, roles):
+    memory = guard(Memory, Spec(FIELDS, roles=roles), insert=["starred", "named", "whole"])()
+    assert_ordinary_steps_take_a_handful(lambda obs, then: WAYS[way](memory, Step(obs, 0.5, then, False)))
+    with pytest.raises(ValidationError, match="non_finite"):
+        WAYS[way](memory, Step(np.zeros(3, "f"), np.nan, np.ones(3, "f"), False))
+    assert len(memory) == stats(memory).inserts == 9
+
+
+def test_a_call_in_another_shape_is_bound_anew():
+    memory = guard(Memory, Spec(FIELDS), insert="named")()
+    assert_ordinary_steps_take_a_handful(lambda obs, then: memory.named(obs, then, 0.5, False))
+    with pytest.raises(ValidationError, match=r"done +expected bool"):
+        memory.named(np.zeros(3, "f"), np.ones(3, "f"), done=0.5, reward=0.5)
+    with pytest.raises(TypeError, match="named"):
+        memory.named(np.zeros(3, "f"), np.ones(3, "f"), 0.5, False, reward=0.5)
+
+
+def test_no_name_of_the_users_enters_generated_source(monkeypatch):
+    sources = []
+
+    def compile_and_keep(source, *rest):
+        sources.append(source)
+        return compile(source, *rest)
+
+    for module in ("specguard.checking.fast", "specguard.guarding.wrappers"):
+        monkeypatch.setattr(sys.modules[module], "compile", compile_and_keep, raising=False)
+
+    class Secret(list):
+        def secret_push(self, secret_obs, secret_next, secret_done="secret"):
+            self.append(secret_obs)
+
+    fields = {"secret_obs": "float32[3]", "secret_next": "float32[3]", "secret_done": "bool"}
+    roles = dict(zip(("observation", "next_observation", "done"), fields, strict=True))
+    memory = guard(Secret, Spec(fields, roles=roles), insert="secret_push")()
+    assert_ordinary_steps_take_a_handful(lambda obs, then: memory.secret_push(obs, then, False))
+    assert len(sources) >= 3 and "secret" not in "".join(sources).lower()
