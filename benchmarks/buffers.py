@@ -1,4 +1,4 @@
-"""Each integration's guarded insert and sample beside its bare ones, in whichever environment runs it.
+"""Each library's guarded insert and sample beside its bare ones, in whichever environment runs it.
 
 It drives the buffers through the conformance suite's subjects, so both sides include the subject's own work
 of building the call.

@@ -1,4 +1,4 @@
-"""What the integrations that work with Gymnasium's spaces share."""
+"""What the libraries that work with Gymnasium's spaces share."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ _GUARDS = ("specguard.guarding.", "specguard.libraries.")
 class Constructors:
     """Calls `built(object)` after the outermost `__init__`, or the `__setstate__` of a loaded or copied one.
 
-    An object that is made by another's constructor, or inside a guarded call, is a part and is passed over.
+    An object that is made by another's constructor, or inside a guarded call, is a part and is ignored.
     """
 
     def __init__(self, built: Callable[[Any], None]) -> None:

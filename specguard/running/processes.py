@@ -44,7 +44,7 @@ class _Invitation:
 
 
 def _invite_workers(spawn: Any, plan: dict[str, Any]) -> None:
-    """A spawned worker first unpickles this data, and passes over the keys that it does not know."""
+    """A spawned worker first unpickles this data, and ignores the keys that it does not know."""
     prepare = spawn.get_preparation_data
 
     @functools.wraps(prepare)

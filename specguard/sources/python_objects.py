@@ -19,7 +19,7 @@ from specguard.spec import Field
 from specguard.spec.field import MAX_FIELDS, MAX_LEVELS, children
 
 Unwrap = Callable[[Any], Any]
-#: Settings that a memory often keeps beside its data. They are passed over, like everything else, uncalled.
+#: Settings that a memory often keeps beside its data. They are ignored, like everything else, uncalled.
 _SETTINGS = (
     "torch.device",
     "torch.Size",

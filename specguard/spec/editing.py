@@ -1,4 +1,4 @@
-"""Deriving one field from another, as integrations do for a library's conventions."""
+"""Deriving one field from another, to allow for a library's conventions."""
 
 from __future__ import annotations
 

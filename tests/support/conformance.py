@@ -1,4 +1,4 @@
-"""The suite that every integration runs against its real library.
+"""The suite that every interceptor runs against its real library.
 
 Describe a buffer with a `Subject`, then write one line in a test file: `TestConformance = suite(MySubject())`.
 """

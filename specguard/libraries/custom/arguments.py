@@ -10,16 +10,8 @@ from specguard.adapting import ADAPTERS
 from specguard.arrays import containers
 from specguard.guarding import Call
 from specguard.guarding.guard import UNSPLIT
-from specguard.libraries.custom.steps import (
-    are_same,
-    as_records,
-    by_position,
-    find_step,
-    holds_steps,
-    is_batch,
-    is_plain,
-    unpacked,
-)
+from specguard.libraries.custom import steps
+from specguard.libraries.custom.steps import by_position, is_batch, is_plain
 from specguard.spec import Field
 
 
@@ -45,18 +37,14 @@ class Binder:
         self._starred, self._any_keyword = "VAR_POSITIONAL" in kinds, "VAR_KEYWORD" in kinds
         named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
         self._defaults = {each.name: each.default for each in named if each.default is not each.empty}
-        self._required = {each.name for each in named} - self._defaults.keys()
+        self._named = {each.name for each in named}
+        self._required = self._named - self._defaults.keys()
 
     def given(self, call: Call, root: Field | None) -> dict[str, Any] | None:
         """The arguments by name, positional ones first. None if they do not fit the method's signature."""
         names = list(call.names[: len(call.args)])
         # Any other keyword is meant for a decorator, as a lock's `timeout` is, or makes the method raise.
-        known = (
-            key
-            for key in call.keywords
-            if self._any_keyword or key in self._required or key in self._defaults
-        )
-        keywords = {key: call.keywords[key] for key in known}
+        keywords = {key: x for key, x in call.keywords.items() if self._any_keyword or key in self._named}
         fits = (self._starred or len(call.args) == len(names)) and keywords.keys().isdisjoint(names)
         if not (fits and self._required <= {*names, *keywords}):
             return None
@@ -67,13 +55,9 @@ class Binder:
     def _remake(self, call: Call, given: dict[str, Any], new: dict[str, Any]) -> Any:
         """Make the call with the arguments `new` in place of those `given`. It may have more, or fewer."""
         positional = list(given)[: len(call.args)]
-        args = [
-            new.get(key, self._defaults.get(key)) for key in positional if key in new or key in self._defaults
-        ]
-        others = {key: value for key, value in call.keywords.items() if key not in given}
-        return call.func(
-            *args, **others, **{key: value for key, value in new.items() if key not in positional}
-        )
+        args = [(self._defaults | new)[key] for key in positional if key in new or key in self._defaults]
+        keywords = {key: value for key, value in call.keywords.items() if key not in given}
+        return call.func(*args, **keywords, **{key: new[key] for key in new if key not in positional})
 
     def bind(self, call: Call, given: dict[str, Any], root: Field | None) -> Bound:
         count, keywords = len(call.args), set(call.keywords)
@@ -102,14 +86,9 @@ class Binder:
         return Bound(record, write, adapters, read if keywords <= given.keys() else None)
 
     def _bind_whole(self, call: Call, given: dict[str, Any], key: str, root: Field | None) -> Bound:
-        record, back = unpacked(given[key], root)
-        count, keywords, at, kind = (
-            len(call.args),
-            set(call.keywords),
-            list(given).index(key),
-            type(given[key]),
-        )
-        is_record = record is given[key]
+        record, back = steps.unpacked(given[key], root)
+        count, keywords, at = len(call.args), set(call.keywords), list(given).index(key)
+        kind, is_record = type(given[key]), record is given[key]
         names = [] if is_record or root is None else list(root.fields or ())
 
         def write(new: Any) -> Any:
@@ -152,15 +131,15 @@ class Binder:
         lists = given.keys() == fields.keys() and all(
             type(value) is list and not fields[name].items for name, value in given.items()
         )
-        if alone and holds_steps(first, root):
-            records, back = as_records(first, root)
+        if alone and steps.holds_steps(first, root):
+            records, back = steps.as_records(first, root)
         elif lists and len(set(map(len, given.values()))) == 1:
             records, back = [by_position(row, list(given)) for row in zip(*given.values(), strict=True)], None
         else:
             return None
 
         def write(new: list[Any]) -> Any:
-            if are_same(new, records):
+            if steps.are_same(new, records):
                 return call()
             changes = {key: back(new)} if back else {name: [row[name] for row in new] for name in given}
             return self._remake(call, given, {**given, **changes})
@@ -185,7 +164,7 @@ class Binder:
         if len(given) == 1 and (is_plain(first) or containers.kind(first)):
             return key
         # With an argument for each field, they are the fields under other names, and none is the step.
-        at = find_step(given.values(), root) if len(given) < max(len(root.fields), 3) else None
+        at = steps.find_step(given.values(), root) if len(given) < max(len(root.fields), 3) else None
         if at is not None:
             return list(given)[at]
         return key if containers.kind(first) or is_plain(first) else None

@@ -10,18 +10,8 @@ from typing import Any
 from specguard.arrays import containers, describe
 from specguard.checking import Form, Layout
 from specguard.guarding import Guard
-from specguard.libraries.custom.steps import (
-    are_same,
-    as_record,
-    as_records,
-    by_position,
-    find_step,
-    holds_steps,
-    is_batch,
-    is_plain,
-    replaced,
-    unpacked,
-)
+from specguard.libraries.custom import steps
+from specguard.libraries.custom.steps import are_same, by_position, holds_steps, is_batch, is_plain
 from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import changed
@@ -53,13 +43,13 @@ def checked(guard: Guard, result: Any, leading: Any) -> Any:
     if isinstance(result, zip | map):
         return iter(checked(guard, tuple(result), leading))
     if leading and holds_steps(result, root):
-        records, back = as_records(result, root)
+        records, back = steps.as_records(result, root)
         new = guard.sample_steps(records, Layout(leading[1:], form=Form.CONVERTED))
         return result if are_same(new, records) else back(new)
     if type(result) is tuple and (at := _batch_among(result, root)) is not None:
         new = checked(guard, result[at], leading)
-        return result if new is result[at] else replaced(result, at, new)
-    record, back = as_record(result, root) if is_plain(result) else unpacked(result, root)
+        return result if new is result[at] else steps.replaced(result, at, new)
+    record, back = steps.as_record(result, root) if is_plain(result) else steps.unpacked(result, root)
     columns = _columns(record, root) if leading else None
     if columns is not None:
         return back(_by_columns(guard, record, columns, root, leading))
@@ -98,7 +88,7 @@ def _batch_among(result: tuple[Any, ...], root: Field) -> int | None:
 def _is_step(item: Any, root: Field, may_be_plain: bool) -> bool:
     named = containers.keyed(item)
     if named is None:
-        return may_be_plain or (not is_plain(item) and find_step([item], root) is not None)
+        return may_be_plain or (not is_plain(item) and steps.find_step([item], root) is not None)
     return bool(root.fields) and (root.fields or {}).keys() <= named.keys()
 
 

@@ -143,7 +143,7 @@ class SampleBatchBuffer(PerPolicy):
 
 
 def _by_policy(batch: Any) -> dict[str, Any]:
-    """The batches that hold steps. RLlib passes over empty ones, and has its own errors for other objects."""
+    """The batches that hold steps. RLlib ignores empty ones, and has its own errors for other objects."""
     batches = getattr(batch, "policy_batches", {DEFAULT: batch})
     return {
         str(policy): one for policy, one in batches.items() if hasattr(one, "zero_padded") and _has_data(one)

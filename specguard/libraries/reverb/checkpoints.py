@@ -110,7 +110,7 @@ def _chosen(names: list[str], filled: set[str], asked: str | None) -> str:
 
 
 def _records(path: pathlib.Path) -> Iterator[bytes]:
-    """The records of one file. zlib's checksum covers all of them, so their own are passed over."""
+    """The records of one file. zlib's checksum covers all of them, so their own are ignored."""
     inflater, pending = zlib.decompressobj(), bytearray()
     with path.open("rb") as file:
         while block := file.read(1 << 16):

@@ -47,10 +47,8 @@ class Buffer(Interceptor):
         if not buffer.initialized:
             return
         # What an inverse transform stores, such as n-step returns, need not follow on.
-        cursor = (
-            None if transforms.changes_inserts(buffer.transform) else getattr(buffer.writer, "_cursor", None)
-        )
-        for data, layout in storages.in_order(buffer.storage, cursor):
+        writer = None if transforms.changes_inserts(buffer.transform) else buffer.writer
+        for data, layout in storages.in_order(buffer.storage, getattr(writer, "_cursor", None)):
             steps, leading, _ = records.opened(data, layout.leading, self._root)
             yield from ((step, layout._replace(leading=leading, ignore=views.ADDED)) for step in steps)
 
@@ -62,7 +60,7 @@ class Buffer(Interceptor):
             leading = axes.of_add(buffer, item, self.guard.settings.spec is not None)
             layout = self._layout(buffer, leading, "time" not in leading or axes.continues(item, leading))
             self._expect_like(buffer, call, item, layout)
-            return self._insert(buffer, item, layout, write, splits=not axes.reads_sequences(buffer))
+            return self._insert(buffer, item, layout, write, split=not axes.reads_sequences(buffer))
 
         return self._inverted(buffer, "add", data, add, lambda item: call.using(data=item))
 
@@ -93,9 +91,8 @@ class Buffer(Interceptor):
             return self._set_key(buffer, path, value, slice(None), buffer.dim_extend, write)
         if _is_multi_axis(index):  # this one goes past the transforms
             return self._set_rows(buffer, index, value, write)
-        return self._inverted(
-            buffer, "__setitem__", value, functools.partial(self._set_rows, buffer, index), write
-        )
+        set_rows = functools.partial(self._set_rows, buffer, index)
+        return self._inverted(buffer, "__setitem__", value, set_rows, write)
 
     @intercepts
     def set_at_(self, buffer: Any, call: Call, key: Any, value: Any, index: Any = slice(None)) -> Any:
@@ -124,9 +121,8 @@ class Buffer(Interceptor):
 
     @intercepts
     def loads(self, buffer: Any, call: Call, path: Any) -> Any:
-        return self._load(
-            buffer, storages.in_folder(self._storage(buffer), Path(path).absolute() / "storage"), call
-        )
+        folder = Path(path).absolute() / "storage"
+        return self._load(buffer, storages.in_folder(self._storage(buffer), folder), call)
 
     @intercepts
     def load_state_dict(self, buffer: Any, call: Call, state_dict: Any) -> Any:
@@ -166,13 +162,13 @@ class Buffer(Interceptor):
                 guard.refuse_drop("its rows are consecutive steps, and a dropped insert would leave a gap")
             if storages.is_list(storage):
                 guard.may_keep_references(buffer)
-            self._take_layout(storage)
+            self._read_spec(storage)
             self._parts = parts
         elif guard.spec is None:  # a load, or another process, may have filled it since
-            self._take_layout(storage)
+            self._read_spec(storage)
         return storage
 
-    def _take_layout(self, storage: Any) -> None:
+    def _read_spec(self, storage: Any) -> None:
         guard = self.guard
         if not storages.is_laid_out(storage) or guard.is_learned:
             return
@@ -184,11 +180,11 @@ class Buffer(Interceptor):
         except ValueError:  # it holds nothing that a field can describe
             return
         # A tensor storage takes on new keys.
-        layout = Spec(views.with_extras(spec.root))
+        stored = Spec(views.with_extras(spec.root))
         if guard.settings.spec is None and is_a(storage, "LazyTensorStorage"):
-            guard.use(layout, "the first insert", opaque)
+            guard.use(stored, "the first insert", opaque)
         else:
-            guard.declare(layout, "the storage")
+            guard.declare(stored, "the storage")
 
     def _layout(self, buffer: Any, leading: Leading, ordered: bool) -> Layout:
         # What an inverse transform stores, such as n-step returns, need not follow on.
@@ -204,9 +200,7 @@ class Buffer(Interceptor):
         plain = type(data).__name__ == "TensorDict" or (type(data) is dict and call.name == "add")
         if plain and len(buffer.storage) and not transforms.changes_inserts(buffer.transform):
             usual = _circumstances(buffer, data)
-            self.expect(
-                call, layout, lambda buffer, _, new: new if _circumstances(buffer, new) == usual else None
-            )
+            self.expect(call, layout, lambda own, _, new: new if _circumstances(own, new) == usual else None)
 
     def _inverted(
         self, buffer: Any, method: str, data: Any, insert: Callable[[Any, _Write], Any], write: _Write
@@ -222,30 +216,19 @@ class Buffer(Interceptor):
             return insert(data, write)
 
     def _insert(
-        self,
-        buffer: Any,
-        data: Any,
-        layout: Layout,
-        write: _Write,
-        listed: bool = False,
-        splits: bool = False,
+        self, buffer: Any, data: Any, layout: Layout, write: _Write, listed: bool = False, split: bool = False
     ) -> Any:
-        guard, root = self.guard, self._root
+        guard, root, dropped = self.guard, self._root, functools.partial(_no_rows, buffer)
         if listed and records.is_one_step(data, root, stacked=layout.form is Form.FIXED):
             return self._one_step(buffer, data, layout, write)
         steps, leading, closed = records.opened(data, layout.leading, root, listed)
         if leading == layout.leading:
-            return guard.insert(
-                steps[0],
-                layout,
-                lambda new: write(closed([new])),
-                ADAPTERS if splits else UNSPLIT,
-                dropped=lambda: _no_rows(buffer),
-            )
+            adapters = ADAPTERS if split else UNSPLIT
+            return guard.insert(steps[0], layout, lambda new: write(closed([new])), adapters, dropped=dropped)
         # The members of a list or a stack follow each other if they are single steps along time, or runs.
         order = layout.order if layout.leading == ("time",) or "time" in leading else Order.NONE
         layout = layout._replace(leading=leading, order=order)
-        return guard.insert_steps(steps, layout, lambda new: write(closed(new)), lambda: _no_rows(buffer))
+        return guard.insert_steps(steps, layout, lambda new: write(closed(new)), dropped)
 
     def _one_step(self, buffer: Any, fields: Any, layout: Layout, write: _Write) -> Any:
         """The fields of one step, where a list of steps belongs. TorchRL would store each field as a step."""
@@ -258,9 +241,8 @@ class Buffer(Interceptor):
             return self.guard.insert(record, layout, write_step, dropped=lambda: _no_rows(buffer))
         hint, problem = hints.batch_axis(layout.leading, ()), "a leading axis missing"
         fault = Violation("batch_axis", (), "a list of like steps", sketch(fields), hint, None, problem)
-        return (
-            write(fields) if self.guard.apply_policy(Report((fault,)), record, layout) else _no_rows(buffer)
-        )
+        passes = self.guard.apply_policy(Report((fault,)), record, layout)
+        return write(fields) if passes else _no_rows(buffer)
 
     def _set_rows(self, buffer: Any, index: Any, rows: Any, write: _Write) -> None:
         storage = self._storage(buffer)
@@ -339,12 +321,7 @@ def _circumstances(buffer: Any, data: Any) -> tuple[Any, ...]:
     """All that decides the layout of an insert into a storage that holds steps, read without a Python call."""
     own, given = buffer.__dict__, getattr(data, "__dict__", {})
     children = getattr(own.get("_transform"), "__dict__", {}).get("_modules", {}).get("transforms")
-    parts = (
-        id(own.get("_storage")),
-        id(own.get("_sampler")),
-        id(children),
-        len(getattr(children, "_modules", ())),
-    )
+    parts = id(own.get("_storage")), id(own.get("_sampler")), *getattr(children, "_modules", ()), id(children)
     batch = given.get("_batch_size"), tuple(given.get("_td_dim_names") or ())
     return type(data), parts, batch, "collector" in given.get("_tensordict", ())
 
