@@ -86,7 +86,7 @@ class Plan:
 
 
 class Checker:
-    """Judges the records of one buffer or source. A check changes nothing: `commit` does, once they are stored."""
+    """Judges the records of one buffer or source. A record counts as stored only once it is committed."""
 
     def __init__(
         self,
@@ -105,7 +105,9 @@ class Checker:
         self._reuse_at = self._rules.index(self.reuse) if self.reuse else 0
         self._plans: dict[tuple[Layout, bool], Plan] = {}
         self.era = 0
-        self.thread = ThreadState(History(None, {}, tuple(rule.start for rule in self._rules), self.era))
+        #: The history of whichever thread has stored a step last.
+        self._latest = History(None, {}, tuple(rule.start for rule in self._rules), self.era)
+        self.thread = ThreadState(self._latest)
 
     def plan(self, layout: Layout, values: bool = True) -> Plan:
         plan = self._plans.get((layout, values))
@@ -149,11 +151,16 @@ class Checker:
             return verdicts
 
         stored, offered = self.thread.stored, self.thread.offered
-        verdicts = check_after(self._in_this_era(stored))
+        start = self._in_this_era(stored)
+        for other in (offered, self._latest):
+            if other is not stored:
+                pairs = zip(self._rules, start.states, other.states, strict=True)
+                start = start._replace(states=tuple(rule.allow_for(own, new) for rule, own, new in pairs))
+        verdicts = check_after(start)
         if not verdicts:
             return verdicts
         if offered is not stored and offered.era == self.era and (findings := _trajectory_findings(verdicts)):
-            states = zip(self._rules, stored.states, offered.states, strict=True)
+            states = zip(self._rules, start.states, offered.states, strict=True)
             skipped = tuple(rule.after_gap(new) if rule.across_steps else old for rule, old, new in states)
             if verdicts[-1].history[:2] != offered[:2]:
                 others = check_after(offered._replace(states=skipped))
@@ -166,14 +173,19 @@ class Checker:
         for history in histories:
             if self.reuse is not None:
                 self.reuse.commit(history.states[self._reuse_at])
-            self.thread.stored = self.thread.offered = history
+            self.thread.stored = self.thread.offered = self._latest = history
 
     def forget(self) -> None:
         """Mark a gap in the streams of every thread, as after the buffer is emptied or loaded."""
         self.era += 1
+        if self.reuse is not None:
+            self.reuse.forget()
 
     def _in_this_era(self, history: History) -> History:
-        return history if history.era == self.era else self._after_gap(history)
+        if history.era == self.era:
+            return history
+        states = zip(self._rules, history.states, strict=True)
+        return History(None, {}, tuple(rule.after_emptying(state) for rule, state in states), self.era)
 
     def _after_gap(self, history: History) -> History:
         states = tuple(rule.after_gap(state) for rule, state in zip(self._rules, history.states, strict=True))

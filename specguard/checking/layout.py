@@ -30,6 +30,8 @@ class Order(enum.IntEnum):
     STORED = enum.auto()
     #: Stored rows of a library that itself resets envs in mid-episode. A single break means nothing.
     STORED_WITH_RESETS = enum.auto()
+    #: Stored rows that may just as well be shuffled, or come from several envs in turn.
+    GUESSED = enum.auto()
 
     @classmethod
     def live(cls, ordered: bool) -> Order:

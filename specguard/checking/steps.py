@@ -68,6 +68,13 @@ class Steps:
         same = [_equal(a, b).all(axis=2) for a, b in comparable(before, self).values()]
         return np.asarray(functools.reduce(operator.and_, same)) if same else None
 
+    def repeats(self, before: Steps) -> Iterator[Mask]:
+        """For each array of the observation, whether it is that of the step `before`."""
+        earlier = before.parts("observation")
+        for path, part in self.parts("observation").items():
+            if path in earlier:
+                yield np.asarray(_equal(earlier[path], part).all(axis=2))
+
 
 def comparable(earlier: Steps, later: Steps) -> dict[Path, tuple[NDArray[Any], NDArray[Any]]]:
     """The arrays of `earlier`'s next observations, each with its like among `later`'s observations."""

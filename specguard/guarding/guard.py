@@ -173,7 +173,7 @@ class Guard:
                 return result
         if tf_graph.is_symbolic(record):
             return self._in_graph(record, layout, "insert", adapters, write_all)
-        return self._pass([record], layout, "insert", adapters, write_all, dropped, streams)
+        return self._check_call([record], layout, "insert", adapters, write_all, dropped, streams)
 
     def insert_steps(
         self,
@@ -183,7 +183,7 @@ class Guard:
         dropped: _Result = lambda: None,
     ) -> Any:
         """One call that carries a list of records. If one is turned away, none is written."""
-        return self._pass(records, layout, "insert", UNSPLIT, lambda steps, _: write(steps), dropped)
+        return self._check_call(records, layout, "insert", UNSPLIT, lambda steps, _: write(steps), dropped)
 
     def sample(self, record: Any, layout: Layout, adapters: _Names = UNSPLIT) -> Any:
         """Check a sample, and return it or what the adapters made of it."""
@@ -197,7 +197,7 @@ class Guard:
         if plan and self.settings.values <= 1 and not LISTENERS and all(map(plan.engine.accepts, records)):
             self.counters.count("sample")
             return records
-        return self._pass(records, layout, "sample", adapters, lambda steps, _: steps)
+        return self._check_call(records, layout, "sample", adapters, lambda steps, _: steps)
 
     def check(self, record: Any, layout: Layout, direction: str = "insert") -> bool:
         """Check data that cannot be adapted and is no call of its own. False means that it is to be dropped."""
@@ -208,8 +208,10 @@ class Guard:
 
     def accepts(self, record: Any, layout: Layout, values: bool = False) -> bool:
         """Whether the record has this layout. It counts and raises nothing."""
-        held = self.expectation
-        return held is not None and held.engine(layout, False, values and self._values).check(record).ok
+        expected = self.expectation
+        return (
+            expected is not None and expected.engine(layout, False, values and self._values).check(record).ok
+        )
 
     def apply_policy(self, report: Report, record: Any, layout: Layout, direction: str = "insert") -> bool:
         """For faults that an interceptor found by itself. False means that the call is to be dropped."""
@@ -217,7 +219,7 @@ class Guard:
 
     # The inside.
 
-    def _pass(
+    def _check_call(
         self,
         records: list[Any],
         layout: Layout,
@@ -241,7 +243,9 @@ class Guard:
         values = every == 1 or (every > 1 and next(self._turns[direction]) % every == 0)
         assessment = expectation.assess(records, layout, inserting, values, adapters, streams)
         for record, report in zip(records, assessment.reports, strict=True):
-            if report is not OK and not self._apply(report, record, layout, direction, expectation, adapters):
+            if report is not OK and not self._report(
+                report, record, layout, direction, expectation, adapters
+            ):
                 return dropped()
         result = use(assessment.records, assessment.split)
         self.expectation = self.expectation or expectation  # only a stored insert teaches a spec
@@ -251,28 +255,36 @@ class Guard:
             self.policy.note_adaptations(assessment.changes)
         return result
 
-    def _apply(
-        self, report: Report, record: Any, layout: Layout, direction: str, held: Expectation, adapters: _Names
+    def _report(
+        self,
+        report: Report,
+        record: Any,
+        layout: Layout,
+        direction: str,
+        expected: Expectation,
+        adapters: _Names,
     ) -> bool:
-        engine = held.engine(layout, direction == "insert", self._values)
-        remedy = functools.partial(held.find_remedy, report, record, engine, adapters)
-        return self.policy.apply(report, record, engine.layout, direction, held, remedy)
+        engine = expected.engine(layout, direction == "insert", self._values)
+        remedy = functools.partial(expected.find_remedy, report, record, engine, adapters)
+        return self.policy.apply(report, record, engine.layout, direction, expected, remedy)
 
     def _in_graph(
         self, record: Any, layout: Layout, direction: str, adapters: _Names, use: Callable[..., Any]
     ) -> Any:
         """Check what tracing shows now, and the values each time that the graph runs."""
         if tf_graph.under_xla():  # no Python can run there: this one check of the structure is all
-            return self._pass([record], layout, direction, adapters, use)
+            return self._check_call([record], layout, direction, adapters, use)
         mended = Mended([record], OK, [])
-        if (held := self.expectation) is not None:
-            mended = held.mend(record, held.engine(layout, direction == "insert", self._values), adapters)
+        if (expected := self.expectation) is not None:
+            mended = expected.mend(
+                record, expected.engine(layout, direction == "insert", self._values), adapters
+            )
             if not mended.report.ok and self.settings.on_violation == "raise":
                 report = dataclasses.replace(mended.report, unchecked=())
-                self._apply(report, record, layout, direction, held, adapters)
+                self._report(report, record, layout, direction, expected, adapters)
         # The graph writes after this has returned, so nothing here can wait for the store.
         verdict = tf_graph.gate(
-            record, lambda x: self._pass([x], layout, direction, adapters, lambda *_: True, bool)
+            record, lambda x: self._check_call([x], layout, direction, adapters, lambda *_: True, bool)
         )
         may_drop = self.settings.on_violation == "drop" and direction == "insert"
         if may_drop and not mended.report.ok:

@@ -127,7 +127,7 @@ class Interceptor:
     def check_contents(self, buffer: Any) -> bool:
         return all(self.guard.check(record, layout) for record, layout in self.contents(buffer))
 
-    def unchecked(self, function: Callable[..., Any], *args: Any) -> Any:
+    def without_checks(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call `function`, and let it use the buffer's methods unchecked."""
         thread = threading.get_ident()
         if self.is_inside(sys._getframe()):

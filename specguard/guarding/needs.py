@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from types import ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from specguard.guarding.interceptor import Interceptor
@@ -23,8 +23,11 @@ def has(cls: type, name: str) -> bool:
 def set_up(buffer: Any, interceptor: Interceptor) -> None:
     cls, own, subject = type(buffer), getattr(buffer, "__dict__", {}), interceptor.guard.policy.subject
     handlers = interceptor.handlers(cls, settings_of(cls) or interceptor.guard.settings)
+    for key, value in list(own.items()):  # as after `self.push = self._push`, before the object was guarded
+        if type(value) is MethodType and value.__self__ is buffer and value.__name__ in handlers:
+            own[key] = MethodType(getattr(cls, value.__name__), buffer)
     for name in handlers:
-        if has(cls, name) and name in own and not calls_guarded_method(own[name]):
+        if has(cls, name) and name in own and not calls_guarded_method(own[name], name):
             raise TypeError(
                 f"specguard cannot intercept {subject}.{name}: the object has an attribute of that name, which "
                 "hides the method of its class.\nFix: make the choice inside the method, or guard the class "
@@ -35,7 +38,7 @@ def set_up(buffer: Any, interceptor: Interceptor) -> None:
     lacks += [name for name in interceptor.attributes if name not in own and not has(cls, name)]
     problem = f"{subject} has no {listing(lacks, 20)}, which specguard expects of this library"
     try:
-        interceptor.unchecked(interceptor.setup, buffer)
+        interceptor.without_checks(interceptor.setup, buffer)
     except AttributeError as error:
         if not lacks:
             raise
@@ -48,18 +51,17 @@ def set_up(buffer: Any, interceptor: Interceptor) -> None:
         )
 
 
-def calls_guarded_method(function: Any) -> bool:
+def calls_guarded_method(function: Any, name: str) -> bool:
     """Whether `function` holds a guarded method, as `tf.function(self.push)` does in a guarded class."""
-    level, seen = [function], set[int]()
+    level = [function]
     for _ in range(_DEEPEST):
-        if any("__specguard_method__" in getattr(x, "__dict__", ()) for x in level if type(x) is type(has)):
-            return True
+        for each in [x for x in level if type(x) is FunctionType]:
+            used = set(each.__code__.co_names)
+            if "__specguard_method__" in vars(each) or (name in used and used & {"type", "__class__"}):
+                return True
+            level += [each.__globals__[key] for key in used & each.__globals__.keys()]
         # Classes, modules and the guarded objects themselves would lead to every method.
         level = [x for x in level if not (isinstance(x, type | ModuleType) or settings_of(type(x)))]
-        level = [x for x in gc.get_referents(*level) if id(x) not in seen and not _is_globals(x)]
-        seen.update(map(id, level))
+        inside = {id(x): x for x in gc.get_referents(*level)}
+        level = [x for x in inside.values() if not (type(x) is dict and "__spec__" in x)]
     return False
-
-
-def _is_globals(x: Any) -> bool:
-    return type(x) is dict and "__name__" in x and "__spec__" in x

@@ -98,9 +98,8 @@ class Policy:
         if not counted:
             self._counters.count("unchecked")
         if self._counters.first_time(("unchecked", reason)):
-            _LOG.warning(
-                "specguard: not checked for %s (%s): %s", self.subject, reason, listing(map(dotted, paths))
-            )
+            names = listing(dotted(path) for path in paths if path) or "the whole call"
+            _LOG.warning("specguard: not checked for %s (%s): %s", self.subject, reason, names)
 
     def _advice(self, adapters: Iterable[str]) -> str:
         names = sorted(adapters)

@@ -34,15 +34,8 @@ class Settings:
 
     def arguments(self) -> dict[str, Any]:
         """What `parse` takes to make these settings again."""
-        return {
-            "spec": self.spec,
-            "on_violation": self.on_violation,
-            "adapt": sorted(self.adapt),
-            "values": self.values or False,
-            "quarantine": self.quarantine,
-            "insert": dict(self.insert),
-            "sample": dict(self.sample),
-        }
+        methods = {"insert": dict(self.insert), "sample": dict(self.sample)}
+        return {**vars(self), "adapt": sorted(self.adapt), "values": self.values or False, **methods}
 
 
 def settings_of(cls: type) -> Settings | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import abc
 import functools
+import gc
 import inspect
 import weakref
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from typing import Any
 from specguard.arrays import tf_graph
 from specguard.guarding import needs, wrappers
 from specguard.guarding.attachment import attached, prepare
-from specguard.guarding.library import find
+from specguard.guarding.library import find, libraries
 from specguard.guarding.settings import Settings, settings_of
 from specguard.report.text import escape
 from specguard.spec import dumps
@@ -28,32 +29,17 @@ _CLASSES: weakref.WeakValueDictionary[Any, type] = weakref.WeakValueDictionary()
 class GuardedType(abc.ABCMeta):
     """Lets pickle find a guarded class, which no module holds."""
 
-    def __new__(
-        mcs, name: str, bases: tuple[type, ...], namespace: dict[str, Any], /, **keywords: Any
-    ) -> Any:
-        if len(bases) == 1 and settings_of(bases[0]) is None:  # cloudpickle is rebuilding a guarded class
-            return _subclass_unannounced(mcs, name, bases[0], namespace)
-        return super().__new__(mcs, name, bases, namespace, **keywords)
 
-
-class _NoHook:
-    __slots__ = ()
-
-    def __init_subclass__(cls) -> None:
-        pass
-
-
-def _subclass_unannounced(meta: Any, name: str, base: type, namespace: dict[str, Any]) -> type:
-    """A subclass that neither `__init_subclass__` nor a metaclass hears of. They may keep a registry by name."""
-
-    def mro(cls: type) -> list[type]:
-        return [cls, _NoHook, *base.__mro__]
-
-    create: Any = abc.ABCMeta.__new__ if issubclass(meta, abc.ABCMeta) else type.__new__
-    cls = create(type(meta.__name__, (meta,), {"mro": mro}), name, (base,), namespace)
-    type.__setattr__(cls, "__class__", meta)
-    type.__setattr__(cls, "__bases__", (base,))  # which works out the usual order again
-    return cls
+def _unregister(guarded: type, base: type) -> None:
+    """`__init_subclass__` or a metaclass may have put the guarded class in the bare one's place in a registry."""
+    hooks = (vars(cls).get("__init_subclass__") for cls in base.__mro__ if cls.__module__ != "typing")
+    hooked = any(isinstance(getattr(hook, "original", hook), classmethod) for hook in hooks)
+    foreign = type(base).__module__.partition(".")[0] not in ("builtins", "abc", "typing", *libraries())
+    for holder in gc.get_referrers(guarded) if hooked or foreign else ():
+        if isinstance(holder, dict) and "__specguard__" not in holder:
+            holder.update({key: base for key, value in holder.items() if value is guarded})
+        elif isinstance(holder, list | set):
+            holder.remove(guarded)
 
 
 def bare(cls: type) -> type:
@@ -81,6 +67,7 @@ def make_class(cls: type, settings: Settings, reducer: Callable[[Any, int], Any]
             f'    specguard.guard({name}, spec, insert="push", sample="sample")'
         )
     empties = [name for name in kind.empties if is_method(base, name)]
+    empties = [name for name in empties if not inspect.iscoroutinefunction(getattr(base, name))]
     names = [name for name in (*kind.handlers(base, settings), *empties, "__init__") if needs.has(base, name)]
     namespace = {
         **{name: Method(base, settings, name) for name in names},
@@ -89,8 +76,9 @@ def make_class(cls: type, settings: Settings, reducer: Callable[[Any, int], Any]
         "__reduce_ex__": reducer,
         "__specguard__": settings,
     }
-    meta = GuardedType if type(base) in (type, abc.ABCMeta) else type(base)
-    guarded = _CLASSES[key] = _subclass_unannounced(meta, base.__name__, base, namespace)
+    meta: Any = GuardedType if type(base) in (type, abc.ABCMeta) else type(base)
+    guarded = _CLASSES[key] = meta(base.__name__, (base,), namespace)
+    _unregister(guarded, base)
     return guarded
 
 
@@ -134,7 +122,12 @@ class Method:
     def __set__(self, instance: Any, value: Any) -> None:
         instance.__dict__[self._name] = value
         interceptor = attached(instance)
-        if self._handler and interceptor and interceptor.ready and not needs.calls_guarded_method(value):
+        if (
+            self._handler
+            and interceptor
+            and interceptor.ready
+            and not needs.calls_guarded_method(value, self._name)
+        ):
             interceptor.guard.policy.note_unchecked(
                 f"{escape(self._name)} was replaced on the object, past its guard"
             )
@@ -160,7 +153,7 @@ class Loader:
         def load(cls: type, /, *args: Any, **kwargs: Any) -> Any:
             buffer = function(cls, *args, **kwargs)
             interceptor = prepare(buffer)
-            interceptor.unchecked(interceptor.check_contents, buffer)
+            interceptor.without_checks(interceptor.check_contents, buffer)
             return buffer
 
         return MethodType(load, owner)

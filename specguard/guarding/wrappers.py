@@ -49,27 +49,29 @@ def guarded(buffer, /, *args, **kwargs):
 _ABSENT = inspect.Parameter.empty
 
 
-def positional_names(method: Callable[..., Any]) -> list[str]:
+def _parameters(method: Callable[..., Any]) -> list[inspect.Parameter]:
     try:
-        parameters = list(inspect.signature(method).parameters.values())[1:]
+        return list(inspect.signature(method).parameters.values())[1:]
     except (ValueError, TypeError):  # built-in methods such as deque.append
         return []
-    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
 def intercepting(base: type, name: str, handler: Callable[..., Any], traced: bool) -> Callable[..., Any]:
     """The function that hands each call of `base.name` to `handler`."""
-    wanted, names = (
-        list(inspect.signature(handler).parameters.values())[3:],
-        positional_names(getattr(base, name)),
-    )
+    wanted, own = _parameters(handler)[2:], _parameters(getattr(base, name))
+    names = [each.name for each in own if each.kind <= each.POSITIONAL_OR_KEYWORD]
     places, constants, lines = {}, dict[str, Any](), []
     for at, parameter in enumerate(wanted):
-        # A subclass may reorder the library's parameters, rename them, or pass them on as *args.
-        position = names.index(parameter.name) if parameter.name in names else at
-        keyword = names[position] if position < len(names) else parameter.name
-        if keyword != parameter.name and any(keyword == other.name for other in wanted):
-            position, keyword = sys.maxsize, parameter.name
+        # A subclass may reorder the library's parameters, rename them, or pass them on as *args or by keyword.
+        position, keyword = names.index(parameter.name) if parameter.name in names else at, parameter.name
+        if position < len(names) and names[position] != keyword:
+            by_keyword = any(each.name == keyword or each.kind is each.VAR_KEYWORD for each in own)
+            optional, taken = (
+                parameter.default is not _ABSENT,
+                names[position] in [each.name for each in wanted],
+            )
+            position = sys.maxsize if taken or (optional and by_keyword) else position
+            keyword = keyword if taken or optional else names[position]
         places[parameter.name] = position, keyword
         constants |= {f"keyword{at}": keyword, f"default{at}": parameter.default}
         lines.append(
@@ -111,7 +113,8 @@ def emptying(base: type, name: str) -> Callable[..., Any]:
     def guarded(buffer: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (interceptor := attached(buffer)) is not None:
             interceptor.emptied()
-        method = MethodType(getattr(base, name), buffer)
+        above = next((cls for cls in type(buffer).__mro__ if cls.__bases__ == (base,)), None)
+        method = getattr(super(above, buffer), name) if above else MethodType(getattr(base, name), buffer)
         return (tf_graph.converted(method) if tf_graph.tracing() else method)(*args, **kwargs)
 
     return guarded

@@ -7,6 +7,7 @@ seems to be wrong, the guard looks among the live objects for the algorithm or c
 from __future__ import annotations
 
 import gc
+import traceback
 from typing import Any
 
 _FREE_SEARCHES = 8
@@ -17,7 +18,10 @@ def instances(cls: type) -> list[Any]:
     classes = [cls]
     for known in classes:
         classes += type.__subclasses__(known)
-    return [found for found in gc.get_referrers(*classes) if cls in type(found).__mro__]
+    frames = (frame for frame, _ in traceback.walk_stack(None) if "collect" in frame.f_code.co_name)
+    # After `gc.freeze()` that misses old objects, but whoever is collecting steps now is on the stack.
+    busy = [frame.f_locals.get("self") for frame in frames if frame.f_code.co_varnames[:1] == ("self",)]
+    return [found for found in (*busy, *gc.get_referrers(*classes)) if cls in type(found).__mro__]
 
 
 def is_time_to_search(faults: int) -> bool:

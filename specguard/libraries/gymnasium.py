@@ -71,9 +71,9 @@ class Env(Interceptor):
         declared = {name: field for name, field in spaces.items() if field is not None}
         self._fields = {**declared, **own}
         # A spec need not repeat what the spaces say, and may serve a buffer too.
-        passed_over = {name: own[name] for name in (*_ELSEWHERE, *spaces) if name in own}
+        ignored = {name: own[name] for name in (*_ELSEWHERE, *spaces) if name in own}
         compared = {name: field for name, field in declared.items() if given is None or name in own}
-        self.guard.declare(Spec({**passed_over, **compared}), "the spaces")
+        self.guard.declare(Spec({**ignored, **compared}), "the spaces")
         self._prepare_layouts((env.num_envs,) if self._vector else (), actions)
         unknown = [(name,) for name in (self._obs, self._action) if name not in self._fields]
         if unknown:

@@ -58,7 +58,7 @@ class Table:
             if not declared and (column.shape[: len(self.shape)] != self.shape):
                 self.skipped[dotted(path)] = "not one value per row"
                 wanted.pop(path, None)
-            elif path in wanted or not self._passed_over(path):
+            elif path in wanted or not self._is_ignored(path):
                 self._shown[path] = column
         self._read = wanted
         if self.runs is None:
@@ -74,7 +74,7 @@ class Table:
             self.skipped[plural(math.prod(self.shape) - self.rows, "row")] = "not filled"
 
     @property
-    def passes_over_all(self) -> bool:
+    def ignores_all(self) -> bool:
         """Whether the spec would pass the rows without a look at any array."""
         root = self._root
         if root is None or self._read or root.extra != "allow":
@@ -94,7 +94,7 @@ class Table:
     def _is_per_row(self, path: Path, column: Column) -> bool:
         return bool(column.shape) and self._wanted(path)
 
-    def _passed_over(self, path: Path) -> bool:
+    def _is_ignored(self, path: Path) -> bool:
         """Whether an array that the spec does not declare is no fault either."""
         if self._root is None:
             return True
@@ -206,7 +206,7 @@ def plain(kind: str, columns: Mapping[Path, Column], request: Request, **keys: A
         raise SourceError("it holds no arrays")
     runs = rings.hand_written(columns) if leading else None
     table = Table(columns, request.spec, leading, runs, **keys)
-    if table.passes_over_all:
+    if table.ignores_all:
         names = listing(map(dotted, columns))
         raise SourceError(f"none of its arrays ({names}) is in the spec, so nothing was checked")
     return table.source(kind, assumed=request.leading is None)

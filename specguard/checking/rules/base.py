@@ -54,6 +54,13 @@ class Rule:
         """The state when the next step need not follow the last."""
         return state
 
+    def after_emptying(self, state: Any) -> Any:
+        return self.after_gap(state)
+
+    def allow_for(self, state: Any, other: Any) -> Any:
+        """The state when the step before may instead have been one that was lost, or one of another thread."""
+        return state
+
 
 class Window:
     """One record as the rules see it, and what they found in it."""

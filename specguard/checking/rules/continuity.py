@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,12 +12,16 @@ from specguard.checking import fast
 from specguard.checking.layout import Order
 from specguard.checking.quick import QuickTest
 from specguard.checking.rules.base import Rule, Window
-from specguard.checking.steps import comparable
+from specguard.checking.steps import Mask, comparable
 
 #: Breaks in a row that neither a reset nor a ring buffer's wrap point explains.
 _RUN = 3
 #: For each stream whose latest steps were breaks, how many.
 Runs = Mapping[int, int]
+#: Where the order is guessed there is one stream, and its keys are these: the breaks in a row, and by how many the
+#: steps that followed on outnumber the breaks.
+_BREAKS, _LEAD = -1, -2
+_EXPECTED = "the previous step's next observation"
 
 
 class Continuity(Rule):
@@ -36,6 +42,8 @@ class Continuity(Rule):
         if (episode := window.now.scalar("episode_id")) is not None:
             inside &= episode == window.before.scalar("episode_id")
         broken = inside & ~window.follows_on
+        if window.order is Order.GUESSED:
+            return self._check_in_guessed_order(window, state, inside, broken)
         if not (state or np.count_nonzero(broken)):
             return state
         # The breaks since the last step that followed on. Episode ends neither count nor interrupt.
@@ -45,13 +53,22 @@ class Continuity(Rule):
         strong = broken if sure and window.order is Order.SEQUENCE else broken & (run >= _RUN)
         if window.order is not Order.LIVE and strong.any():
             strong = broken
-        expected = "the previous step's next observation"
-        window.report(self, "observation", strong, expected, "other values")
+        window.report(self, "observation", strong, _EXPECTED, "other values")
         if sure and window.order is Order.STORED:
             actual = "other values, as after a reset or at a ring buffer's wrap point"
-            window.report(self, "observation", broken & ~strong, expected, actual, weak=True)
+            window.report(self, "observation", broken & ~strong, _EXPECTED, actual, weak=True)
         runs = {**state, **dict(zip(window.streams, run[-1].tolist(), strict=True))}
         return {stream: count for stream, count in runs.items() if count}
+
+    def _check_in_guessed_order(self, window: Window, state: Runs, inside: Mask, broken: Mask) -> Runs:
+        """Breaks count only after steps that mostly followed on, or where the observation stays as it was."""
+        repeated = functools.reduce(operator.and_, window.now.repeats(window.before), broken)
+        run, lead, strong = state.get(_BREAKS, 0), state.get(_LEAD, 0), np.zeros_like(broken)
+        for time, stream in np.argwhere(inside).tolist():
+            run, lead = (run + 1, lead - 1) if broken[time, stream] else (0, lead + 1)
+            strong[time, stream] = run >= _RUN and (lead > 0 or repeated[time, stream])
+        window.report(self, "observation", strong, _EXPECTED, "other values")
+        return {_BREAKS: run, _LEAD: lead}
 
     def write_quick_test(self, code: QuickTest, state: str) -> str:
         code.require(f"not {state}")

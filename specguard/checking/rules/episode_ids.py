@@ -66,3 +66,6 @@ class EpisodeIds(Rule):
 
     def after_gap(self, state: State) -> State:
         return state[0], {}, state[2]
+
+    def after_emptying(self, state: State) -> State:
+        return self.start

@@ -22,8 +22,9 @@ _RECENT = 3
 #: The objects that the search after the first insert may look at.
 _FIRST_SEARCH = 50_000
 #: A search that finds nothing is followed by a pause, so that a correct program that recycles its arrays pays
-#: for no more than this many objects per insert. Small searches are free.
-_SEARCHED_PER_INSERT, _FREE = 4, 100
+#: for no more than this many objects per insert.
+#: Recent arrays, which show the usual mistake, get a pause only in a huge buffer.
+_SEARCHED_PER_INSERT = 4
 #: The marks of the record's kept arrays, and whether one of them was a fault.
 State = tuple[Sequence[memory.Mark | None], bool]
 
@@ -48,7 +49,8 @@ class ReusedArray(Rule):
         self.gets_copies = False
         #: For each region that was inserted, its mark and the number of the insert.
         self._inserted = collections.OrderedDict[memory.Region, tuple[memory.Mark, int]]()
-        self.count = self.paused_until = 0
+        #: The inserts so far, and for older and for recent arrays, the insert at which searches go on.
+        self._count, self._paused_until = 0, [0, 0]
         self._stored_a_fault = False
 
     def applies(self) -> bool:
@@ -67,17 +69,26 @@ class ReusedArray(Rule):
 
     def _overwrites(self, mark: memory.Mark) -> bool:
         earlier, number = self._inserted.get(mark[0], (mark, 0))
-        if not self.kept or earlier[1] == mark[1] or earlier[2]() is None or self.count < self.paused_until:
+        if not self.kept or earlier[1] == mark[1] or earlier[2]() is None or self.is_paused(number):
             return False
         if self.gets_copies or self._stored_a_fault:
             return True
         # The step may have left the buffer since, or be the one that this insert replaces in a full ring.
-        search, age = Search(self._buffer and self._buffer()), self.count - number
+        search, age = Search(self._buffer and self._buffer()), self._count - number
         rows = next((rows for region, rows in search.regions() if memory.holds(mark[0], region)), None)
         if rows is not None and (age <= _RECENT or age != rows):
             return True
-        self.paused_until = self.count + (search.seen - _FREE) // _SEARCHED_PER_INSERT
+        free = _FIRST_SEARCH if age <= _RECENT else 0
+        self._paused_until[age <= _RECENT] = self._count + (search.seen - free) // _SEARCHED_PER_INSERT
         return False
+
+    def is_paused(self, number: int) -> bool:
+        """Whether no search is made, for now, for the array of that insert."""
+        return self._count < self._paused_until[self._count - number <= _RECENT]
+
+    def forget(self) -> None:
+        self._inserted.clear()
+        self._paused_until = [0, 0]
 
     def write_quick_test(self, code: QuickTest, state: str) -> str:
         arrays = {path: x for path, x in self._arrays(code.example).items() if memory.region(x)}
@@ -91,7 +102,7 @@ class ReusedArray(Rule):
             f"for mark in {marks}:",
             f"    old = mark and {code.constant(self._inserted)}.get(mark[0])",
             "    if old and old[0][1] != mark[1] and old[0][2]() is not None:",
-            f"        if {rule}.count >= {rule}.paused_until: return False",
+            f"        if not {rule}.is_paused(old[1]): return False",
         ]
         return f"({marks}, False)"
 
@@ -101,8 +112,8 @@ class ReusedArray(Rule):
         for mark in marks:
             if mark is not None:
                 inserted.pop(mark[0], None)
-                inserted[mark[0]] = mark, self.count
-        self.count += 1
+                inserted[mark[0]] = mark, self._count
+        self._count += 1
         while len(inserted) > _REMEMBERED:
             inserted.popitem(last=False)
 

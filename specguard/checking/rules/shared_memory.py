@@ -81,6 +81,9 @@ class SharedMemory(Rule):
             held = held if changed else ()  # or a write in spite of the fault would excuse the next one
         return held, (regions, fingerprints), False
 
+    def allow_for(self, state: State, other: State) -> State:
+        return (*state[0], *other[0]), state[1], state[2] or other[2]
+
     def write_quick_test(self, code: QuickTest, state: str) -> str:
         firsts, seconds = (_arrays_below(code, path) for path in (self._first, self._second))
         # It takes all of the observation's arrays to share memory, so one pair that does not is enough.

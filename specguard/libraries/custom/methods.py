@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -34,11 +36,19 @@ class Custom(Interceptor):
             if not is_method(base, name):
                 methods = [key for key in dir(base) if not key.startswith("_") and is_method(base, key)]
                 raise TypeError(f"{escape(base.__name__)}: {unknown('method', name, methods)}")
-        inserts = ((name, Binder(getattr(base, name)), leading) for name, leading in settings.insert)
-        return {
-            **{name: functools.partial(_sample, leading) for name, leading in settings.sample},
-            **{name: functools.partial(_insert, binder, leading) for name, binder, leading in inserts},
-        }
+        named = {name: functools.partial(_sample, leading) for name, leading in settings.sample}
+        for name, leading in settings.insert:
+            named[name] = functools.partial(_insert, Binder(getattr(base, name)), leading)
+        members = {key: inspect.getattr_static(base, key, None) for key in dir(base)}
+        # After `add = push` in the class, both names lead to the one method.
+        aliases = {key: named[name] for name in named for key in members if members[key] is members[name]}
+        return {**aliases, **named}
+
+    def emptied(self) -> None:
+        # An insert that calls its own `reset` is in the middle of a stream.
+        inserting = self.guard.method in dict(self.guard.settings.insert) and self.is_inside(sys._getframe())
+        if not inserting:
+            self.guard.forget()
 
     def layout(self, buffer: Any, leading: Leading) -> Layout:
         if not self._layouts:
@@ -62,7 +72,7 @@ class Custom(Interceptor):
         assert self.guard.spec is not None
         # Rows that came as batches, or from several envs, lie in an order that the storage does not show.
         ordered = all(leading in ((), ("time",)) for _, leading in self.guard.settings.insert)
-        return storage.stored(buffer, self.guard.spec._sized, Order.stored(ordered))
+        return storage.stored(buffer, self.guard.spec._sized, Order.GUESSED if ordered else Order.NONE)
 
 
 def _explain(direction: str, report: Report) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -124,19 +125,9 @@ class SampleBatchBuffer(PerPolicy):
         states = {name: dict.__getitem__(batch, name) for name in view.absent}
         sequences = dict.get(batch, "seq_lens")
         wanted = batch.count if sequences is None else len(sequences)
-        faults = tuple(
-            Violation(
-                "shape",
-                view.path(name),
-                f"{wanted} rows",
-                f"{min(rows)} rows",
-                _STATE_ROWS,
-                None,
-                "the wrong shape",
-            )
-            for name, state in sorted(states.items())
-            if (rows := _row_counts(state) - {wanted})
-        )
+        wrong = {name: rows for name in sorted(states) if (rows := _row_counts(states[name]) - {wanted})}
+        fault = functools.partial(Violation, "shape", hint=_STATE_ROWS, problem="the wrong shape")
+        faults = tuple(fault(view.path(name), f"{wanted} rows", f"{min(wrong[name])} rows") for name in wrong)
         layout = Layout(("sequences",), View(view.policy, extras=True), partial=True)
         record = Part(part.policy, layout, [states]).records[0]
         return guard.apply_policy(Report(faults), record, layout) if faults else guard.check(record, layout)

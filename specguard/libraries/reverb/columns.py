@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -103,21 +104,9 @@ def misordered(own: list[Path], paths: list[Path]) -> Report:
     """The faults of a record that has the signature's names in another order."""
     if own == paths or set(own) != set(paths):
         return OK
-    return Report(
-        tuple(
-            Violation(
-                "structure",
-                path,
-                f"column {paths.index(path)}",
-                f"the column of {dotted(other)}",
-                _ORDER,
-                None,
-                "another position than in the signature",
-            )
-            for path, other in zip(own, paths, strict=True)
-            if path != other
-        )
-    )
+    fault = functools.partial(Violation, hint=_ORDER, problem="another position than in the signature")
+    moved = ((path, f"the column of {dotted(at)}") for path, at in zip(own, paths, strict=True) if path != at)
+    return Report(tuple(fault("structure", path, f"column {paths.index(path)}", got) for path, got in moved))
 
 
 def _nested(values: dict[Path, Any], field: Field, path: Path) -> Any:

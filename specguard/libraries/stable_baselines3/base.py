@@ -28,16 +28,7 @@ class Buffer(Interceptor):
     #: The attributes of a sampled batch, by the name of their field.
     sampled: ClassVar[Mapping[str, str]]
 
-    attributes: ClassVar[tuple[str, ...]] = (
-        "n_envs",
-        "observation_space",
-        "action_space",
-        "observations",
-        "actions",
-        "rewards",
-        "pos",
-        "full",
-    )
+    attributes: ClassVar[tuple[str, ...]] = ("n_envs", "observation_space", "action_space")
     empties = ("reset",)
     traced = False
 

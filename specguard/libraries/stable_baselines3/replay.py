@@ -27,7 +27,7 @@ _CHUNK = 2**24
 
 
 class Replay(Buffer):
-    attributes = (*Buffer.attributes, "dones", "optimize_memory_usage")
+    attributes = (*Buffer.attributes, "actions", "optimize_memory_usage")
     required = ("obs", "next_obs", "action", "reward", "done")
     sampled = {  # noqa: RUF012
         "obs": "observations",

@@ -32,7 +32,6 @@ def _float32(field: Field) -> Field:
 
 
 class Rollout(Buffer):
-    attributes = (*Buffer.attributes, "values", "log_probs", "generator_ready")
     required = ("obs", "action", "reward")
     sampled = {  # noqa: RUF012
         "obs": "observations",
@@ -58,11 +57,12 @@ class Rollout(Buffer):
             self.follow_feeder()  # the model may have another env by now
 
     def follow_feeder(self) -> None:
-        spaces = self.spaces
-        normalised = spaces.normalised_by(normaliser_of(self.feeder and self.feeder()))
+        spaces, feeder = self.spaces, self.feeder and self.feeder()
+        normalised = spaces.normalised_by(normaliser_of(feeder))
+        clip = getattr(feeder, "clip_obs", None)  # no algorithm vouches for a wrapper that was only found
         if normalised not in self.layouts:
             views: Views = {
-                "obs": lambda field: spaces.normalised(spaces.observation(field), normalised),
+                "obs": lambda field: spaces.normalised(spaces.observation(field), normalised, clip),
                 "action": spaces.policy_action,
                 # A truncated episode's last reward has the value of its last state added to it.
                 "reward": lambda field: _float32(unbounded(field)),
@@ -77,9 +77,9 @@ class Rollout(Buffer):
         if normalised != self._normalised:
             self._normalised, self.shortcuts = normalised, {}
 
-    def _look_for_feeder(self, buffer: Any, step: dict[str, Any]) -> None:
+    def _look_for_feeder(self, buffer: Any, obs: Any) -> None:
         self._misfits += 1
-        if is_time_to_search(self._misfits) and (feeder := find_feeder(buffer, step)) is not None:
+        if is_time_to_search(self._misfits) and (feeder := find_feeder(buffer, obs)) is not None:
             self.feeder = weakref.ref(feeder)
             self.follow_feeder()
 
@@ -133,7 +133,7 @@ class Rollout(Buffer):
         record = self._record(buffer, call, obs, action, reward, episode_start, value, log_prob)
         unknown = self.feeder is None or self.feeder() is None
         if unknown and not self.guard.accepts(record, self.layouts[self._normalised], values=True):
-            self._look_for_feeder(buffer, record)
+            self._look_for_feeder(buffer, record["obs"])
         if not self._extra:
             self.expect(call, self.layouts[self._normalised], self._record)
         return self.insert(call, record, self.layouts[self._normalised])
@@ -141,14 +141,14 @@ class Rollout(Buffer):
     @intercepts
     def get(self, buffer: Any, call: Call) -> Iterator[Any]:
         if self.feeder is None and not self.shortcuts:  # it was filled before it was guarded, or loaded
-            self._look_for_feeder(buffer, {})
+            self._look_for_feeder(buffer, None)
         layout = self.layouts[self._normalised, "get"]
         return (self.check_batch(batch, layout) for batch in call())
 
     def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
         self.read_spaces(buffer)
         feeder = getattr(attached(buffer), "feeder", None)
-        feeder = (feeder and feeder()) or find_feeder(buffer, {"reward": buffer.rewards[buffer.size() - 1]})
+        feeder = (feeder and feeder()) or find_feeder(buffer, None)
         normalised = self.spaces.normalised_by(normaliser_of(feeder))
         record = {
             "obs": buffer.observations,

@@ -95,9 +95,10 @@ class Spaces:
 
         return self._each_part(self.observation(field), one)
 
-    def normalised(self, field: Field, keys: frozenset[Path]) -> Field:
+    def normalised(self, field: Field, keys: frozenset[Path], clip: float | None = None) -> Field:
         def one(path: Path, array: Field) -> Field:
-            return retyped(unbounded(array), "float32") if path in keys else array
+            wide = retyped(unbounded(array), "float32")
+            return changed(wide, min=clip and -clip, max=clip) if path in keys else array
 
         return self._each_part(field, one)
 

@@ -19,39 +19,34 @@ from specguard.spec.widening import is_float, widened
 _ROUNDING = 1e-4
 
 
-def find_feeder(buffer: Any, step: dict[str, Any]) -> Any:
-    """The algorithm that holds a rollout buffer or, in a loop of the user's own, the `VecNormalize` behind `step`."""
+def find_feeder(buffer: Any, obs: Any) -> Any:
+    """The algorithm that holds a rollout buffer or, in a loop of the user's own, the `VecNormalize` behind `obs`."""
     from stable_baselines3.common.base_class import BaseAlgorithm
     from stable_baselines3.common.vec_env import VecNormalize
 
     owners = (model for model in instances(BaseAlgorithm) if vars(model).get("rollout_buffer") is buffer)
-    return next(owners, None) or next((env for env in instances(VecNormalize) if _has_made(env, step)), None)
+    return next(owners, None) or next((e for e in instances(VecNormalize) if _has_made(e, obs, buffer)), None)
 
 
 def normaliser_of(feeder: Any) -> Any:
     return feeder.get_vec_normalize_env() if is_a(feeder, "BaseAlgorithm") else feeder
 
 
-def _has_made(env: Any, step: dict[str, Any]) -> bool:
-    """Whether the step's observations could be this `VecNormalize`'s, and its latest step shows in it."""
+def _has_made(env: Any, obs: Any, buffer: Any) -> bool:
+    """Whether this `VecNormalize` has envs like the buffer's, has seen enough steps, and could have given `obs`."""
     try:
-        obs = dict(containers.leaves(step.get("obs", {})))
-        keys = [(key,) for key in env.norm_obs_keys] if env.norm_obs_keys else list(obs)
-        if any(np.abs(obs[key]).max() > env.clip_obs for key in keys if obs):
-            return False
-        latest = dict(containers.leaves(env.normalize_obs(env.old_obs)))
-        pairs = [(obs[key], latest[key]) for key in keys[:1] if obs]
-        if len(env.old_reward):  # a loop stores the observation from before that step
-            pairs.append((step["reward"], env.normalize_reward(env.old_reward).astype(np.float32)))
-            pairs.append((step.get("action"), getattr(env.unwrapped, "actions", ())))
-        return any(np.array_equal(ours, theirs) for ours, theirs in pairs)
+        parts = {(key,): env.obs_rms[key] for key in env.norm_obs_keys or ()} or {(): env.obs_rms}
+        seen = min(statistics.count for statistics in parts.values())
+        alike = env.num_envs == buffer.n_envs and env.observation_space == buffer.observation_space
+        # Of n numbers, none lies more than the root of n standard deviations from their mean.
+        most = min(env.clip_obs, seen**0.5) if env.training else env.clip_obs
+        fits = obs is None or all(np.abs(containers.get(obs, path)).max() <= most for path in parts)
+        return bool(alike and fits and len(env.old_reward) and seen >= buffer.size() * buffer.n_envs)
     except (
         AttributeError,
-        KeyError,
         TypeError,
         ValueError,
-        RecursionError,
-    ):  # not yet reset, or another form
+    ):  # it normalises no observations, or these are of another form
         return False
 
 

@@ -32,6 +32,8 @@ def inverted(buffer: Any, data: Any, method: str) -> Any:
     """What the buffer's method of that name would store for `data`. None if a transform holds it back."""
     from tensordict.nn.utils import _set_dispatch_td_nn_modules
 
+    # An interrupt may have kept `already_inverted` from tidying up.
+    getattr(vars(buffer.transform).get("inv"), "threads", set()).discard(threading.get_ident())
     with _set_dispatch_td_nn_modules(is_tensordict(data)):
         if method != "add" or not is_tensordict(data) or is_a(buffer, "TensorDictReplayBuffer"):
             return buffer.transform.inv(data)

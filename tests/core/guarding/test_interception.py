@@ -95,34 +95,57 @@ def test_a_method_that_is_replaced_later_is_reported_and_can_be_put_back(caplog)
 
 
 @pytest.mark.parametrize("meta", [type, abc.ABCMeta])
-def test_no_registry_of_subclasses_hears_of_the_guarded_class(meta):
-    heard = []
+def test_a_registry_of_subclasses_keeps_the_bare_class_and_per_class_set_up_still_runs(meta):
+    by_name, in_order, options = {}, [], {}
+
+    def register(cls):
+        by_name[cls.__name__], options[cls] = cls, "its own"
+        in_order.append(cls)
 
     class Registers(meta):
-        def __init__(cls, *args, **keywords):
+        def __init__(cls, *args):
             super().__init__(*args)
-            heard.append(cls)
+            register(cls)
 
-    for metaclass in (meta, Registers):
+    class Hooked(metaclass=meta):
+        def __init_subclass__(cls):
+            register(cls)
 
-        class Base(metaclass=metaclass):
-            def __init_subclass__(cls, *, key):
-                heard.append(cls)
+    for base in (Hooked, Registers("Base", (), {})):
 
-        class Own(Base, Memory, key="own"):
+        class Own(base, Memory):
             pass
 
-        heard.clear()
+        before = list(in_order)
         guarded = guard(Own, SPEC, insert="push")
-        assert not heard and guarded.__mro__ == (guarded, *Own.__mro__)
-        assert isinstance(guarded(), Own) and not isinstance(Own(), guarded)
+        assert by_name["Own"] is Own and in_order == before and options[guarded] == "its own"
 
-        class Further(guarded, key="further"):
-            pass
 
-        assert Further in heard
-        with pytest.raises(ValidationError):
-            Further().push(np.nan)
+def test_other_names_for_a_guarded_method_are_guarded_too():
+    class Aliased(Memory):
+        add = Memory.push
+
+        def __init__(self):
+            self.remember = self.push
+
+    memory = guard(Aliased(), SPEC, insert="push")
+    for method in (memory.add, memory.remember):
+        with pytest.raises(ValidationError, match="non_finite"):
+            method(np.nan)
+
+
+def test_a_reset_that_the_insert_calls_leaves_the_stream_whole():
+    class Caches(Memory):
+        def reset(self):
+            self.cache = None
+
+        def push(self, reward):
+            self.reset()
+
+    memory = guard(Caches, Spec({"reward": "int64"}, roles={"step_type": "reward"}), insert="push")()
+    memory.push(0)
+    with pytest.raises(ValidationError, match="out of order"):
+        memory.push(0)
 
 
 class Restarts(Memory):

@@ -250,3 +250,30 @@ def test_the_guard_keeps_neither_the_buffer_nor_the_callers_table_alive(inserts)
     del memory
     gc.collect()
     assert alive[1]() is None
+
+
+def test_a_wall_is_still_excused_after_a_lost_step_and_from_another_thread():
+    memory, at_the_wall = guarded(Copies), fresh(1)
+    memory.push(fresh(), fresh(2))
+    with pytest.raises(ValidationError, match="non_finite"):
+        memory.push(fresh(np.nan), at_the_wall)
+    memory.push(at_the_wall, at_the_wall)
+    concurrent.futures.ThreadPoolExecutor(1).submit(memory.push, at_the_wall, at_the_wall).result()
+    assert len(memory.steps) == 3
+
+
+def test_a_clear_that_leaves_old_references_behind_frees_the_arrays_and_the_usual_mistake_still_shows():
+    class Cursor(Ring):
+        def clear(self):
+            self.position = 0
+
+    memory, pool = specguard.guard(Cursor(2000), SPEC, insert="push"), [fresh() for _ in range(500)]
+    for time in range(3):
+        for array in pool:
+            array[:] = time
+            memory.push(fresh(), array)
+        memory.clear()
+    memory.push(fresh(), pool[0])
+    pool[0] += 1
+    with pytest.raises(ValidationError, match="reused array"):
+        memory.push(fresh(), pool[0])

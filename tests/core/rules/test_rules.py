@@ -232,3 +232,28 @@ def test_a_guards_memory_does_not_grow_with_the_inserts():
     grown = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert grown < 50_000
+
+
+class Listed(list):
+    def push(self, step):
+        self.append(step)
+
+
+def test_episode_ids_may_start_again_once_the_buffer_is_cleared():
+    memory = specguard.guard(Listed, NUMBERED, insert="push")()
+    for _ in range(3):
+        for number in range(6):
+            memory.push({"id": number})
+        memory.clear()
+    assert specguard.stats(memory).inserts == 18
+
+
+def test_the_assertion_takes_no_shuffled_or_interleaved_rows_for_a_fault():
+    rows, others = rollout(60), rollout(60, seed=1)
+    interleaved = [row for pair in zip(rows, others, strict=True) for row in pair]
+    for stored in (interleaved, rows[::3], rows[::-1], rows[25:] + rows[:25]):
+        specguard.testing.assert_buffer_conforms(Listed(stored), SPEC)
+    noisy = [*rows[:21], *({**row, "obs": row["obs"] + 1} for row in rows[21:25])]
+    for stored in (noisy, [{**row, "obs": rows[0]["obs"]} for row in rows]):
+        with pytest.raises(AssertionError, match="do not follow on"):
+            specguard.testing.assert_buffer_conforms(Listed(stored), SPEC)

@@ -12,6 +12,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.replay_buffers import MultiAgentReplayBuffer
+from stable_baselines3 import PPO
 from stable_baselines3.common import buffers as sb3
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from tensordict import TensorDict
@@ -99,6 +100,16 @@ class TestWhatALibraryMustHave:
         with pytest.raises(ValidationError, match="non_finite"):
             guard(Renamed(9)).add(step=ts.Batch(obs=np.nan, act=0, rew=0, terminated=False, truncated=False))
 
+    def test_a_subclass_may_have_a_parameter_of_its_own_in_the_place_of_an_optional_one(self):
+        class Weighted(ts.ReplayBuffer):
+            def add(self, batch, priority=1.0, **options):
+                return super().add(batch, **options)
+
+        buffer, step = guard(Weighted(9)), ts.Batch(obs=1.0, act=0, rew=0, terminated=False, truncated=False)
+        buffer.add(step, 0.5)
+        buffer.add(step, priority=0.5)
+        assert stats(buffer).inserts == 2
+
 
 def pendulums():
     return DummyVecEnv([lambda: gymnasium.make("Pendulum-v1")])
@@ -125,16 +136,28 @@ class TestTheCallersVariables:
         with pytest.raises(ValidationError, match="bounds"):
             add_to_rollout(rollout_buffer(evaluation), np.full((1, 3), value, "f"))
 
-    @pytest.mark.parametrize("scale", [1, 0.1], ids=["rewards as they come", "scaled rewards"])
+    @pytest.mark.parametrize("scale", [1, 0.1], ids=["rewards as they come", "scaled rewards and actions"])
     def test_a_loop_that_stores_the_observation_before_each_step_raises_no_alarm(self, scale):
         envs = VecNormalize(pendulums())
         envs.seed(0)
         buffer, obs = rollout_buffer(envs), envs.reset()
         for action in np.linspace(-2, 2, 40, dtype="f"):
             following, reward, *_ = envs.step(np.full((1, 1), action))
-            add_to_rollout(buffer, obs, action, reward[0] * scale)
+            add_to_rollout(buffer, obs, action * scale, reward[0] * scale)
             obs = following
         assert np.abs(buffer.observations[..., :2]).max() > 1.5
+        with pytest.raises(ValidationError, match="bounds"):
+            add_to_rollout(buffer, obs + 99)
+
+    def test_a_guarded_class_under_a_model_raises_no_alarm_after_a_freeze(self):
+        options = {"rollout_buffer_class": guard(sb3.RolloutBuffer), "n_steps": 64, "n_epochs": 1, "seed": 0}
+        model = PPO("MlpPolicy", VecNormalize(pendulums()), **options)
+        gc.freeze()
+        try:
+            model.learn(64)
+        finally:
+            gc.unfreeze()
+        assert stats(model.rollout_buffer).inserts == 64
 
     def test_none_is_kept_alive(self):
         buffer, demonstrations = rollout_buffer(pendulums()), np.zeros(9)
