@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from specguard.running.session import Session
 
 _MARKER = (
-    "specguard(spec=None, on_violation='raise', classes=(), enabled=True): "
+    "specguard(spec=None, on_violation='raise', classes=(), enabled=True, strict=False, ignore=()): "
     "guard every known buffer that is built during the test."
 )
 _RUNNING: pytest.StashKey[tuple[Session, RunLog]] = pytest.StashKey()
@@ -40,6 +40,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--specguard", action="store_true", help="guard every known buffer that a test builds")
     group.addoption("--specguard-spec", metavar="FILE", help="the same, holding every buffer to this spec")
     group.addoption("--specguard-warn", action="store_true", help="the same, but warn instead of raising")
+    group.addoption("--specguard-strict", action="store_true", help="the same, and treat warnings as faults")
+    group.addoption(
+        "--specguard-ignore",
+        action="append",
+        default=[],
+        metavar="CODE_OR_RULE[:FIELD]",
+        help="the same, and silence one cause; may be repeated",
+    )
     group.addoption(
         "--specguard-class",
         action="append",
@@ -53,12 +61,16 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", _MARKER)
     config.pluginmanager.register(_Summary(), "specguard-summary")
     option = config.option
-    if not (option.specguard or option.specguard_spec or option.specguard_warn or option.specguard_class):
+    if not any(
+        getattr(option, f"specguard{flag}") for flag in ("", "_spec", "_warn", "_class", "_strict", "_ignore")
+    ):
         return
     spec = option.specguard_spec and config.invocation_params.dir / option.specguard_spec
     try:
         policy = "warn" if option.specguard_warn else "raise"
-        config.stash[_DEFAULTS] = _options({}, spec, policy, option.specguard_class)
+        config.stash[_DEFAULTS] = _options(
+            {}, spec, policy, option.specguard_class, True, option.specguard_strict, option.specguard_ignore
+        )
     except ValueError as error:
         raise pytest.UsageError(f"specguard: {error}") from None
 
@@ -70,8 +82,11 @@ def _options(
     on_violation: Any = None,
     classes: Any = (),
     enabled: bool = True,
+    strict: bool | None = None,
+    ignore: Any = (),
 ) -> dict[str, Any]:
     """The arguments of the flags or of a marker, checked, on top of those that hold further out."""
+    from specguard.checking import Levels
     from specguard.conversion import as_spec
     from specguard.report.text import unknown
     from specguard.running.options import parse_class
@@ -87,6 +102,8 @@ def _options(
         "on_violation": on_violation or outer.get("on_violation", "raise"),
         "classes": [*outer.get("classes", ()), *named],
         "enabled": enabled,
+        "strict": outer.get("strict", False) if strict is None else Levels.parse(strict).strict,
+        "ignore": [*outer.get("ignore", ()), *Levels.parse(ignore=ignore).ignore],
     }
 
 
@@ -113,6 +130,8 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
             options["on_violation"],
             options["classes"],
             "--specguard-spec",
+            options["strict"],
+            options["ignore"],
         )
         item.config.stash[_RUNNING] = session, log
         session.start()

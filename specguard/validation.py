@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import logging
+from collections.abc import Iterable
 from typing import Any
 
 from specguard.arrays import tf_graph
-from specguard.checking import Checker, Layout, Leading, Order, parse_leading, rules
+from specguard.checking import Checker, Layout, Leading, Levels, Order, parse_leading, rules
 from specguard.conversion import as_spec
 from specguard.report import OK, Report, ValidationError, warn
+from specguard.report.text import dotted, listing
 from specguard.spec import Spec
 from specguard.spec.model import label
+
+_Texts = str | Iterable[str]
 
 
 class Validator:
     """A spec, prepared once for many records with the same leading axes.
 
     With `values=False` only structure, shapes, dtypes and devices are checked, and no value is read.
+    `strict` makes warnings faults, and `ignore` silences causes such as "dtype:action".
     """
 
     __module__ = "specguard"
 
-    def __init__(self, spec: Any, leading: Any = (), values: bool = True) -> None:
+    def __init__(
+        self, spec: Any, leading: Any = (), values: bool = True, *, strict: bool = False, ignore: _Texts = ()
+    ) -> None:
+        self._levels = Levels.parse(strict, ignore)
         self.spec: Spec = as_spec(spec)
         self.leading: Leading = parse_leading(leading)
         self.values = bool(values)
@@ -30,26 +40,31 @@ class Validator:
         self._checker = Checker(self.spec, rules.ALL if self.values else ())
         self._plan = self._checker.plan(self._layout, self.values)
         self._engine = self._plan.engine
+        self._clean = Report(coverage=self._checker.coverage(self._layout, self.values))
+        self._said: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.spec, self.leading, self.values)
+        return functools.partial(type(self), **self._levels._asdict()), (self.spec, self.leading, self.values)
 
     @tf_graph.unconverted
     def check(self, data: Any) -> Report:
         """Every fault of `data`."""
         if not self._plan.rules and self._engine.accepts(data):
-            return OK
-        return self._checker.check(data, self._layout, self.values).report
+            return self._clean
+        return self._apply_rules(data, None)
 
-    def _apply_rules(self, data: Any, report: Report) -> Report:
-        """`check`, for data that the engine has already reported on."""
-        return self._checker.check(data, self._layout, self.values, report).report
+    def _apply_rules(self, data: Any, report: Report | None) -> Report:
+        """`check`, given the engine's report if there is one."""
+        report = self._checker.check(data, self._layout, self.values, report).report
+        if report is OK:
+            return self._clean
+        return dataclasses.replace(self._levels.apply(report), coverage=self._clean.coverage)
 
     @tf_graph.unconverted
     def validate(self, data: Any) -> None:
         """Raise `ValidationError` unless `data` conforms. In a `tf.function`, values are checked when it runs."""
         report = self.check(data)
-        if report is OK:
+        if report is self._clean:
             return
         title = f"the data does not match {label(self.spec)}"
         if not report.ok:
@@ -58,29 +73,42 @@ class Validator:
             warn(str(report))
         if tf_graph.is_symbolic(data) and not tf_graph.under_xla():
             tf_graph.gate(data, lambda values: self.validate(values) is None)
+            return
+        for reason in {reason for _, reason in report.unchecked} - self._said:
+            self._said.add(reason)
+            names = listing(dotted(path) for path, why in report.unchecked if why == reason)
+            logging.getLogger("specguard").warning(
+                "specguard: not checked by validate (%s): %s", reason, names
+            )
 
 
 @functools.lru_cache(maxsize=64)
-def _cached(spec: Spec, file: str | None, leading: Leading, values: bool) -> Validator:
-    return Validator(spec, leading, values)
+def _cached(spec: Spec, file: str | None, leading: Leading, values: bool, levels: Levels) -> Validator:
+    return Validator(spec, leading, values, **levels._asdict())
 
 
-def cached_validator(spec: Any, leading: Any, values: bool) -> Validator:
+def cached_validator(
+    spec: Any, leading: Any, values: bool, strict: bool = False, ignore: _Texts = ()
+) -> Validator:
     spec = as_spec(spec)
-    return _cached(spec, spec._file, parse_leading(leading), bool(values))
+    return _cached(spec, spec._file, parse_leading(leading), bool(values), Levels.parse(strict, ignore))
 
 
 @tf_graph.unconverted
-def check(data: Any, spec: Any, leading: Any = (), values: bool = True) -> Report:
+def check(
+    data: Any, spec: Any, leading: Any = (), values: bool = True, *, strict: bool = False, ignore: _Texts = ()
+) -> Report:
     """Every fault of `data` against `spec`.
 
     `leading` lists the axes in front of each field's own shape: a name is any size that is equal in all
     fields, and an int is exact. The trajectory rules run along the axis named `time`.
     """
-    return cached_validator(spec, leading, values).check(data)
+    return cached_validator(spec, leading, values, strict, ignore).check(data)
 
 
 @tf_graph.unconverted
-def validate(data: Any, spec: Any, leading: Any = (), values: bool = True) -> None:
+def validate(
+    data: Any, spec: Any, leading: Any = (), values: bool = True, *, strict: bool = False, ignore: _Texts = ()
+) -> None:
     """Like `check`, but raise `ValidationError` if there is a fault."""
-    cached_validator(spec, leading, values).validate(data)
+    cached_validator(spec, leading, values, strict, ignore).validate(data)

@@ -14,8 +14,11 @@ from specguard.checking.hints import looks_scaled
 from specguard.spec import Field
 
 
-def cast(array: Array, field: Field) -> Any:
-    """The array in the first of the field's dtypes that holds it."""
+def cast(array: Array, field: Field, stored: bool = False) -> Any:
+    """The array in the first of the field's dtypes that holds it. `stored` says that it comes from a buffer."""
+    floats = set(dtypes.members(field.dtype or ())) <= dtypes.FLOAT_MAX.keys()
+    if stored and floats and array.dtype in ("bool", *dtypes.INT_RANGE):
+        raise Refusal(f"the buffer keeps it as {array.dtype}, so any fractions are lost already")
     refusals = []
     for target in dtypes.members(field.dtype or ()):
         try:
@@ -66,7 +69,7 @@ def _check_survives(array: Array, target: str, field: Field) -> None:
     if array.hidden:
         raise Refusal(f"{target} may not hold the values, and {array.hidden} cannot be read")
     values = array.numpy()
-    lost = _lost(values, dtypes.COMPLEX.get(target, target))
+    gone = lost(values, dtypes.COMPLEX.get(target, target))
     binary = field.values is not None or (field.max is not None and np.max(field.max) <= 1)
     if (
         target == "uint8"
@@ -76,8 +79,8 @@ def _check_survives(array: Array, target: str, field: Field) -> None:
         and looks_scaled(array)
     ):
         raise Refusal("it looks like an image scaled to 0..1, which uint8 would turn black")
-    if lost.any():
-        raise Refusal(f"{target} cannot hold {values[lost].flat[0]}")
+    if gone.any():
+        raise Refusal(f"{target} cannot hold {values[gone].flat[0]}")
 
 
 def _always_survives(source: str, target: str) -> bool:
@@ -90,15 +93,17 @@ def _always_survives(source: str, target: str) -> bool:
     return source in dtypes.FLOAT_MAX and dtypes.FLOAT_MAX[source] <= dtypes.FLOAT_MAX.get(target, 0)
 
 
-def _lost(values: NDArray[Any], target: str) -> NDArray[np.bool_]:
+def lost(values: NDArray[Any], target: str) -> NDArray[np.bool_]:
     """Which values would not survive."""
+    if values.dtype.kind == "b":
+        return np.zeros(values.shape, bool)
     if values.dtype.kind == "c":
-        return _lost(values.real, target) | _lost(values.imag, target)
+        return lost(values.real, target) | lost(values.imag, target)
     if target in dtypes.FLOAT_MAX:
         converted = dtypes.rounded(values, target)
         if values.dtype.kind == "f":
             return np.asarray(np.isfinite(values) & ~np.isfinite(converted))
-        unfit = _lost(converted, values.dtype.name)
+        unfit = lost(converted, values.dtype.name)
         return np.asarray(unfit | (np.where(unfit, 0, converted).astype(values.dtype) != values))
     low, high = dtypes.INT_RANGE.get(target, (0, 1))
     if values.dtype.kind == "f":

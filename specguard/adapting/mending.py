@@ -35,9 +35,12 @@ class Mended(NamedTuple):
     split: bool = False
 
 
-def mend(record: Any, engine: Engine, allow: frozenset[str]) -> Mended:
-    """Adapt `record`, which is left as it is. With the `split` adapter there may be several records in return."""
-    whole = _Mender(engine, allow).run(record)
+def mend(record: Any, engine: Engine, allow: frozenset[str], stored: bool = False) -> Mended:
+    """Adapt `record`, which is left as it is. With the `split` adapter there may be several records in return.
+
+    `stored` says that the record has come out of a buffer.
+    """
+    whole = _Mender(engine, allow, stored).run(record)
     if whole.report.ok or "split" not in allow:
         return whole
     rows = (
@@ -89,8 +92,8 @@ def _batched(value: Any, path: Path, root: Field, count: int, above: tuple[int, 
 
 
 class _Mender:
-    def __init__(self, engine: Engine, allow: frozenset[str]) -> None:
-        self._engine, self._allow = engine, allow
+    def __init__(self, engine: Engine, allow: frozenset[str], stored: bool = False) -> None:
+        self._engine, self._allow, self._stored = engine, allow, stored
         self._changes: list[tuple[Path, str]] = []
         self._refusals: dict[tuple[Path, str], str] = {}
 
@@ -151,7 +154,7 @@ class _Mender:
         if self._engine.layout.autograd and leaf.array.holds_graph:
             self._try("detach", "autograd", leaf, lambda leaf: leaf.array.value.detach())
         if metadata.dtype_fault(leaf, self._engine.layout) is not None:
-            self._try("cast", "dtype", leaf, lambda leaf: casting.cast(leaf.array, leaf.field))
+            self._try("cast", "dtype", leaf, lambda leaf: casting.cast(leaf.array, leaf.field, self._stored))
         if not metadata.on_its_device(leaf):
             self._try("device", "device", leaf, _moved)
         elif leaf.device is None and "device" in self._allow:

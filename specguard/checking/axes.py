@@ -67,6 +67,8 @@ def _rank_faults(
             if cut >= 0 and shape[:cut] in sure:  # batched like the others, and misshapen too
                 yield _batch_fault(leaf, leading, shape[:cut])
                 yield _shape_fault(leaf, bound, shape[cut:])
+            elif rank and (hint := hints.flattened_batch(leading, own, shape)):
+                yield _fault("shape", leaf, bound, hint, "the wrong shape")
             else:
                 yield _shape_fault(leaf, bound, shape[rank:])
             continue

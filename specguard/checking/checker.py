@@ -17,7 +17,11 @@ from specguard.checking.quick import Accept, QuickTest
 from specguard.checking.rules import ReusedArray, Rule, Window
 from specguard.checking.steps import Unreadable, holds_numbers
 from specguard.report import OK, Path, Report, Violation
+from specguard.report.results import Coverage
+from specguard.report.text import dotted
 from specguard.spec import Spec
+from specguard.spec.field import walk
+from specguard.spec.model import RULES
 
 _MOST_PLANS = 64
 _MOST_ATTEMPTS = 8
@@ -96,11 +100,16 @@ class Checker:
         buffer: weakref.ref[Any] | None = None,
         ignore: frozenset[Path] = frozenset(),
         autograd: bool = True,
+        more_rules: Sequence[Rule] = (),
     ) -> None:
         """`buffer` is for one that may keep inserted arrays. `ignore` and `autograd` hold for every layout."""
         self.spec, self._ignore, self._autograd = spec, ignore, autograd
-        wanted = (kind(spec, buffer) for kind in rules if spec.rules.get(kind.name, True))
-        self._rules = [rule for rule in wanted if rule.applies()]
+        wanted = [kind(spec, buffer) for kind in rules]
+        off = {rule.name: "turned off in the spec" for rule in wanted if not spec.rules.get(rule.name, True)}
+        self._idle = {
+            rule.name: reason for rule in wanted if (reason := off.get(rule.name) or rule.why_idle())
+        }
+        self._rules = [*(rule for rule in wanted if rule.name not in self._idle), *more_rules]
         self.reuse = next((rule for rule in self._rules if isinstance(rule, ReusedArray)), None)
         self._reuse_at = self._rules.index(self.reuse) if self.reuse else 0
         self._plans: dict[tuple[Layout, bool], Plan] = {}
@@ -119,6 +128,29 @@ class Checker:
             )
             plan = self._plans[layout, values] = Plan(self.spec, own, values, self._rules)
         return plan
+
+    def coverage(self, layout: Layout, values: bool = True) -> Coverage:
+        """What the check of a record with this layout takes in."""
+        plan, fields, unchecked = self.plan(layout, values), [], {}
+        for path, field in walk(plan.engine.spec.root):
+            if field.kind == "array":
+                fields.append(dotted(path))
+            elif field.extra == "allow":
+                unchecked[f"other keys of {dotted(path)}" if path else "other keys"] = "not in the spec"
+        ran = tuple(rule.name for rule in plan.rules.values() if rule.name in RULES)
+        why = (
+            "values are not read"
+            if not values
+            else "the steps come in parts"
+            if layout.partial
+            else "the steps have no known order"
+        )
+        idle = {
+            rule.name: why for rule in self._rules if rule.name in RULES and rule.name not in ran
+        } | self._idle
+        if not values:
+            unchecked["values"], idle = "values=False", idle or dict.fromkeys(RULES, why)
+        return Coverage(tuple(fields), unchecked, ran, idle)
 
     def check(
         self, record: Any, layout: Layout, values: bool = True, report: Report | None = None
@@ -219,7 +251,7 @@ class Checker:
     def _apply_rules(
         self, record: Any, plan: Plan, history: History, report: Report, streams: Sequence[int] | None
     ) -> Verdict:
-        window, steps = Window(record, plan.engine.layout), None
+        window, steps = Window(record, plan.engine.spec._sized, plan.engine.layout), None
         roles = {role: path for role, path in plan.roles.items() if not _is_blocked(path, report, record)}
         blocked = len(roles) < len(plan.roles)
         try:
@@ -238,6 +270,8 @@ class Checker:
         for at, rule in plan.rules.items():
             if not rule.needs or not (steps is None or blocked):
                 states[at] = rule.check(window, states[at])
+        if window.unchecked:
+            report = dataclasses.replace(report, unchecked=(*report.unchecked, *window.unchecked))
         if window.faults or window.warnings:
             faults, warnings = (*report.violations, *window.faults), (*report.warnings, *window.warnings)
             report = dataclasses.replace(report, violations=faults, warnings=warnings)
@@ -250,7 +284,7 @@ def _trajectory_findings(verdicts: list[Verdict]) -> int:
 
 def _is_blocked(place: Path, report: Report, record: Any) -> bool:
     """Whether a fault keeps the field's steps from being compared. Numbers of another width still can be."""
-    for fault in report.violations:
+    for fault in report.findings:
         if fault.path[: len(place)] == place[: len(fault.path)]:
             array = describe(containers.get(record, fault.path)) if fault.code == "dtype" else None
             if fault.code in _MISSHAPEN or (array is not None and not holds_numbers(array)):

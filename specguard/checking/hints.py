@@ -20,7 +20,8 @@ NON_FINITE = (
 BOUNDS = "Fix: scale or clip the value where it is made, or widen the spec if the value is right."
 AUTOGRAD = (
     "A stored tensor keeps its whole graph alive, and later gradients would flow into it.\n"
-    "Fix: call .detach(), or compute it under torch.no_grad()."
+    "Fix: call .detach(), or compute it under torch.no_grad(). If gradients are meant to flow through it, as\n"
+    "through REINFORCE's log-probabilities, ignore this code for the field instead."
 )
 NAMED_AXIS = (
     "An axis name stands for one size throughout a record.\nFix: make the sizes agree, or use two names."
@@ -108,6 +109,19 @@ def shape(wanted: Sequence[Any], got: Shape, batched: bool) -> str:
     if all(size == 1 for size in got):
         return "Many buffers would broadcast this one value over the whole field.\nFix: pass the full array."
     return "Fix: correct the shape where the value is made, or in the spec."
+
+
+def flattened_batch(leading: Leading, own: Sequence[Any], got: Shape) -> str | None:
+    """For an array with too few axes, whose elements would fill whole rows of the field's `own` shape."""
+    if len(got) != 1 or not all(isinstance(size, int) for size in (*own, *got)) or len(leading) != 1:
+        return None
+    rows, left = divmod(got[0] or 0, math.prod(own) or 1)
+    if left or rows < 2 or math.prod(own) < 2:
+        return None
+    return (
+        f"This looks like {rows} rows of {brackets(own)}, flattened into one axis.\n"
+        f"Fix: reshape it where the value is made: x.reshape(-1, {', '.join(map(str, own))})"
+    )
 
 
 def dtype(field: Field, array: Array, stored_as: str | None) -> str:

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from specguard.report import Path, SpecError, Violation
+from specguard.report import Path, Report, SpecError, Violation
 from specguard.spec import Field, Spec, spelling
 from specguard.spec.model import with_root
 
@@ -75,6 +75,8 @@ class Layout(NamedTuple):
     form: Form = Form.FIXED
     #: Given a fault and its record, says whether the spec may be the one that is wrong. The fault then only warns.
     doubts: Callable[[Violation, Any], bool] | None = None
+    #: Given the engine's report on an insert and its record, corrects the report by what the storage will do.
+    review: Callable[[Report, Any], Report] | None = None
 
     def apply_view(self, spec: Spec) -> Spec:
         return spec if self.view is None else with_root(spec, self.view(spec._sized))

@@ -28,7 +28,7 @@ class QuickTest(fast.Writer):
 
     def __init__(self, root: Field, example: Any, layout: Layout, values: bool) -> None:
         super().__init__(layout, values)
-        self.example, self._root = example, root
+        self.example, self.root = example, root
         self.node(root, example, "record", ())
         #: The example's steps, and for each of their columns the variable that holds its bytes.
         self.steps = Steps({}, (0, 0))

@@ -59,6 +59,16 @@ class Steps:
                 ended |= types == LAST
         return ended
 
+    def ended_for_all(self) -> Mask:
+        """`ended`, less the steps at which flags with one value for each agent are set for only some."""
+        flags = [column != 0 for role in END_FLAGS if (column := self.columns.get((role, ()))) is not None]
+        wide = [flag for flag in flags if flag.shape[2] > 1]
+        if not wide:
+            return self.ended
+        whole = [flag.all(axis=2) for flag in flags]
+        alike = [flag for flag in wide if flag.shape == wide[0].shape]
+        return np.logical_or.reduce([*whole, np.logical_or.reduce(alike).all(axis=2)])
+
     def knows_every_end(self) -> bool:
         roles = {role for role, _ in self.columns}
         return bool(roles & {"done", *STEP_TYPES, "episode_id"}) or {"terminated", "truncated"} <= roles

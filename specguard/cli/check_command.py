@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from specguard.checking import Levels
 from specguard.cli import common, html_report, summary
 from specguard.report.text import escape
 from specguard.sources import Audit, Request, scan
@@ -17,9 +18,18 @@ from specguard.sources import Audit, Request, scan
 @click.argument("spec_file", metavar="SPEC")
 @click.argument("sources", metavar="[SOURCE]...", nargs=-1)
 @common.source_options
+@common.level_options
 @common.format_option
 @click.option("--report", metavar="FILE", help="Also write the result as one self-contained HTML page.")
-def check(spec_file: str, sources: tuple[str, ...], style: str, report: str | None, **options: Any) -> None:
+def check(
+    spec_file: str,
+    sources: tuple[str, ...],
+    style: str,
+    report: str | None,
+    strict: bool,
+    ignore: tuple[str, ...],
+    **options: Any,
+) -> None:
     """Check SPEC, then each SOURCE against it: a file, a folder or reverb://HOST:PORT/TABLE.
 
     With no SOURCE, the spec's own `sources` are read. If it has none, its fields are printed.
@@ -35,7 +45,9 @@ def check(spec_file: str, sources: tuple[str, ...], style: str, report: str | No
     audits: list[Audit] = []
     for location in locations:
         with common.progress(location) as advance:
-            audit = scan(location, Request(spec, **options), advance, profile=report is not None)
+            audit = scan(
+                location, Request(spec, **options), advance, report is not None, Levels(strict, ignore)
+            )
         if style == "text" and (audit.error is None or audit.violations):
             common.say("\n" * any(a.violations for a in audits[-1:]) + summary.of_audit(audit, spec))
         if audit.error is not None:
@@ -61,6 +73,7 @@ def _document(audits: list[Audit]) -> dict[str, Any]:
         "ok": all(audit.ok for audit in audits),
         "violations": [{"source": a.source, **fault.to_dict()} for a in audits for fault in a.violations],
         "warnings": [{"source": a.source, **fault.to_dict()} for a in audits for fault in a.warnings],
+        "notes": [{"source": a.source, **note.to_dict()} for a in audits for note in a.notes],
         "errors": [{"source": a.source, "message": a.error} for a in audits if a.error is not None],
         "sources": [
             {
@@ -69,6 +82,8 @@ def _document(audits: list[Audit]) -> dict[str, Any]:
                 "format": audit.kind,
                 "rows": audit.rows,
                 "skipped": [{"what": what, "reason": reason} for what, reason in audit.skipped.items()],
+                "ignored": len(audit.ignored),
+                "coverage": audit.coverage and audit.coverage.to_dict(),
             }
             for audit in audits
         ],

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 import click
 
-from specguard.checking import Leading, parse_leading
+from specguard.checking import Leading, Levels, parse_leading
 from specguard.report import SpecError
 from specguard.report.text import escape
 from specguard.spec import Spec, load
@@ -24,6 +24,24 @@ _LONGEST_WAIT = 86_400
 format_option = click.option(
     "--format", "style", type=click.Choice(["text", "json"]), default="text", help="json prints one object."
 )
+
+
+def _ignore(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        return Levels.parse(ignore=texts).ignore
+    except ValueError as error:
+        raise click.BadParameter(str(error).removeprefix("ignore: ")) from None
+
+
+def level_options(command: Command) -> Command:
+    command = click.option(
+        "--ignore",
+        multiple=True,
+        metavar="CODE_OR_RULE[:FIELD]",
+        callback=_ignore,
+        help="Silence one cause, such as dtype:action. May be repeated.",
+    )(command)
+    return click.option("--strict", is_flag=True, help="Treat warnings as faults.")(command)
 
 
 def _leading(context: click.Context, parameter: click.Parameter, text: str | None) -> Leading | None:
@@ -88,7 +106,9 @@ def say_json(document: Any) -> None:
 def fail(message: str, style: str = "text") -> NoReturn:
     if style == "json":
         errors = [{"source": None, "message": message}]
-        say_json({"ok": False, "violations": [], "warnings": [], "errors": errors, "sources": []})
+        say_json(
+            {"ok": False, "violations": [], "warnings": [], "notes": [], "errors": errors, "sources": []}
+        )
     say(f"error: {message}", error=True)
     sys.exit(UNUSABLE)
 

@@ -27,6 +27,8 @@ def render(spec: Spec, audits: list[Audit]) -> str:
     faults = sum(len(audit.violations) for audit in audits)
     if faults:
         title, tone = f"{plural(faults, 'fault')} against {label(spec)}", "bad"
+    elif warnings := sum(len(audit.warnings) for audit in audits):
+        title, tone = f"{plural(warnings, 'warning')} against {label(spec)}", "warn"
     elif audits and all(audit.ok for audit in audits):
         what = "data" if any(audit.rows for audit in audits) else "signature"
         title, tone = f"The {what} matches {label(spec)}", "good"
@@ -59,7 +61,7 @@ def _section(audit: Audit, spec: Spec) -> Iterator[str]:
         yield _tag("p", summary.extent(audit), "soft")
     if audit.error is not None:
         yield _tag("p", f"Error: {audit.error}", "bad")
-    yield from (_tag("p", f"Not checked: {skip}", "soft") for skip in summary.skips(audit))
+    yield from (_tag("p", remark, "soft") for remark in summary.remarks(audit))
     yield from _causes(audit.violations, audit, "bad", "")
     yield from _causes(audit.warnings, audit, "warn", "Warning: ")
     if audit.profiles or audit.violations:
@@ -105,6 +107,12 @@ def _cells(path: Path, field: Field | None, audit: Audit) -> Iterator[str]:
     passed = profile or (audit.rows and field and is_empty(field))
     if found:
         yield _tag("span", ", ".join(dict.fromkeys(violation.code for violation in found)), "bad")
+    elif milder := [
+        word
+        for word, tallies in (("warning", audit.warnings), ("ignored", audit.ignored))
+        if any(path[: len(tally.violation.path)] == tally.violation.path for tally in tallies)
+    ]:
+        yield _tag("span", milder[0], "warn")
     else:
         yield _tag("span", "ok", "good") if passed else _tag("span", "no data", "soft")
     yield charts.histogram(profile, field) if profile and field else ""

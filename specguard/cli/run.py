@@ -6,6 +6,7 @@ import os
 
 import click
 
+from specguard.checking import Levels
 from specguard.cli import common
 from specguard.report.text import quote
 from specguard.running.options import parse_class
@@ -19,6 +20,7 @@ from specguard.running.options import parse_class
 )
 @click.option("--spec", metavar="FILE", help="Hold every buffer to this spec, not to its own layout.")
 @click.option("--warn", is_flag=True, help="Warn about a fault and carry on, instead of raising.")
+@common.level_options
 @click.option(
     "--class",
     "classes",
@@ -32,6 +34,8 @@ from specguard.running.options import parse_class
 def run(
     spec: str | None,
     warn: bool,
+    strict: bool,
+    ignore: tuple[str, ...],
     classes: tuple[str, ...],
     module: bool,
     script: str,
@@ -51,4 +55,4 @@ def run(
     loaded = None if spec is None else common.load_spec(spec, "text")
     if not module and not os.path.exists(script):
         common.fail(f"there is no script {quote(script, 200)}")
-    supervisor.run(script, arguments, module, loaded, warn, named)
+    supervisor.run(script, arguments, module, loaded, warn, named, Levels(strict, ignore))

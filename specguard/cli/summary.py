@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from specguard.report import Path
+from specguard.report.results import how_to_ignore
 from specguard.report.text import brackets, dotted, escape, listing, plural
 from specguard.sources import Audit, Tally
 from specguard.spec import Field, Spec
@@ -57,7 +58,11 @@ def of_spec(spec: Spec) -> str:
 def verdict(audit: Audit, spec: Spec) -> str:
     if audit.violations:
         return f"does not match {label(spec)}"
-    return "could not be checked" if audit.error is not None else f"matches {label(spec)}"
+    if audit.error is not None:
+        return "could not be checked"
+    if audit.warnings:
+        return f"may not match {label(spec)}"
+    return f"matches {label(spec)}" + (", apart from what is ignored" if audit.ignored else "")
 
 
 def extent(audit: Audit) -> str:
@@ -98,10 +103,23 @@ def skips(audit: Audit) -> Iterator[str]:
         yield f"{listing(what for what, why in audit.skipped.items() if why == reason)} ({reason})"
 
 
+def remarks(audit: Audit) -> Iterator[str]:
+    """All that a verdict says beside its faults and warnings."""
+    if audit.warnings:
+        yield how_to_ignore((tally.violation for tally in audit.warnings), "--ignore")
+    yield from (f"Note: {tally.violation}" for tally in audit.notes)
+    for tally in audit.ignored:
+        finding = tally.violation
+        yield f"Ignored: {finding.rule or finding.code} of {dotted(finding.path)}, {where(tally, audit)}"
+    lines = list(audit.coverage.lines()) if audit.coverage else []
+    yield from (*lines[:1], *(f"Not checked: {skip}" for skip in skips(audit)), *lines[1:])
+
+
 def of_audit(audit: Audit, spec: Spec) -> str:
-    outcome = click.style(verdict(audit, spec), fg="green" if audit.ok else "red", bold=True)
+    colour = "red" if not audit.ok else "yellow" if audit.warnings else "green"
+    outcome = click.style(verdict(audit, spec), fg=colour, bold=True)
     blocks = [*_blocks(audit.violations, audit, ""), *_blocks(audit.warnings, audit, "Warning: ")]
-    notes = "\n".join(f"Not checked: {skip}" for skip in skips(audit))
+    notes = "\n".join(remarks(audit))
     body = textwrap.indent("\n\n".join(filter(None, [*blocks, notes])), "  ")
     title = f"{escape(audit.source)} {outcome}: {extent(audit)}"
     return ("\n\n" if blocks else "\n").join(filter(None, [title, body]))

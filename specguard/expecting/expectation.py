@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from specguard.adapting import Mended, mend
-from specguard.checking import Checker, Engine, Form, Layout, Order, rules
+from specguard.checking import Checker, Engine, Form, Layout, Levels, Order, rules
 from specguard.checking.history import History
-from specguard.expecting import learning
+from specguard.expecting import differences, learning
+from specguard.expecting.unlisted import UnlistedNan, find_nan, is_info
 from specguard.report import OK, Path, Report, Violation
-from specguard.report.results import merge
+from specguard.report.results import Coverage, merge
+from specguard.report.text import dotted
 from specguard.spec import Spec
+from specguard.spec.field import walk
+
+#: How often a learned spec may grow. Data that never settles is then judged against the spec as it stands.
+_MOST_WIDENINGS = 50
+
+
+class Options(NamedTuple):
+    adapt: frozenset[str]
+    values: bool
+    levels: Levels
 
 
 class Assessment(NamedTuple):
@@ -33,20 +46,30 @@ class Expectation:
         spec: Spec,
         name: str,
         learned: frozenset[Path] | None,
-        adapt: frozenset[str],
-        values: bool,
+        options: Options,
         buffer: weakref.ref[Any] | None,
+        widenings: int = 0,
+        autograd: bool = True,
     ) -> None:
         """`name` is what messages call the spec. A learned one comes with the paths that it cannot describe.
 
         `buffer` is given where it may keep the very arrays that are inserted.
         """
-        self.spec, self.name, self.learned, self._adapt = spec, name, learned, adapt
-        ignore = learned or frozenset()
-        self.inserts = Checker(spec, rules.ALL if values else (), buffer=buffer, ignore=ignore)
+        self.spec, self.name, self.learned = spec, name, learned
+        self._options, self._buffer, self._widenings, self._autograd = options, buffer, widenings, autograd
+        adapt, values, ignore = options.adapt, options.values, learned or frozenset()
+        more = [UnlistedNan(spec, learned)] if learned is not None and values else []
+        self.inserts = Checker(
+            spec,
+            rules.ALL if values else (),
+            buffer=buffer,
+            ignore=ignore,
+            autograd=autograd,
+            more_rules=more,
+        )
         self.samples = Checker(spec, ignore=ignore, autograd=False)
         #: For data that is loaded, or changed where it lies.
-        self._stored = Checker(spec, rules.TRAJECTORY, ignore=ignore)
+        self._stored = Checker(spec, rules.TRAJECTORY, ignore=ignore, more_rules=more)
         #: What knows which arrays the buffer keeps. Copying those reads no values, so it works without the rules.
         self._reuse = self.inserts.reuse
         if "copy" in adapt and buffer and spec.rules.get(rules.ReusedArray.name, True):
@@ -60,6 +83,19 @@ class Expectation:
 
     def engine(self, layout: Layout, inserting: bool, values: bool) -> Engine:
         return (self.inserts if inserting else self.samples).plan(layout, values).engine
+
+    def coverage(self, layout: Layout) -> Coverage:
+        coverage = self.inserts.coverage(layout, self._options.values)
+        if self.learned is None:
+            return coverage
+        infos = [path for path, _ in walk(self.spec.root) if is_info(path)]
+        unchecked = {
+            dotted(path): "an env's own diagnostics" if is_info(path) else "only searched for NaN"
+            for path in (*infos, *sorted(self.learned, key=str))
+        }
+        return dataclasses.replace(
+            coverage, unchecked=unchecked if self._options.values else coverage.unchecked
+        )
 
     def assess(
         self,
@@ -75,7 +111,7 @@ class Expectation:
         plan = checker.plan(layout, values)
         if values and len(records) > 1 and not plan.roles and plan.engine.accepts_on_device(records):
             plan = checker.plan(layout, False)
-        results = [self.mend(record, plan.engine, adapters) for record in records]
+        results = [self.mend(record, plan.engine, adapters, inserting) for record in records]
         rows = [row for result in results for row in result.records]
         changes = [change for result in results for change in result.changes]
         reports, split = [result.report for result in results], any(result.split for result in results)
@@ -89,55 +125,96 @@ class Expectation:
             rows = list(map(self._reuse.copy_kept, rows))
             changes += [(f.path, "copy") for report in reports for f in report.violations if _is_reuse(f)]
             reports = list(map(_without_reuse, reports))
+        reports = list(map(self._options.levels.apply, reports))
         histories = [verdict.history for verdict in verdicts]
         return Assessment(rows, split, list(dict.fromkeys(changes)), reports, histories)
 
-    def commit(self, assessment: Assessment) -> None:
-        """Remember an insert that has been stored."""
+    def commit(self, assessment: Assessment, layout: Layout) -> Expectation:
+        """Remember an insert that has been stored. Returns what to expect from now on."""
         self.inserts.commit(*assessment.histories)
         if assessment.histories and self._reuse is not None and self._reuse.kept is None:
             self._reuse.learn_kept(assessment.records[-1])
+        if self.learned is None or not assessment.histories or self._widenings >= _MOST_WIDENINGS:
+            return self
+        spec, opaque, autograd = self.spec, self.learned, self._autograd
+        for record, report in zip(assessment.records, assessment.reports, strict=False):
+            codes = {finding.code for finding in (*report.warnings, *report.notes)} if report.ok else set()
+            autograd = autograd and "autograd" not in codes
+            if not (codes.isdisjoint(differences.OF_FORM) or layout.partial):
+                with contextlib.suppress(ValueError):
+                    spec, opaque = learning.widen(spec, opaque, record, layout)
+        if (spec, opaque, autograd) == (self.spec, self.learned, self._autograd):
+            return self
+        return Expectation(
+            spec, self.name, opaque, self._options, self._buffer, self._widenings + 1, autograd
+        )
 
     def check(self, record: Any, layout: Layout, inserting: bool, values: bool) -> Report:
         """Judge one record alone, and as it is."""
         checker, layout = self._stored if inserting else self.samples, layout._replace(order=Order.NONE)
-        report = self.mend(record, checker.plan(layout, values).engine, frozenset()).report
-        return checker.check(record, layout, values, report).report
+        report = self.mend(record, checker.plan(layout, values).engine, frozenset(), inserting).report
+        return self._options.levels.apply(checker.check(record, layout, values, report).report)
 
-    def mend(self, record: Any, engine: Engine, adapters: frozenset[str]) -> Mended:
+    def mend(self, record: Any, engine: Engine, adapters: frozenset[str], inserting: bool) -> Mended:
         """What the adapters make of the record. If they cannot mend all of it, that is the record itself."""
-        report, adapters = engine.check(record), adapters & self._adapt
-        if report is OK:
+        report, layout = engine.check(record), engine.layout
+        if report is OK and layout.review is None:
             return Mended([record], OK, [])
-        if not adapters or (self.learned is not None and engine.layout.form is Form.CONVERTED):
-            return Mended([record], self._soften(report, record, engine.layout), [])
-        mended = mend(record, engine, adapters)
-        if not mended.report.ok and len(mended.records) == 1:
-            mended = mended._replace(report=self._soften(mended.report, mended.records[0], engine.layout))
-        elif not mended.report.ok and (self.learned is not None or engine.layout.doubts):
-            return Mended([record], self._soften(report, record, engine.layout), [])
+        adapters = self._harmless(adapters & self._options.adapt, report)
+        if report is OK or not adapters or (self.learned is not None and layout.form is Form.CONVERTED):
+            return Mended([record], self._weigh(report, record, engine), [])
+        mended = mend(record, engine, adapters, stored=not inserting)
+        if len(mended.records) == 1:
+            mended = mended._replace(report=self._weigh(mended.report, mended.records[0], engine))
+        elif not mended.report.ok and (self.learned is not None or layout.doubts):
+            return Mended([record], self._weigh(report, record, engine), [])
+        else:
+            mended = mended._replace(report=self._options.levels.apply(mended.report))
         return mended if mended.report.ok else Mended([record], mended.report, [])
 
     def find_remedy(
-        self, report: Report, record: Any, engine: Engine, adapters: frozenset[str]
+        self, report: Report, record: Any, engine: Engine, adapters: frozenset[str], inserting: bool
     ) -> frozenset[str]:
-        """Those of the `adapters`, beyond the ones that are on, that would mend the whole record."""
-        found_by_rules = [fault for fault in report.violations if fault.rule]
-        if report.ok or not adapters or not all(map(_is_reuse, found_by_rules)):
-            return frozenset()
-        mended = mend(record, engine, adapters)
-        used = {adapter for _, adapter in mended.changes} | ({"copy"} if found_by_rules else set())
-        return frozenset(used) - self._adapt if mended.report.ok else frozenset()
-
-    def _soften(self, report: Report, record: Any, layout: Layout) -> Report:
-        """The report with warnings in place of the faults that the spec may be wrong about."""
-        if (doubts := layout.doubts) is not None and not report.ok:
-            report = learning.demote(report, lambda fault: doubts(fault, record))
-        return (
-            report
-            if self.learned is None or report.ok
-            else learning.soften(report, record, self.spec, layout)
+        """Those of the `adapters`, beyond the ones that are on, that would make the stored record right."""
+        of_rules, shared = (
+            [fault for fault in report.violations if fault.rule],
+            rules.SharedMemory(self.spec, None),
         )
+        # Copying an array that is both the observation and its successor would only hide that.
+        if (
+            report.ok
+            or not adapters
+            or not all(_is_reuse(f) and not shared.is_shared(record, f.path) for f in of_rules)
+        ):
+            return frozenset()
+        mended = mend(record, engine, self._harmless(adapters, report, offering=True), stored=not inserting)
+        used = {adapter for _, adapter in mended.changes} | ({"copy"} if of_rules else set())
+        right = mended.report.ok and self._weigh(mended.report, mended.records[0], engine).ok
+        return frozenset(used) - self._options.adapt if right else frozenset()
+
+    def _harmless(self, adapters: frozenset[str], report: Report, offering: bool = False) -> frozenset[str]:
+        """The adapters less `detach`, where that could end all learning and the user has not asked for it by a spec."""
+        graphs = [fault.path for fault in report.violations if fault.code == "autograd"]
+        if self.learned is not None:
+            needed = any(map(differences.may_need_its_graph, graphs))
+        else:
+            needed = offering and any(map(differences.is_log_probability, graphs))
+        return adapters - {"detach"} if needed else adapters
+
+    def _weigh(self, report: Report, record: Any, engine: Engine) -> Report:
+        """The engine's report, with each finding as loud as the evidence allows."""
+        layout = engine.layout
+        if (doubts := layout.doubts) is not None and not report.ok:
+            report = differences.relevel(
+                report, lambda fault: "warning" if doubts(fault, record) else "fault"
+            )
+        if layout.review is not None:
+            report = layout.review(report, record)
+        if self.learned is not None and not report.ok:
+            report = differences.weigh(report, record, self.spec, layout)
+            if layout.form is Form.CONVERTED and engine.values:
+                report = merge([report, find_nan(record, engine.spec._sized)])
+        return self._options.levels.apply(report)
 
 
 def _is_reuse(fault: Violation) -> bool:

@@ -1,19 +1,20 @@
-"""A spec learned from the first insert, which is only a guess."""
+"""A spec learned from the inserts: taken from the first, and widened for each harmless difference."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable
 from typing import Any
 
-from specguard.arrays import containers, describe
-from specguard.checking import Form, Layout
+from specguard.arrays import containers
+from specguard.checking import Layout
+from specguard.expecting.unlisted import is_info
 from specguard.inference import Inference
-from specguard.report import Path, Report, Violation
+from specguard.report import Path
 from specguard.spec import Field, Spec
-from specguard.spec.editing import at, changed, map_fields
+from specguard.spec.editing import changed, map_fields
 
-_INFO = Field(fields={}, extra="allow", optional=True)
+_ANY_KEYS = Field(fields={}, extra="allow", optional=True)
+#: A field that has held nothing but None so far.
+UNSEEN = Field(fields={}, optional=True)
 
 
 def learn(record: Any, layout: Layout) -> tuple[Spec, frozenset[Path]]:
@@ -21,46 +22,59 @@ def learn(record: Any, layout: Layout) -> tuple[Spec, frozenset[Path]]:
     inference = Inference(values=False)
     inference.add(record, layout.leading, layout.ignore)
     root, scalars = inference.spec().root, dict(layout.scalars)
+    opaque = set(inference.opaque)
+    unseen = {path for path in opaque if containers.get(record, path) is None and not is_info(path)}
 
     def loosen(path: Path, field: Field) -> Field | None:
-        is_info = path[-1:] in (("info",), ("infos",))
-        if field.kind == "group":
-            return _INFO if is_info else changed(field, extra="forbid")
-        if is_info and field.kind == "tuple":  # a dict for each env
-            inference.opaque.append(path)
+        if field.fields is not None and not is_info(path):
+            fields = {**field.fields, **{str(place[-1]): UNSEEN for place in unseen if place[:-1] == path}}
+            order = containers.keyed(containers.get(record, path)) or fields
+            return changed(field, fields={key: fields[key] for key in order if key in fields}, extra="forbid")
+        if is_info(path) and field.kind == "group":
+            return _ANY_KEYS
+        if is_info(path) and field.kind == "tuple":  # a dict for each env
+            opaque.add(path)
             return None
         if field.dtype in (("int",), ("float",)):  # a Python number: a first reward of 0 promises no integers
             return changed(field, dtype=scalars.get(type(containers.get(record, path)), ("float", "int")))
         return field
 
-    spec = Spec(map_fields(root, loosen))
-    return spec, frozenset(inference.opaque)
+    return Spec(map_fields(root, loosen)), frozenset(opaque - unseen)
 
 
-def soften(report: Report, record: Any, spec: Spec, layout: Layout) -> Report:
-    """The report with warnings in place of the faults that a wrong guess would explain."""
-    if layout.form is Form.CONVERTED:
-        kept = tuple(fault for fault in report.violations if fault.code in ("non_finite", "device"))
-        report = dataclasses.replace(report, violations=kept)
-    return demote(report, lambda fault: _is_soft(fault, record, spec, layout))
+def widen(spec: Spec, opaque: frozenset[Path], record: Any, layout: Layout) -> tuple[Spec, frozenset[Path]]:
+    """What `learn` gave, made to describe `record` as well. Raises `ValueError` if no one spec describes both."""
+    other, more = learn(record, layout)
+    lost = set(opaque | more)
 
+    def merge(a: Field | None, b: Field | None, path: Path) -> Field | None:
+        if path in lost:
+            return None
+        if a is None or b is None or UNSEEN in (a, b):
+            known = next((field for field in (a, b) if field not in (None, UNSEEN)), UNSEEN)
+            return changed(known or UNSEEN, optional=True)
+        if a.fields is not None and b.fields is not None:
+            merged = {
+                key: merge(a.fields.get(key), b.fields.get(key), (*path, key))
+                for key in {**a.fields, **b.fields}
+            }
+            return changed(a, fields={key: field for key, field in merged.items() if field is not None})
+        if a.items is not None and b.items is not None and len(a.items) == len(b.items):
+            items = [merge(*pair, (*path, at)) for at, pair in enumerate(zip(a.items, b.items, strict=True))]
+            if None not in items:
+                return changed(a, items=items)
+        elif (
+            a.dtype
+            and b.dtype
+            and len(a.shape) == len(b.shape)
+            and ("string" in a.dtype) == ("string" in b.dtype)
+        ):
+            shape = [size if size == new else None for size, new in zip(a.shape, b.shape, strict=True)]
+            return changed(a, dtype=tuple(dict.fromkeys((*a.dtype, *b.dtype))), shape=shape)
+        lost.add(path)
+        return None
 
-def demote(report: Report, is_soft: Callable[[Violation], bool]) -> Report:
-    """The report with some of its faults as warnings."""
-    soft = tuple(filter(is_soft, report.violations))
-    hard = tuple(fault for fault in report.violations if fault not in soft)
-    return dataclasses.replace(report, violations=hard, warnings=(*report.warnings, *soft))
-
-
-def _is_soft(fault: Violation, record: Any, spec: Spec, layout: Layout) -> bool:
-    value, field = containers.get(record, fault.path), at(spec.root, fault.path)
-    array = describe(value)
-    if fault.code == "non_finite":  # infinity has uses, as in masked logits; NaN has none
-        return array is not None and not (array.numpy() != array.numpy()).any()
-    if layout.form is not Form.RAGGED:
-        return False
-    if fault.code == "shape" and array is not None and field is not None:
-        return len(array.shape or ()) == len(layout.leading) + len(field.shape)
-    if fault.code == "dtype":
-        return field is not None and not field.shape
-    return fault.code in ("structure", "missing_field", "unexpected_field")
+    root = merge(spec.root, other.root, ())
+    if root is None:
+        raise ValueError("the records have nothing in common")
+    return Spec(root), frozenset(lost)

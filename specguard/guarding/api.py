@@ -34,6 +34,8 @@ def guard(
     quarantine: str | os.PathLike[str] | None = None,
     insert: _Methods = None,
     sample: _Methods = None,
+    strict: bool = False,
+    ignore: str | Sequence[str] = (),
 ) -> _T:
     """Check everything that goes into and comes out of a buffer.
 
@@ -48,8 +50,10 @@ def guard(
         quarantine: a folder in which to save the first few offending records.
         insert, sample: for a class of your own, the methods that carry data: a name, a list of names, or a
             mapping of names to their leading axes.
+        strict: whether warnings are faults.
+        ignore: causes to silence, each a code or a rule's name and perhaps a field, as in "dtype:action".
     """
-    settings = options.parse(spec, on_violation, adapt, values, quarantine, insert, sample)
+    settings = options.parse(spec, on_violation, adapt, values, quarantine, insert, sample, strict, ignore)
     if isinstance(buffer, type):
         return stored.guarded_class(buffer, settings)  # type: ignore[return-value]
     return guard_object(buffer, settings)

@@ -9,6 +9,7 @@ from threading import get_ident
 from typing import Any
 
 from specguard.report import Violation
+from specguard.report.results import Coverage
 from specguard.report.text import dotted, listing, plural
 
 
@@ -34,6 +35,12 @@ class Stats:
     by_code: dict[str, int] = field(default_factory=dict)
     #: For each dotted field name, how often each adapter changed it.
     adaptations: dict[str, dict[str, int]] = field(default_factory=dict)
+    #: Findings that `ignore` has silenced.
+    ignored: int = 0
+    #: One sentence for each finding that is true and usually harmless.
+    notes: tuple[str, ...] = ()
+    #: What the check of the latest kind of insert takes in.
+    coverage: Coverage | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         parts = [
@@ -43,7 +50,7 @@ class Stats:
         ]
         parts += [
             f"{count:,} {name}"
-            for name in ("warned", "adapted", "unchecked")
+            for name in ("warned", "adapted", "unchecked", "ignored")
             if (count := getattr(self, name))
         ]
         codes = listing(f"{code} {count:,}" for code, count in self.by_code.items())
@@ -51,8 +58,17 @@ class Stats:
 
 
 #: Keys can come from the data, so without a limit a program that invents them would grow the counters for ever.
-_MOST_KEYS = 10_000
-_CALLS = ("insert", "sample", "rejected insert", "rejected sample", "warned", "adapted", "unchecked")
+_MOST_KEYS, _MOST_NOTES = 10_000, 100
+_CALLS = (
+    "insert",
+    "sample",
+    "rejected insert",
+    "rejected sample",
+    "warned",
+    "adapted",
+    "unchecked",
+    "ignored",
+)
 #: One of `_CALLS`; ("field", dotted name); ("code", code); or ("adapter", dotted name, adapter).
 _Key = str | tuple[str, ...]
 
@@ -66,7 +82,9 @@ class Counters:
     def __init__(self) -> None:
         self._by_thread: dict[int | None, dict[_Key, int]] = {}
         self._said: dict[Hashable, object] = {}
-        #: Told of each call and each code as it is counted.
+        self.notes: dict[Hashable, str] = {}
+        self.coverage: Coverage | None = None
+        #: Told of each call and each code as it is counted, and of "remarks" when the notes or the coverage change.
         self.listener: Callable[[str], None] | None = None
 
     def count(self, key: _Key) -> None:
@@ -89,6 +107,19 @@ class Counters:
             self.count(("field", dotted(violation.path)))
             self.count(("code", violation.code))
 
+    def note(self, key: Hashable, text: str) -> None:
+        if key not in self.notes and len(self.notes) < _MOST_NOTES:
+            self.notes[key] = text
+            self._tell_remarks()
+
+    def cover(self, coverage: Coverage) -> None:
+        self.coverage = coverage
+        self._tell_remarks()
+
+    def _tell_remarks(self) -> None:
+        if self.listener is not None:
+            self.listener("remarks")
+
     def first_time(self, key: Hashable) -> bool:
         """True once for each key: for what is said only once."""
         mine = object()
@@ -98,11 +129,10 @@ class Counters:
         state, adaptations = self.state(), dict[str, dict[str, int]]()
         for (name, adapter), count in state["adaptations"].items():
             adaptations.setdefault(name, {})[adapter] = count
-        inserts, samples, rejected_inserts, rejected_samples, warned, adapted, unchecked = state[
-            "calls"
-        ].values()
-        calls = (inserts, samples, rejected_inserts + rejected_samples, warned, adapted, unchecked)
-        return Stats(*calls, state["by_field"], state["by_code"], adaptations)
+        inserts, samples, *rejected, warned, adapted, unchecked, ignored = state["calls"].values()
+        calls = (inserts, samples, sum(rejected), warned, adapted, unchecked)
+        notes = tuple(state["notes"].values())
+        return Stats(*calls, state["by_field"], state["by_code"], adaptations, ignored, notes, self.coverage)
 
     def state(self) -> dict[str, Any]:
         """The counts as pickles hold them."""
@@ -112,9 +142,10 @@ class Counters:
             "by_field": {key[1]: count for key, count in totals.items() if key[0] == "field"},
             "by_code": {key[1]: count for key, count in totals.items() if key[0] == "code"},
             "adaptations": {key[1:]: count for key, count in totals.items() if key[0] == "adapter"},
+            "notes": self.notes.copy(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        counts = dict(state["calls"])
+        counts, self.notes = dict(state["calls"]), dict(state.get("notes", {}))
         counts |= {(kind, key): n for kind in ("field", "code") for key, n in state[f"by_{kind}"].items()}
         self._by_thread = {None: counts | {("adapter", *key): n for key, n in state["adaptations"].items()}}

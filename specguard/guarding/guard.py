@@ -14,8 +14,9 @@ from specguard.arrays import tf_graph
 from specguard.checking import Layout
 from specguard.checking.checker import Plan
 from specguard.checking.history import History
-from specguard.expecting import Expectation, learning
+from specguard.expecting import Expectation, Options, learning
 from specguard.expecting.contradiction import contradictions
+from specguard.expecting.unlisted import find_nan
 from specguard.guarding.counters import Counters
 from specguard.guarding.policy import Policy
 from specguard.guarding.settings import Settings
@@ -58,6 +59,7 @@ class Guard:
 
     def __init__(self, settings: Settings, subject: str, counters: Counters | None = None) -> None:
         self.settings, self._values = settings, bool(settings.values)
+        self._options = Options(settings.adapt, self._values, settings.levels)
         self.counters = counters or Counters()
         self.policy = Policy(settings, self.counters, subject)
         #: The buffer's method that was called last.
@@ -65,6 +67,7 @@ class Guard:
         #: None until a spec is given, declared or learned.
         self.expectation: Expectation | None = None
         self._buffer: weakref.ref[Any] | None = None
+        self._covered: tuple[Expectation, Layout] | None = None
         self._turns = {"insert": itertools.count(), "sample": itertools.count()}
         if settings.spec is not None:
             self.use(settings.spec, label(settings.spec))
@@ -81,7 +84,7 @@ class Guard:
 
     def use(self, spec: Spec, name: str, learned: frozenset[Path] | None = None) -> None:
         """Check against `spec` from now on. `name` is what messages call it."""
-        self.expectation = Expectation(spec, name, learned, self.settings.adapt, self._values, self._buffer)
+        self.expectation = Expectation(spec, name, learned, self._options, self._buffer)
 
     def declare(self, declared: Spec, name: str) -> None:
         """Take the buffer's own description as the spec or, if the user gave one, say where they contradict."""
@@ -167,7 +170,7 @@ class Guard:
         def write_all(records: list[Any], split: bool) -> Any:
             return write_rows(records) if split and write_rows else [write(step) for step in records][-1]
 
-        if shortcut := self.shortcut(layout, None, streams):
+        if layout.review is None and (shortcut := self.shortcut(layout, None, streams)):
             result = self.insert_ordinary(shortcut, record, functools.partial(write, record))
             if result is not DECLINED:
                 return result
@@ -213,9 +216,14 @@ class Guard:
             expected is not None and expected.engine(layout, False, values and self._values).check(record).ok
         )
 
-    def apply_policy(self, report: Report, record: Any, layout: Layout, direction: str = "insert") -> bool:
+    def apply_policy(
+        self, report: Report, record: Any, layout: Layout, direction: str = "insert", written: bool = False
+    ) -> bool:
         """For faults that an interceptor found by itself. False means that the call is to be dropped."""
-        return report is OK or self.policy.apply(report, record, layout, direction, self.expectation)
+        report = self.settings.levels.apply(report)
+        return report is OK or self.policy.apply(
+            report, record, layout, direction, self.expectation, written=written
+        )
 
     # The inside.
 
@@ -235,6 +243,11 @@ class Guard:
         inserting, every = direction == "insert", self.settings.values
         expectation = self.expectation or (self._learn(records[0], layout) if inserting and records else None)
         if expectation is None:
+            for record in records if self._values else ():
+                if not self.apply_policy(
+                    Report(find_nan(record, None, layout.ignore).violations), record, layout, direction
+                ):
+                    return dropped()
             if records:
                 self.policy.note_unchecked("no spec was given, and none could be learned yet")
             result = use(records, False)
@@ -248,8 +261,12 @@ class Guard:
             ):
                 return dropped()
         result = use(assessment.records, assessment.split)
-        self.expectation = self.expectation or expectation  # only a stored insert teaches a spec
-        expectation.commit(assessment)
+        following = expectation.commit(assessment, layout)
+        if self.expectation in (None, expectation):  # only a stored insert teaches a spec
+            self.expectation = following
+        if inserting and self._covered != (following, layout):
+            self._covered = following, layout
+            self.counters.cover(following.coverage(layout))
         self.counters.count(direction)
         if assessment.changes:
             self.policy.note_adaptations(assessment.changes)
@@ -265,7 +282,9 @@ class Guard:
         adapters: _Names,
     ) -> bool:
         engine = expected.engine(layout, direction == "insert", self._values)
-        remedy = functools.partial(expected.find_remedy, report, record, engine, adapters)
+        remedy = functools.partial(
+            expected.find_remedy, report, record, engine, adapters, direction == "insert"
+        )
         return self.policy.apply(report, record, engine.layout, direction, expected, remedy)
 
     def _in_graph(
@@ -276,9 +295,8 @@ class Guard:
             return self._check_call([record], layout, direction, adapters, use)
         mended = Mended([record], OK, [])
         if (expected := self.expectation) is not None:
-            mended = expected.mend(
-                record, expected.engine(layout, direction == "insert", self._values), adapters
-            )
+            engine = expected.engine(layout, direction == "insert", self._values)
+            mended = expected.mend(record, engine, adapters, direction == "insert")
             if not mended.report.ok and self.settings.on_violation == "raise":
                 report = dataclasses.replace(mended.report, unchecked=())
                 self._report(report, record, layout, direction, expected, adapters)
@@ -297,4 +315,4 @@ class Guard:
             spec, opaque = learning.learn(record, layout)
         except ValueError:
             return None
-        return Expectation(spec, "the first insert", opaque, self.settings.adapt, self._values, self._buffer)
+        return Expectation(spec, "the first insert", opaque, self._options, self._buffer)

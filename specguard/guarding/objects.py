@@ -8,6 +8,7 @@ from specguard.guarding import stored
 from specguard.guarding.attachment import TABLE, attach, attached, connect, prepare
 from specguard.guarding.guard import Guard
 from specguard.guarding.settings import Settings
+from specguard.report.text import escape
 
 
 def guard_object(buffer: Any, settings: Settings, guard: Guard | None = None) -> Any:
@@ -21,7 +22,14 @@ def guard_object(buffer: Any, settings: Settings, guard: Guard | None = None) ->
     try:
         object.__setattr__(buffer, "__class__", cls)
     except TypeError:  # built-in types, and classes with __slots__
-        copy = stored.copy_as(buffer, cls)
+        try:
+            copy = stored.copy_as(buffer, cls)
+        except TypeError as error:
+            name = escape(old.__name__)
+            raise TypeError(
+                f"this {name} can neither change its class nor be copied ({escape(error)}).\n"
+                f"Fix: guard the class, and build the buffer from that: specguard.guard({name}, ...)(...)"
+            ) from None
         prepare(copy, connect(copy, guard))
         return copy
     try:

@@ -12,15 +12,16 @@ from specguard.checking import Layout
 from specguard.expecting import Expectation
 from specguard.guarding.counters import Counters
 from specguard.guarding.settings import Settings
-from specguard.report import Path, Report, ValidationError, warn
+from specguard.report import Path, Report, ValidationError, Violation, warn
 from specguard.report.errors import compose
+from specguard.report.results import how_to_ignore
 from specguard.report.text import dotted, escape, listing
 
 _LOG = logging.getLogger("specguard")
 _GUESSED = (
     "The spec was learned from the first insert, which may be the wrong one. Pass a spec {} to be sure."
 )
-_UNDER_ANY_SPEC = ("non_finite", "autograd", "device", "aliasing")
+_ALREADY_WRITTEN = "It showed only once it was stored, so the buffer holds this step."
 _OUTCOMES = {
     ("insert", "raise"): "Nothing was written.",
     ("insert", "drop"): "The insert was dropped. This fault will not be reported again.",
@@ -30,6 +31,18 @@ _OUTCOMES = {
 }
 #: The guards that no call of `guard` made, by their counters, each with the option that gives it a spec.
 AUTOMATIC: weakref.WeakKeyDictionary[Counters, str] = weakref.WeakKeyDictionary()
+
+
+def _needs_no_spec(fault: Violation) -> bool:
+    return fault._is_certain or fault.code in ("non_finite", "autograd", "device", "aliasing")
+
+
+def _as_sentence(note: Violation) -> str:
+    if note.code == "autograd":
+        return f"{dotted(note.path)} keeps its autograd graph, which is right only if gradients are to flow through it"
+    if note.code in ("missing_field", "unexpected_field"):
+        return f"{dotted(note.path)} is in only some of the inserts"
+    return f"{dotted(note.path)} also comes as {note.actual}"
 
 
 class Policy:
@@ -48,34 +61,52 @@ class Policy:
         direction: str,
         expectation: Expectation | None,
         find_remedy: Callable[[], frozenset[str]] = frozenset,
+        written: bool = False,
     ) -> bool:
         """Whether the call goes on. Raises `ValidationError` if that is the policy.
 
-        `find_remedy` gives the adapters, beyond those in use, that would mend the whole record.
+        `find_remedy` gives the adapters, beyond those in use, that would mend the whole record. `written` says that
+        the fault showed only once the buffer had stored the record.
         """
         counters, action = self._counters, self._settings.on_violation
-        if report.ok or (action == "drop" and direction == "sample"):  # the caller needs some sample
+        if report.ok or (action == "drop" and (direction == "sample" or written)):  # too late to drop it
             action = "warn"
+        for _ in report.ignored:
+            counters.count("ignored")
+        for note in report.notes if action == "warn" else ():
+            counters.note((note.code, note.path), _as_sentence(note))
         if found := (*report.violations, *report.warnings):
             guessed = expectation is not None and expectation.learned is not None
-            certain = guessed and not report.ok and all(f.code in _UNDER_ANY_SPEC for f in report.violations)
+            doubted = expectation is None or guessed or all(fault._is_certain for fault in found)
+            certain = doubted and not report.ok and all(map(_needs_no_spec, report.violations))
             verb = "may not match" if report.ok else "does not match"
-            finding = (
-                "has a fault" if certain else f"{verb} {expectation.name if expectation else 'the spec'}"
-            )
+            name = expectation.name if expectation else "the spec"
+            finding = "has a fault" if certain else f"{verb} {name}"
             preposition = "into" if direction == "insert" else "from"
-            title = f"{direction} {counters.number(direction):,} {preposition} {self.subject} {finding}"
+            title = (
+                f"{direction} {counters.number(direction) - written:,} {preposition} {self.subject} {finding}"
+            )
             counters.count_faults(found)
             counters.count("warned" if action == "warn" else f"rejected {direction}")
             saved = "" if report.ok else self._quarantine(record, layout, report, title)
             # Values and sizes vary from call to call, and do not make a fault a new one.
-            if action == "raise" or [
-                f for f in found if counters.first_time((direction, f.code, f.path, f.rule))
-            ]:
-                how = f"with {AUTOMATIC[counters]}" if counters in AUTOMATIC else "to guard()"
-                doubt = _GUESSED.format(how) if guessed and not certain else ""
+            news = [
+                f
+                for f in found
+                if action == "raise" or counters.first_time((direction, f.code, f.path, f.rule))
+            ]
+            if news:
+                prefix = AUTOMATIC.get(counters)
+                doubt = (
+                    _GUESSED.format(f"with {prefix}" if prefix else "to guard()")
+                    if guessed and not certain
+                    else ""
+                )
+                fate = _ALREADY_WRITTEN if written else _OUTCOMES[direction, action]
+                flag = prefix.removesuffix("spec") + "ignore" if prefix else ""
+                silence = "" if action == "raise" else how_to_ignore(found, flag)
                 advice = (self._advice(find_remedy()), self.explain(direction, report), doubt)
-                outcome = "\n".join(filter(None, (*advice, _OUTCOMES[direction, action], saved)))
+                outcome = "\n".join(filter(None, (*advice, fate, silence, saved)))
                 if action == "raise":
                     raise ValidationError(report, title, outcome)
                 warn(compose(Report(found, (), report.unchecked, report._fields), title, outcome))

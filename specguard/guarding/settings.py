@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from specguard.adapting import parse_adapters
-from specguard.checking import Leading, parse_leading
+from specguard.checking import Leading, Levels, parse_leading
 from specguard.conversion import as_spec
 from specguard.report.text import unknown
 from specguard.spec import Spec
@@ -17,7 +17,7 @@ _POLICIES = ("raise", "warn", "drop")
 Methods = tuple[tuple[str, Leading], ...]
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Settings:
     spec: Spec | None = None
     on_violation: str = "raise"
@@ -28,14 +28,24 @@ class Settings:
     #: For a user's own class: each method's name and leading axes.
     insert: Methods = ()
     sample: Methods = ()
+    levels: Levels = dataclasses.field(default_factory=Levels)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return parse, tuple(self.arguments().values())
 
     def arguments(self) -> dict[str, Any]:
         """What `parse` takes to make these settings again."""
-        methods = {"insert": dict(self.insert), "sample": dict(self.sample)}
-        return {**vars(self), "adapt": sorted(self.adapt), "values": self.values or False, **methods}
+        return {
+            "spec": self.spec,
+            "on_violation": self.on_violation,
+            "adapt": sorted(self.adapt),
+            "values": self.values or False,
+            "quarantine": self.quarantine,
+            "insert": dict(self.insert),
+            "sample": dict(self.sample),
+            "strict": self.levels.strict,
+            "ignore": list(self.levels.ignore),
+        }
 
 
 def settings_of(cls: type) -> Settings | None:
@@ -51,6 +61,8 @@ def parse(
     quarantine: Any = None,
     insert: Any = None,
     sample: Any = None,
+    strict: Any = False,
+    ignore: Any = (),
 ) -> Settings:
     # Stored pickles call this function by name, with its arguments in this order.
     if on_violation not in _POLICIES:
@@ -66,6 +78,7 @@ def parse(
         folder,
         _methods("insert", insert, ()),
         _methods("sample", sample, ("batch",)),
+        Levels.parse(strict, ignore),
     )
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from specguard.report.text import Path, brackets, dotted, listing
+from specguard.report.text import Path, brackets, dotted, listing, plural
 
 CODES = (
     "batch_axis",
@@ -41,6 +43,8 @@ class Violation:
     rule: str | None = field(default=None, compare=False)
     #: Where `actual` also counts the bad values in the record, the first of them alone.
     _first_value: str | None = field(default=None, compare=False, repr=False)
+    #: Whether it would be a fault under any spec, though its code does not say so.
+    _is_certain: bool = field(default=False, compare=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -50,10 +54,38 @@ class Violation:
             "actual": self.actual,
             "hint": self.hint,
             "index": None if self.index is None else list(self.index),
+            "rule": self.rule,
         }
 
     def __str__(self) -> str:
         return f"{dotted(self.path)}: expected {self.expected}, got {_got(self)} [{self.code}]"
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What a verdict rests on."""
+
+    #: The dotted names of the fields that were checked, and of those that were not, each with the reason.
+    fields: tuple[str, ...] = ()
+    unchecked: dict[str, str] = field(default_factory=dict)
+    #: The rules that ran, and those that did not, each with the reason.
+    rules: tuple[str, ...] = ()
+    idle: dict[str, str] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "fields": list(self.fields),
+            "unchecked": self.unchecked,
+            "rules": list(self.rules),
+            "idle": self.idle,
+        }
+
+    def lines(self) -> Iterator[str]:
+        rules = f"; the rules {listing(self.rules, 20)}" if self.rules else ""
+        yield f"Checked: {listing(self.fields) or 'no field'}{rules}"
+        for heading, reasons in (("Not checked", self.unchecked), ("Idle", self.idle)):
+            for reason in dict.fromkeys(reasons.values()):
+                yield f"{heading}: {listing(what for what, why in reasons.items() if why == reason)} ({reason})"
 
 
 @dataclass(frozen=True)
@@ -66,6 +98,15 @@ class Report:
     #: A (path, reason) pair for each field whose values could not be read.
     unchecked: tuple[tuple[Path, str], ...] = ()
     _fields: int = field(default=0, compare=False, repr=False)
+    #: Findings that are true, and usually harmless.
+    notes: tuple[Violation, ...] = ()
+    #: Findings of any level that `ignore` has silenced.
+    ignored: tuple[Violation, ...] = ()
+    coverage: Coverage | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def findings(self) -> tuple[Violation, ...]:
+        return (*self.violations, *self.warnings, *self.notes, *self.ignored)
 
     @property
     def ok(self) -> bool:
@@ -80,15 +121,20 @@ class Report:
             "violations": [violation.to_dict() for violation in self.violations],
             "warnings": [warning.to_dict() for warning in self.warnings],
             "unchecked": [{"path": list(path), "reason": reason} for path, reason in self.unchecked],
+            "notes": [note.to_dict() for note in self.notes],
         }
 
     def __str__(self) -> str:
         blocks = list(_causes(self.violations, self._fields))
-        if not blocks:
-            blocks = [
-                "No fault in what could be checked." if self.unchecked else "The data matches the spec."
-            ]
+        if not blocks and self.warnings:
+            blocks = ["The data may have a fault."]
+        elif not blocks:
+            partly = self.unchecked or self.ignored
+            blocks = ["No fault in what could be checked." if partly else "The data matches the spec."]
         blocks += [f"Warning: {block}" for block in _causes(self.warnings, 0)]
+        blocks += [how_to_ignore(self.warnings)] if self.warnings else []
+        blocks += [f"Note: {note}" for note in self.notes]
+        blocks += [f"Ignored: {plural(len(self.ignored), 'finding')}"] if self.ignored else []
         for reason in dict.fromkeys(reason for _, reason in self.unchecked):
             names = listing(dotted(path) for path, why in self.unchecked if why == reason)
             blocks.append(f"Not checked ({reason}): {names}")
@@ -96,6 +142,21 @@ class Report:
 
 
 OK = Report()
+
+
+def how_to_ignore(findings: Iterable[Violation], flag: str = "") -> str:
+    """The sentence that names each finding's `ignore` text: as an argument, or after a command's `flag`."""
+    texts = list(
+        dict.fromkeys((f.rule or f.code) + (f":{dotted(f.path)}" if f.path else "") for f in findings)
+    )
+    if len(texts) > _ROWS_SHOWN:
+        texts = list(dict.fromkeys(text.partition(":")[0] for text in texts))
+    option = (
+        " ".join(f"{flag} {shlex.quote(text)}" for text in texts)
+        if flag
+        else f"ignore={json.dumps(texts, ensure_ascii=False)}"
+    )
+    return f"To silence this, pass {option}"
 
 
 def merge(reports: Sequence[Report]) -> Report:
@@ -107,6 +168,8 @@ def merge(reports: Sequence[Report]) -> Report:
         tuple(dict.fromkeys(fault for report in reports for fault in report.warnings)),
         tuple(dict.fromkeys(entry for report in reports for entry in report.unchecked)),
         reports[0]._fields,
+        tuple(dict.fromkeys(note for report in reports for note in report.notes)),
+        tuple(dict.fromkeys(finding for report in reports for finding in report.ignored)),
     )
 
 

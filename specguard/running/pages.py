@@ -10,9 +10,18 @@ from dataclasses import dataclass, field
 
 from specguard.report import CODES
 
-SIZE = 4096
+SIZE = 8192
 MOST_PAGES = 1024
-CALLS = ("insert", "sample", "rejected insert", "rejected sample", "warned", "adapted", "unchecked")
+CALLS = (
+    "insert",
+    "sample",
+    "rejected insert",
+    "rejected sample",
+    "warned",
+    "adapted",
+    "unchecked",
+    "ignored",
+)
 #: Besides the counts: whether it is a part, which direction came last, and how each last call ended.
 _MARKS = ("aside", "last", "insert state", "sample state")
 AT = {name: at for at, name in enumerate((*CALLS, *CODES, *_MARKS))}
@@ -23,7 +32,8 @@ _TEXTS = {
     "place": slice(384, 512),
     "refusal": slice(512, 1024),
     "insert": slice(1024, 2560),
-    "sample": slice(2560, SIZE),
+    "sample": slice(2560, 4096),
+    "remarks": slice(4096, SIZE),
 }
 
 
@@ -37,6 +47,8 @@ class Row:
     #: The last call of each direction: its method on one line, and its fields on the next ones.
     insert: str = ""
     sample: str = ""
+    #: The notes, and what the guard covers, a line each.
+    remarks: str = ""
     numbers: dict[str, int] = field(default_factory=dict)
     buffers: int = 1
 
@@ -105,6 +117,9 @@ def merged(rows: list[Row]) -> list[Row]:
         if key in groups:
             totals = Counter(groups[key].numbers) + Counter(row.numbers)
             counts = {name: count for name, count in totals.items() if name not in _MARKS}
-            row = Row(*key, numbers=counts, buffers=groups[key].buffers + row.buffers)
+            remarks = dict.fromkeys([*groups[key].remarks.splitlines(), *row.remarks.splitlines()])
+            row = Row(
+                *key, remarks="\n".join(remarks), numbers=counts, buffers=groups[key].buffers + row.buffers
+            )
         groups[key] = row
     return list(groups.values())

@@ -25,7 +25,7 @@ def join(plan: dict[str, Any]) -> tuple[RunLog, Session]:
     """Guard this process for the rest of its life, and write its log where the supervisor will look."""
     log = RunLog(plan["folder"])
     classes = [Named(*named) for named in plan["classes"]]
-    session = Session(log, plan["libraries"], plan["spec"], plan["on_violation"], classes)
+    session = Session(log, plan["libraries"], plan["spec"], plan["on_violation"], classes, **plan["levels"])
     session.start()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=log.restart)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from specguard.report.text import escape
@@ -72,7 +73,7 @@ class Entry:
 
     def __init__(self, log: RunLog, counters: Counters, name: str, place: str, outlines: bool) -> None:
         self.name, self.place = name, place
-        self._log = log
+        self._log, self._counters = log, weakref.proxy(counters)
         self.page: Page | None = log.page(name, place)
         self.shown: dict[str, Any] = {}
         self._outlines: Any = None
@@ -105,8 +106,16 @@ class Entry:
         state = _ENDINGS[direction][0]
         page.numbers[state], page.numbers[AT["last"]] = BEGUN, state
 
+    def _remarks(self) -> Iterator[str]:
+        yield from (f"Note: {note}" for note in list(self._counters.notes.values()))
+        yield from self._counters.coverage.lines() if self._counters.coverage else ()
+
     def count(self, name: str) -> None:
-        numbers = (self.page or self._own_page()).numbers
+        page = self.page or self._own_page()
+        if name == "remarks":
+            page.write(name, "\n".join(self._remarks()))
+            return
+        numbers = page.numbers
         with self._log.lock:
             numbers[AT[name]] += 1
         if name in _ENDINGS:

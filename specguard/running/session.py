@@ -37,9 +37,12 @@ class Session:
         on_violation: str,
         classes: Iterable[Named],
         spec_option: str = "--spec",
+        strict: bool = False,
+        ignore: Iterable[str] = (),
     ) -> None:
         self._log, self._libraries = log, frozenset(libraries)
         self._spec, self._on_violation, self._spec_option = spec, on_violation, spec_option
+        self._levels = {"strict": strict, "ignore": tuple(ignore)}
         self.named = list(classes)
         self._found: dict[type, Named] = {}
         self._guards: AutomaticGuards | None = None
@@ -98,7 +101,7 @@ class Session:
     def _settings(self) -> Settings:
         from specguard.guarding.settings import parse
 
-        return parse(self._spec, self._on_violation)
+        return parse(self._spec, self._on_violation, **self._levels)
 
     def _settings_for(self, cls: type) -> Settings | None:
         from specguard.guarding.library import find
@@ -106,7 +109,13 @@ class Session:
 
         named = next((self._found[base] for base in cls.__mro__ if base in self._found), None)
         if named is not None:
-            return parse(self._settings.spec, self._on_violation, insert=named.insert, sample=named.sample)
+            return parse(
+                self._settings.spec,
+                self._on_violation,
+                insert=named.insert,
+                sample=named.sample,
+                **self._levels,
+            )
         kind = find(cls, self._settings)
         return self._settings if kind is not None and kind.automatic else None
 

@@ -35,13 +35,15 @@ def has_faults(row: Row) -> bool:
     return row.count("rejected insert", "rejected sample", "warned") > 0
 
 
-def table(rows: list[Row], last_calls: bool = False, where: str = "") -> Iterator[str]:
+def table(rows: list[Row], last_calls: bool = False, where: str = "", remarks: bool = False) -> Iterator[str]:
     if len(rows) > _MOST_ROWS:
         rows = sorted(rows, key=lambda row: not (has_faults(row) or row.refusal))
     for row in rows[:_MOST_ROWS]:
         notes = [row.place, f"{row.buffers:,} of them" if row.buffers > 1 else "", where]
         label = row.name + (f" ({', '.join(filter(None, notes))})" if any(notes) else "")
         yield f"  {label}: " + (f"not guarded: {row.refusal}" if row.refusal else str(_stats(row)))
+        lines = row.remarks.splitlines()
+        yield from (f"    {line}" for line in lines if remarks or line.startswith("Note: "))
         if last_calls:
             yield from _last_calls(row)
     if rows[_MOST_ROWS:]:
@@ -54,7 +56,7 @@ def verdict(rows: list[Row]) -> str:
         return "Some calls had faults, so the data may be the cause."
     if not any(row.count(*CALLS) for row in rows):
         return "No call was completed, so the data is not ruled out."
-    if any(row.refusal or row.count("unchecked") for row in rows):
+    if any(row.refusal or row.count("unchecked", "ignored") for row in rows):
         return "No fault was found, but not everything could be checked."
     if any(BEGUN in (row.count("insert state"), row.count("sample state")) for row in rows):
         return "No fault was found in the calls that returned. One had not: look there first."
@@ -69,6 +71,7 @@ def _stats(row: Row) -> Stats:
         warned=row.count("warned"),
         adapted=row.count("adapted"),
         unchecked=row.count("unchecked"),
+        ignored=row.count("ignored"),
         by_code={code: row.count(code) for code in CODES if row.count(code)},
     )
 

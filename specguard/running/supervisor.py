@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from specguard.checking import Levels
 from specguard.guarding.library import libraries
 from specguard.report.text import escape
 from specguard.running import pages, signals, summary
@@ -31,7 +32,13 @@ _NONE_SEEN = "  For a hand-written buffer, name its class and methods: --class m
 
 
 def run(
-    script: str, arguments: Sequence[str], module: bool, spec: Spec | None, warn: bool, classes: list[Named]
+    script: str,
+    arguments: Sequence[str],
+    module: bool,
+    spec: Spec | None,
+    warn: bool,
+    classes: list[Named],
+    levels: Levels,
 ) -> NoReturn:
     with tempfile.TemporaryDirectory(prefix="specguard-", ignore_cleanup_errors=True) as folder:
         plan = {
@@ -41,6 +48,7 @@ def run(
             "libraries": sorted(libraries()),
             "spec": None if spec is None else _copied(spec, Path(folder)),
             "on_violation": "warn" if warn else "raise",
+            "levels": levels._asdict(),
             "classes": classes,
         }
         command = [sys.executable, *_flags(), "-c", _BOOT, str(_PACKAGE.parent), json.dumps(plan)]
@@ -84,8 +92,8 @@ def _report(folder: Path, pid: int, status: int) -> Iterator[str]:
         yield f"specguard: the process was killed by {_cause(status)}"
         yield from _stack(folder / "stack")
     yield f"specguard: {summary.heading(own or others)}"
-    yield from summary.table(own, last_calls=crashed)
-    yield from summary.table(others, where="in a child process")
+    yield from summary.table(own, last_calls=crashed, remarks=True)
+    yield from summary.table(others, where="in a child process", remarks=True)
     if not own and not others:
         yield _NONE_SEEN
     elif crashed:

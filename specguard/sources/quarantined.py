@@ -50,4 +50,5 @@ def _violation(entry: dict[str, Any]) -> Violation:
         "\n".join(map(escape, entry["hint"].split("\n"))),
         None if entry["index"] is None else tuple(map(int, entry["index"])),
         f"{_AS_RECORDED[entry['code']]}, as the guard recorded",
+        None if entry.get("rule") is None else escape(entry["rule"]),
     )

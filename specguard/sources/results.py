@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.report import Path, Violation
+from specguard.report.results import Coverage
 from specguard.sources.base import Place
 from specguard.sources.profiles import Profile
 
@@ -42,6 +43,10 @@ class Audit:
     rows: int = 0
     violations: list[Tally] = field(default_factory=list)
     warnings: list[Tally] = field(default_factory=list)
+    notes: list[Tally] = field(default_factory=list)
+    #: Those that `ignore` has silenced.
+    ignored: list[Tally] = field(default_factory=list)
+    coverage: Coverage | None = None
     skipped: dict[str, str] = field(default_factory=dict)
     #: Why the source could not be read, or not to its end.
     error: str | None = None

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.checking import Checker, Order, rules
+from specguard.checking import Checker, Levels, Order, rules
 from specguard.checking.limits import limits_of
 from specguard.checking.structure import Leaf, Walk
 from specguard.checking.values import judged_as, on_host
@@ -36,6 +36,7 @@ def scan(
     request: Request,
     progress: Callable[[int, int], None] = lambda done, total: None,
     profile: bool = False,
+    levels: Levels | None = None,
 ) -> Audit:
     """Check one source against `request.spec`. A source that cannot be read gives an audit with an error."""
     audit = Audit(location)
@@ -52,6 +53,15 @@ def scan(
                 raise SourceError("the table's signature matches, but it is empty, so no data was checked")
     except SourceError as error:
         audit.error = str(error)
+    return _apply_levels(audit, levels or Levels())
+
+
+def _apply_levels(audit: Audit, levels: Levels) -> Audit:
+    for tallies in (audit.violations, audit.warnings, audit.notes):
+        audit.ignored += [tally for tally in tallies if levels.ignores(tally.violation)]
+        tallies[:] = [tally for tally in tallies if not levels.ignores(tally.violation)]
+    if levels.strict:
+        audit.violations, audit.warnings = audit.violations + audit.warnings, []
     return audit
 
 
@@ -79,8 +89,13 @@ class _Scanner:
         checker = self._checker if has_steps else self._without_rules
         report, history, positions, rules_blocked = checker.check(chunk.record, layout, values)
         checker.commit(history)
+        if chunk.rows and self._audit.coverage is None:
+            self._audit.coverage = checker.coverage(layout)
         if ragged:
             self._checker.forget()
+        if rules_blocked and (coverage := self._audit.coverage):
+            idle = dict.fromkeys(coverage.rules, "a field that they need is missing or of the wrong kind")
+            self._audit.coverage = dataclasses.replace(coverage, rules=(), idle=coverage.idle | idle)
         if rules_blocked:
             self._audit.skipped["trajectory rules"] = "a field that they need is missing or of the wrong kind"
         for path, reason in report.unchecked:

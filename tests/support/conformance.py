@@ -232,7 +232,7 @@ class Checks:
 
     def test_with_no_spec_it_guards_by_its_own_layout_or_the_first_insert(self, subject):
         buffer = filled(subject, subject.build(specguard.guard(subject.cls(), **subject.options), VECTOR))
-        path = getattr(subject, "learned_path", subject.path)
+        path = subject.path
         error = rejects(subject, buffer, subject.with_obs(subject.obs(shape=(3, 1))), "shape", path)
         assert ("first insert" in str(error)) == subject.can.isdisjoint({"declares", "declares_late"})
         rejects(subject, buffer, subject.with_obs(_poked(subject, np.nan)), "non_finite", path)

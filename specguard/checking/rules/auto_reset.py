@@ -72,7 +72,7 @@ class AutoReset(Rule):
             return state
         seen, ends, done = state[0], dataclasses.replace(state[1]), 0
         strong, weak = np.zeros(now.size, bool), np.zeros(now.size, bool)
-        for time, stream in np.argwhere(window.linked & window.before.ended).tolist():
+        for time, stream in np.argwhere(window.linked & window.before.ended_for_all()).tolist():
             seen, done = _remember_steps(seen, now, done, time + 1), time + 1
             if not same[time, stream]:
                 ends.streak, ends.ever_clean, ends.settled = 0, True, True

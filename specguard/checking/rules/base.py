@@ -12,8 +12,8 @@ import numpy as np
 from specguard.checking.layout import Layout
 from specguard.checking.quick import QuickTest
 from specguard.checking.steps import Mask, StepReader, Steps
-from specguard.report import Violation
-from specguard.spec import Spec
+from specguard.report import Path, Violation
+from specguard.spec import Field, Spec
 
 
 class Rule:
@@ -39,8 +39,11 @@ class Rule:
         """`buffer` is given where it may keep the very arrays that are inserted."""
         self.spec = spec
 
-    def applies(self) -> bool:
-        return self.spec.roles.keys() >= set(self.needs)
+    def why_idle(self) -> str | None:
+        """What keeps it from applying to this spec and buffer, if anything does."""
+        if not self.spec.roles.keys() >= set(self.needs):
+            return "the spec lacks a role that they need" if self.spec.roles else "the spec has no roles"
+        return None
 
     def check(self, window: Window, state: Any) -> Any:
         """Report what breaks the rule to `window`, and return the new state."""
@@ -72,11 +75,12 @@ class Window:
     before: Steps
     linked: Mask
 
-    def __init__(self, record: Any, layout: Layout) -> None:
-        self.record, self.order = record, layout.order
+    def __init__(self, record: Any, root: Field, layout: Layout) -> None:
+        self.record, self.root, self.layout, self.order = record, root, layout, layout.order
         self.reader = StepReader(layout.leading)
         self.faults: list[Violation] = []
         self.warnings: list[Violation] = []
+        self.unchecked: list[tuple[Path, str]] = []
         #: For each finding, the position along the leading axes of every step that shows it, in order of time.
         self.positions: dict[Violation, list[tuple[int, ...]]] = {}
 

@@ -13,8 +13,9 @@ class DoneFlags(Rule):
     problem = "episode-end flags that contradict each other"
     hint = "Fix: store done = terminated or truncated."
 
-    def applies(self) -> bool:
-        return super().applies() and not self.spec.roles.keys().isdisjoint(("terminated", "truncated"))
+    def why_idle(self) -> str | None:
+        has_cause = not self.spec.roles.keys().isdisjoint(("terminated", "truncated"))
+        return super().why_idle() or (None if has_cause else "the spec lacks a role that they need")
 
     def check(self, window: Window, state: None) -> None:
         done, terminated, truncated = map(window.now.flag, END_FLAGS)

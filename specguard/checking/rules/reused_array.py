@@ -53,8 +53,8 @@ class ReusedArray(Rule):
         self._count, self._paused_until = 0, [0, 0]
         self._stored_a_fault = False
 
-    def applies(self) -> bool:
-        return self._buffer is not None
+    def why_idle(self) -> str | None:
+        return None if self._buffer is not None else "no buffer keeps the inserted arrays"
 
     def check(self, window: Window, state: State) -> State:
         arrays = self._arrays(window.record)

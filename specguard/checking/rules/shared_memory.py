@@ -7,7 +7,8 @@ the environment hands out the same array for the same state. Such cases wait for
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -26,9 +27,12 @@ _USUAL_PAIRS: tuple[tuple[Path, Path], ...] = tuple(
     for name in ("obs", "observation", "observations", "state", "states")
     for later in ((f"next_{name}",), (f"{name}_next",), (f"new_{name}",), ("next", name))
 )
+#: A part of an observation, such as a goal, may rightly be shared and be rewritten now and then. It is a fault
+#: once it has changed this many times within an episode, with no more than `_QUIET` inserts in between.
+_CHANGES, _QUIET = 3, 8
 #: Of the step before: the arrays of its next observation, which are held so that no other array gets their
-#: address; if it shared its memory, the regions and their fingerprints; and whether it ended an episode.
-State = tuple[tuple[Any, ...], tuple[list[memory.Region], list[int | None]] | None, bool]
+#: address; for each region that it shared, its fingerprint, changes and quiet inserts; and whether it ended an episode.
+State = tuple[tuple[Any, ...], Mapping[memory.Region, tuple[int | None, int, int]], bool]
 
 
 class SharedMemory(Rule):
@@ -39,7 +43,7 @@ class SharedMemory(Rule):
         "Fix: copy the observation before stepping, or have the environment return a new array.\n"
         "If this is intended, put `rules: {shared_memory: false}` in the spec."
     )
-    start = ((), None, False)
+    start: ClassVar[State] = ((), {}, False)
 
     def __init__(self, spec: Spec, buffer: weakref.ref[Any] | None) -> None:
         super().__init__(spec, buffer)
@@ -48,62 +52,70 @@ class SharedMemory(Rule):
         self._first, self._second = next(found, ((), ()))
         self._end_flags = [spec.roles.get(role, (role,)) for role in END_FLAGS]
 
-    def applies(self) -> bool:
-        return bool(self._first)
+    def why_idle(self) -> str | None:
+        return None if self._first else "no fields are named as an observation and its successor"
 
     def check(self, window: Window, state: State) -> State:
-        previous, suspect, after_end = state
+        previous, suspects, after_end = state
         following = dict(containers.leaves(containers.get(window.record, self._second)))
         held = tuple(x for x in following.values() if memory.region(x) and memory.is_whole(x))
         is_last = any(_is_set(containers.get(window.record, path)) for path in self._end_flags)
-        shared = [] if is_last else _shared(containers.get(window.record, self._first), following)
+        leaves = containers.leaves(containers.get(window.record, self._first))
+        arrays = {path: leaf for path, leaf in leaves if describe(leaf) is not None}
+        shared = {path: x for path, x in arrays.items() if not is_last and _is_same(x, following.get(path))}
         if not shared:
-            return held, None, is_last
-        marks = [mark for mark in memory.marks(shared) if mark]
-        regions, fingerprints = [mark[0] for mark in marks], [mark[1] for mark in marks]
-        changed = suspect is not None and suspect[0] == regions and suspect[1] != fingerprints
+            return held, {}, is_last
+        wholly, watched, culprits = len(shared) == len(arrays), {}, []
+        for path, (region, fingerprint, _) in zip(
+            shared, filter(None, memory.marks(shared.values())), strict=True
+        ):
+            old, changes, quiet = suspects.get(region, (fingerprint, 0, 0))
+            changes, quiet = (
+                (changes + 1, 0) if old != fingerprint else (changes * (quiet < _QUIET), quiet + 1)
+            )
+            watched[region] = fingerprint, changes, quiet
+            if old != fingerprint and (wholly or changes >= _CHANGES):
+                culprits.append(() if wholly else path)
         # An agent that walks into a wall gets the same array back, also straight after a reset.
-        excused = after_end or regions[0] in map(memory.region, previous)
-        if changed or (not excused and all(map(memory.is_own_block, shared))):
-            got = f"the memory of {dotted(self._first)}"
+        excused = after_end or next(iter(watched)) in map(memory.region, previous)
+        if wholly and not (culprits or excused) and all(map(memory.is_own_block, shared.values())):
+            culprits, held = [()], ()  # or a write in spite of the fault would excuse the next one
+        for path in dict.fromkeys(culprits):
+            got, place = f"the memory of {dotted((*self._first, *path))}", (*self._second, *path)
             window.faults.append(
                 Violation(
-                    "aliasing",
-                    self._second,
-                    "an array of its own",
-                    got,
-                    self.hint,
-                    None,
-                    self.problem,
-                    self.name,
+                    "aliasing", place, "an array of its own", got, self.hint, None, self.problem, self.name
                 )
             )
-            held = held if changed else ()  # or a write in spite of the fault would excuse the next one
-        return held, (regions, fingerprints), False
+        return held, watched, False
+
+    def is_shared(self, record: Any, path: Path) -> bool:
+        """Whether the array at `path` is in both the observation and its successor."""
+        places = [place for place in (self._first, self._second) if place and path[: len(place)] == place]
+        pair = [
+            containers.get(record, (*side, *path[len(p) :]))
+            for p in places
+            for side in (self._first, self._second)
+        ]
+        return bool(pair) and _is_same(*pair[:2])
 
     def allow_for(self, state: State, other: State) -> State:
         return (*state[0], *other[0]), state[1], state[2] or other[2]
 
     def write_quick_test(self, code: QuickTest, state: str) -> str:
         firsts, seconds = (_arrays_below(code, path) for path in (self._first, self._second))
-        # It takes all of the observation's arrays to share memory, so one pair that does not is enough.
-        if (path := next((path for path in firsts if path in seconds), None)) is not None:
-            code.require(_apart_test(*firsts[path], *seconds[path]))
+        if paths := [path for path in firsts if path in seconds]:
+            code.require(*(_apart_test(*firsts[path], *seconds[path]) for path in paths))
         elif all(values := [code.value(self._first), code.value(self._second)]):
             code.require(f"({values[0]} is None or {values[1]} is None)")
         held = (_if_whole(name, example) for name, example in seconds.values() if memory.region(example))
         flags = filter(None, (_set_test(code, path) for path in self._end_flags))
-        return f"({fast.tuple_of(held)}, None, {' or '.join([*flags, 'False'])})"
+        return f"({fast.tuple_of(held)}, {{}}, {' or '.join([*flags, 'False'])})"
 
 
-def _shared(observation: Any, following: dict[Path, Any]) -> list[Any]:
-    """The observation's arrays, if every one of them is the next observation's too."""
-    arrays = {path: leaf for path, leaf in containers.leaves(observation) if describe(leaf) is not None}
-    for path, leaf in arrays.items():
-        region, other = memory.region(leaf), following.get(path)
-        if region is None or region != memory.region(other) or _strides(leaf) != _strides(other):
-            return []
-    return list(arrays.values())
+def _is_same(a: Any, b: Any) -> bool:
+    region = memory.region(a)
+    return region is not None and region == memory.region(b) and _strides(a) == _strides(b)
 
 
 def _strides(x: Any) -> tuple[int, ...]:

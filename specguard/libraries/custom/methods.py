@@ -8,16 +8,18 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from specguard.arrays import containers
+from specguard.arrays import sketch
 from specguard.checking import Form, Layout, Leading, Order
+from specguard.checking.structure import Walk
+from specguard.expecting.unlisted import has_numbers
 from specguard.guarding import Call, Guard, Interceptor
 from specguard.guarding.settings import Settings
 from specguard.guarding.subclass import is_method
-from specguard.libraries.custom import samples, storage
-from specguard.libraries.custom.arguments import Binder
-from specguard.report import Report, Violation
+from specguard.libraries.custom import contents, samples
+from specguard.libraries.custom.arguments import Binder, Binding
+from specguard.libraries.custom.storage import Storage
+from specguard.report import OK, Report, Violation
 from specguard.report.text import escape, unknown
-from specguard.spec.editing import at
 
 
 class Custom(Interceptor):
@@ -26,7 +28,7 @@ class Custom(Interceptor):
 
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
-        self._layouts: dict[Leading, Layout] = {}
+        self._routes: dict[str, tuple[Layout, Storage]] = {}
         if guard.settings.spec is not None:
             guard.policy.explain = _explain
 
@@ -50,29 +52,26 @@ class Custom(Interceptor):
         if not inserting:
             self.guard.forget()
 
-    def layout(self, buffer: Any, leading: Leading) -> Layout:
-        if not self._layouts:
+    def route(self, buffer: Any, name: str, binder: Binder, leading: Leading) -> tuple[Layout, Storage]:
+        """The layout of an insert method, and what is known of the arrays that it writes to."""
+        if not self._routes:
             self.guard.may_keep_references(buffer)
-        # Some buffers allocate at their first insert, so that is too early to tell.
-        if leading not in self._layouts or self.guard.counters.total("insert") == 1:
-            form = Form.FIXED if storage.is_preallocated(buffer) else Form.RAGGED
+        if name not in self._routes:
+            storage = Storage(binder.assignments, self.guard.settings.spec is None, bool(leading))
             # Rows that are not named "time" may be steps of one env or one step of many.
             ordered = "time" in leading or all(isinstance(dim, int) or dim == "env" for dim in leading)
-            doubts = None if form is Form.RAGGED or self.guard.settings.spec else self._is_held_alike
-            self._layouts[leading] = Layout(leading, order=Order.live(ordered), form=form, doubts=doubts)
-        return self._layouts[leading]
-
-    def _is_held_alike(self, fault: Violation, record: Any) -> bool:
-        assert self.guard.spec is not None
-        field = at(self.guard.spec.root, fault.path)
-        known = field is not None and fault.code in ("dtype", "structure")
-        return known and storage.holds_alike(field, containers.get(record, fault.path))  # type: ignore[arg-type]
+            review = storage.review if self.guard.settings.values else None
+            self._routes[name] = (
+                Layout(leading, order=Order.live(ordered), form=Form.RAGGED, review=review),
+                storage,
+            )
+        return self._routes[name]
 
     def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
         assert self.guard.spec is not None
         # Rows that came as batches, or from several envs, lie in an order that the storage does not show.
         ordered = all(leading in ((), ("time",)) for _, leading in self.guard.settings.insert)
-        return storage.stored(buffer, self.guard.spec._sized, Order.GUESSED if ordered else Order.NONE)
+        return contents.stored(buffer, self.guard.spec._sized, Order.GUESSED if ordered else Order.NONE)
 
 
 def _explain(direction: str, report: Report) -> str:
@@ -87,21 +86,58 @@ def _explain(direction: str, report: Report) -> str:
 
 
 def _insert(binder: Binder, leading: Leading, self: Custom, buffer: Any, call: Call) -> Any:
-    guard, layout = self.guard, self.layout(buffer, leading)
+    guard, (layout, storage) = self.guard, self.route(buffer, call.name, binder, leading)
     root = None if guard.spec is None else guard.spec._sized
-    call = binder.drain(call) if leading else call
-    given = binder.given(call, root)
-    if given is None:
-        result = call()  # which raises its own TypeError, unless a decorator has changed its parameters
+    binding = Binding(
+        binder, buffer, binder.drain(call) if leading else call, root, guard.settings.spec is None
+    )
+    if not binding.fits:
+        result = (
+            binding.call()
+        )  # which raises its own TypeError, unless a decorator has changed its parameters
         guard.policy.note_unchecked(f"the arguments do not fit the signature of {escape(call.name)}")
         return result
-    if leading and (listed := binder.bind_steps(call, given, root)) is not None:
-        layout = layout._replace(leading=leading[1:], order=Order.live(leading[0] == "time"))
+    if (listed := binding.as_steps(bool(leading))) is not None:
+        layout = layout._replace(leading=leading[1:], order=Order.live(leading[:1] == ("time",)), review=None)
         return guard.insert_steps(listed[0], layout, listed[1])
-    record, write, adapters, read = binder.bind(call, given, root)
-    if read is not None:
-        self.expect(call, layout, read)
-    return guard.insert(record, layout, write, adapters)
+    bound, harm = binding.as_step(), [OK]
+    if not guard.counters.total("insert", "rejected insert"):
+        _warn_if_blind(guard, bound.record, layout)
+    if layout.review is None:
+        self.expect(call, layout, bound.read)
+        return guard.insert(bound.record, layout, bound.write, bound.adapters)
+
+    def write(record: Any) -> Any:
+        result, harm[0] = storage.watch(buffer, record, lambda: bound.write(record))
+        return result
+
+    def read_unless_lost(buffer: Any, call: Call) -> Any:
+        record = bound.read(buffer, call)
+        return None if record is None or storage.may_lose(record) else record
+
+    storage.look(buffer, bound.by_name)
+    result = guard.insert(bound.record, layout, write, bound.adapters)
+    if storage.is_settled:
+        self.expect(call, layout, read_unless_lost if storage.at_risk else bound.read)
+    guard.apply_policy(harm[0], bound.record, layout, written=True)
+    return result
+
+
+def _warn_if_blind(guard: Guard, record: Any, layout: Layout) -> None:
+    """A guard that finds nothing to check in its first insert would otherwise seem to have passed it."""
+    if guard.spec is None:
+        blind = not has_numbers(record)
+    else:
+        walk = Walk(guard.spec._sized, record, layout)
+        blind = not (walk.leaves or walk.faults) and has_numbers(record)
+    if blind:
+        hint = "Fix: pass a spec that declares its fields, or name the method that takes the arrays."
+        problem = "nothing that this guard can check"
+        guard.apply_policy(
+            Report(warnings=(Violation("structure", (), "a field", sketch(record), hint, None, problem),)),
+            record,
+            layout,
+        )
 
 
 def _sample(leading: Leading, self: Custom, buffer: Any, call: Call) -> Any:

@@ -14,21 +14,23 @@ from specguard.libraries.custom import steps
 from specguard.libraries.custom.steps import are_same, by_position, holds_steps, is_batch, is_plain
 from specguard.report import Path
 from specguard.spec import Field
-from specguard.spec.editing import changed
+from specguard.spec.editing import changed, map_fields
 
 _STEP = Layout(form=Form.CONVERTED)
 
 
 def _with_extras(root: Field) -> Field:
     """A sample may bring indices or weights along."""
-    return changed(root, extra="allow") if root.kind == "group" else root
+    return map_fields(
+        root, lambda _, field: changed(field, extra="allow") if field.kind == "group" else field
+    )
 
 
 @functools.lru_cache(maxsize=64)
 def _without(names: frozenset[str]) -> Callable[[Field], Field]:
     def view(root: Field) -> Field:
         fields = {name: field for name, field in (root.fields or {}).items() if name not in names}
-        return changed(root, fields=fields, extra="allow")
+        return _with_extras(changed(root, fields=fields))
 
     return view
 
@@ -43,7 +45,7 @@ def checked(guard: Guard, result: Any, leading: Any) -> Any:
     if isinstance(result, zip | map):
         return iter(checked(guard, tuple(result), leading))
     if leading and holds_steps(result, root):
-        records, back = steps.as_records(result, root)
+        records, back = steps.as_records(result, lambda step: steps.unpacked(step, root))
         new = guard.sample_steps(records, Layout(leading[1:], form=Form.CONVERTED))
         return result if are_same(new, records) else back(new)
     if type(result) is tuple and (at := _batch_among(result, root)) is not None:

@@ -39,7 +39,11 @@ def as_record(step: Any, root: Field | None) -> tuple[Any, Back]:
     """One step as a record, and the way back. A plain tuple holds the fields in the spec's order."""
     if not is_plain(step) or (root is not None and root.fields is None):
         return step, _same
-    record = by_position(step, list(root.fields or ()) if root else ())
+    return with_names(step, list(root.fields or ()) if root else ())
+
+
+def with_names(step: Any, names: Sequence[str]) -> tuple[Any, Back]:
+    record = by_position(step, names)
     return record, lambda new: step if new is record else type(step)(new.values())
 
 
@@ -56,9 +60,10 @@ def unpacked(step: Any, root: Field | None) -> tuple[Any, Back]:
         record, back = unpacked(step[at], root)
         return record, lambda new: step if new is record else replaced(step, at, back(new))
     attributes = _attributes(step, root)
-    if attributes is None:
-        return step, _same
+    return (step, _same) if attributes is None else with_attributes(step, attributes)
 
+
+def with_attributes(step: Any, attributes: dict[str, Any]) -> tuple[Any, Back]:
     def rebuilt(new: Any) -> Any:
         result = step if new is attributes else copy.copy(step)
         for name, value in new.items():
@@ -109,9 +114,9 @@ def _listed(steps: Any) -> list[Any]:
     return steps.tolist() if isinstance(steps, np.ndarray) else list(steps)
 
 
-def as_records(steps: Any, root: Field | None) -> tuple[list[Any], Back]:
+def as_records(steps: Any, unpack: Callable[[Any], tuple[Any, Back]]) -> tuple[list[Any], Back]:
     """The records of what `holds_steps`, and the way from new records to the same form."""
-    pairs = [unpacked(step, root) for step in _listed(steps)]
+    pairs = list(map(unpack, _listed(steps)))
 
     def rebuilt(new: list[Any]) -> Any:
         result = list(steps) if is_plain(steps) else copy.copy(steps)
@@ -149,12 +154,12 @@ def _is_wrapped(item: Any, root: Field, count: int) -> bool:
     if not is_plain(item):
         return _attributes(item, root) is not None
     # A short column of tuples, such as two Blackjack observations, is no (priority, step) pair.
-    return 1 < len(item) < count and find_step(item, root) is not None and len(set(map(_sort, item))) > 1
+    return 1 < len(item) < count and find_step(item, root) is not None and len(set(map(sort_of, item))) > 1
 
 
 def _are_rows(table: Any) -> bool:
     """For as many steps as there are fields: a column holds values of one sort, and a step does not."""
-    sorts = [list(map(_sort, line)) for line in table]
+    sorts = [list(map(sort_of, line)) for line in table]
     along, across = (
         sum(len(set(line)) for line in lines) / max(len(lines), 1)
         for lines in (sorts, list(zip(*sorts, strict=True)))
@@ -162,6 +167,6 @@ def _are_rows(table: Any) -> bool:
     return type(table) is list if along == across else across < along
 
 
-def _sort(value: Any) -> Any:
+def sort_of(value: Any) -> Any:
     array = describe(value)
     return type(value) if array is None else (array.dtype, array.shape)

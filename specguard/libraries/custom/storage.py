@@ -1,86 +1,317 @@
-"""Looking into the storage of a user's own class."""
+"""What the preallocated arrays of a user's own class do with the values that they are given.
+
+A field's array is known from the method's source, or found by comparing a few rows before and after a write. Only
+a value that is seen to arrive as a plain assignment would leave it is ever judged, so a buffer that scales, clips
+or encodes its input is not.
+"""
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from specguard.adapting import casting
-from specguard.adapting.names import Refusal
-from specguard.arrays import containers, describe
-from specguard.checking import Layout, Order
-from specguard.libraries.custom.steps import is_batch, is_plain, is_step_list, unpacked
-from specguard.report import Path
-from specguard.sources import rings
-from specguard.sources.columns import Column
-from specguard.spec import Field
+from specguard.arrays import Array, containers, describe, dtypes
+from specguard.expecting.differences import OF_FORM, Level
+from specguard.libraries.custom.reading import Assignment
+from specguard.report import OK, Path, Report, Violation
+from specguard.report.text import brackets, dotted
+
+#: Inserts whose writes are watched even though their form is the same.
+_FIRST_INSERTS = 5
+_MOST_COLUMNS, _MOST_ROWS, _LARGEST_ROW = 64, 12, 1 << 22
+_NUMBERS = ("bool", *dtypes.INT_RANGE, *dtypes.FLOAT_MAX)
+_KEPT = "The buffer's array holds the new form exactly."
+_ROUNDED = (
+    "The buffer's array rounds the new form.\nFix: convert the value where it is made, or widen the array."
+)
 
 
-def is_preallocated(buffer: Any) -> bool:
-    """Whether the buffer has arrays with a row for each step, and so cannot hold steps of another form."""
-    for value in getattr(buffer, "__dict__", {}).values():
-        for inner in (value, *(containers.keyed(value) or {}).values()):
-            array = describe(inner)
-            if array is not None and len(array.shape or ()) > 1:
-                return True
-    return False
+@dataclass
+class _Home:
+    """The array that a field goes to."""
+
+    column: Path
+    whole_rows: bool = True
+    #: Whether the method surely assigns the value as it is. Until then, a loss has to be seen to be believed.
+    sure: bool = False
 
 
-def holds_alike(field: Field, value: Any) -> bool:
-    """Whether a row made for the first insert's `field` takes this other form of the same numbers."""
-    array = describe(value)
-    if field.items is not None:  # a list at first, and now an array
-        numbers = all(item.kind == "array" and not item.shape for item in field.items)
-        return numbers and array is not None and array.shape == (len(field.items),)
-    if field.kind != "array" or not (is_plain(value) or (array and array.shape == field.shape == ())):
-        return False
+def columns(buffer: Any) -> dict[Path, Array]:
+    """The buffer's arrays of numbers that have a row for each step, by their place among its attributes."""
+    found = {}
+    for name, value in list(getattr(buffer, "__dict__", {}).items()):
+        small = isinstance(value, dict | list | tuple) and len(value) <= _MOST_COLUMNS
+        for key, inner in [
+            ((), value),
+            *(((k,), x) for k, x in (containers.children(value) or {} if small else {}).items()),
+        ]:
+            array = describe(inner) if hasattr(type(inner), "__setitem__") else None
+            if (
+                array is not None
+                and array.dtype in _NUMBERS
+                and not array.hidden
+                and (array.shape or (0,))[0]
+            ):
+                found[(name, *key)] = array
+    return found
+
+
+def _numbers(record: Any, path: Path = ()) -> Iterator[tuple[Path, NDArray[Any]]]:
+    """The record's fields as host arrays. A list of numbers counts as one."""
+    array = describe(record)
+    if array is not None:
+        if not array.hidden and (values := array.numpy()).dtype.kind in "biuf":
+            yield path, values
+    elif type(record) in (list, tuple) and record and all(type(x) in (bool, int, float) for x in record):
+        yield from _numbers(np.array(record), path)
+    elif len(path) < 3:
+        for key, inner in (containers.keyed(record) or {}).items():
+            yield from _numbers(inner, (*path, key))
+
+
+def _as_stored(values: NDArray[Any], column: Array) -> NDArray[Any] | None:
+    """The row that assigning `values` would give. None if it would fail."""
+    shape = tuple(size or 0 for size in (column.shape or ())[1:])
+    with np.errstate(all="ignore"):
+        cast = (
+            dtypes.rounded(values, column.dtype)
+            if column.dtype in dtypes.FLOAT_MAX
+            else values.astype(column.dtype)
+        )
     try:
-        if array is not None:
-            casting.cast(array, field)
-        return array is not None or casting.from_list(value, field).shape == field.shape
-    except Refusal:
+        return cast.reshape(shape) if _sizes(cast.shape) == _sizes(shape) else np.broadcast_to(cast, shape)
+    except ValueError:
+        return None
+
+
+def _sizes(shape: tuple[int | None, ...]) -> list[int | None]:
+    return [size for size in shape if size != 1]
+
+
+class Storage:
+    """The homes of the fields of one insert method."""
+
+    def __init__(self, assigned: dict[str, Assignment], learns: bool, batched: bool) -> None:
+        """`learns` says that there is no written spec, and `batched` that a call brings several rows."""
+        self._learns, self._batched, self._inserts = learns, batched, 0
+        self._assigned = assigned
+        self._homes: dict[Path, _Home] = {}
+        self._columns: dict[Path, Array] = {}
+        #: The fields whose dtype their home cannot hold in full, with the home's dtype.
+        self.at_risk: dict[Path, str] = {}
+        #: The form of each field in the last insert.
+        self._forms: dict[Path, tuple[Any, ...]] = {}
+
+    def look(self, buffer: Any, by_name: bool) -> None:
+        """Find the buffer's arrays as they are now. `by_name` says that the record's keys are parameters."""
+        self._columns = columns(buffer)
+        for name, (attribute, whole_rows) in self._assigned.items() if by_name else ():
+            if (attribute,) in self._columns:
+                self._homes[name,] = _Home((attribute,), whole_rows and not self._batched, sure=True)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether inserts in a known form need no more watching."""
+        return self._inserts >= (_FIRST_INSERTS if self._columns else 2)
+
+    def may_lose(self, record: Any) -> bool:
+        for path, dtype in self.at_risk.items():
+            value = containers.get(record, path)
+            if type(value) is float and dtype == "float32" and -1e38 < value < 1e38:
+                continue  # the commonest case by far
+            if any(casting.lost(values, dtype).any() for _, values in _numbers(value)):
+                return True
         return False
 
-
-def stored(buffer: Any, root: Field, order: Order) -> Iterator[tuple[Any, Layout]]:
-    """What a hand-written buffer holds: a list or deque of steps, or an array for each field."""
-    attributes = getattr(buffer, "__dict__", {})
-    numbers: dict[Path, Column] = {
-        (name,): Column.of(np.asarray(x)) for name, x in attributes.items() if isinstance(x, int | np.integer)
-    }
-    cursor = rings.saved_cursor(numbers) or 0
-    for holder in (buffer, *attributes.values()):
-        if isinstance(holder, list | collections.deque):
-            slots = list(holder)
-            runs = rings.ring(len(slots), cursor)
-            steps = [step for run in runs for step in slots[run.start : run.stop] if step is not None]
-            if steps and is_step_list(steps, root):
-                yield from ((unpacked(step, root)[0], Layout(order=order)) for step in steps)
-                return
-    sized = hasattr(type(buffer), "__len__")
-    if sized and len(buffer) == 0:
-        return
-    for holder in (attributes, *filter(None, map(containers.keyed, attributes.values()))):
-        spellings = {name: (name, f"{name}s", f"_{name}", f"{name}_buf") for name in root.fields or ()}
-        found = {
-            name: next((holder[key] for key in keys if key in holder), None)
-            for name, keys in spellings.items()
+    def review(self, report: Report, record: Any) -> Report:
+        """The engine's report, corrected by what the storage will do. It runs before the write."""
+        levels: dict[Level, list[Violation]] = {
+            "fault": [],
+            "warning": [*report.warnings],
+            "note": [*report.notes],
         }
-        if sized and found and all(value is not None for value in found.values()):
-            layout = Layout(("rows",) if order is Order.NONE else ("time",), order=order)
-            for run in rings.ring(len(buffer), cursor):
-                rows = {path: x[run.start : run.stop] for path, x in containers.leaves(found) if is_batch(x)}
-                yield containers.replace(found, rows), layout
-            return
-    lists = [
-        holder for holder in (buffer, *attributes.values()) if isinstance(holder, list | collections.deque)
-    ]
-    if lists and not is_preallocated(buffer) and all(step is None for holder in lists for step in holder):
-        return
-    raise TypeError(
-        f"cannot find the steps that {type(buffer).__name__} holds: it has no list or deque of steps, "
-        "nor a __len__ and an array named after each field"
+        left, given = list(report.violations), dict(_numbers(record)) if self._columns else {}
+        for path, values in given.items():
+            found = [f for f in left if f.code in OF_FORM and f.path[: len(path)] == path]
+            if (verdict := self._weigh(path, values, found, containers.get(record, path))) is not None:
+                left = [fault for fault in left if fault not in found]
+                levels[verdict[0]] += verdict[1]
+        # An array takes None for NaN, and nothing else that is no number.
+        no_numbers = {(name,) for name in self._assigned if (name,) in self._homes} - given.keys()
+        left = [
+            replace(f, _is_certain=True) if f.code == "structure" and f.path in no_numbers else f
+            for f in left
+        ]
+        faults, warnings, notes = (*left, *levels["fault"]), tuple(levels["warning"]), tuple(levels["note"])
+        if not (faults or warnings or notes):
+            return report
+        return replace(report, violations=faults, warnings=warnings, notes=notes)
+
+    def _weigh(
+        self, path: Path, values: NDArray[Any], found: list[Violation], value: Any
+    ) -> tuple[Level, list[Violation]] | None:
+        """What takes the place of the engine's findings on one field. None leaves them as they are."""
+        home, only_dtype = self._homes.get(path), all(fault.code == "dtype" for fault in found)
+        column = self._columns.get(home.column) if home else None
+        if found and not self._learns:
+            return None
+        if (
+            home is None or column is None
+        ):  # the method changes it on the way, and its arrays may well convert it
+            return (
+                ("warning", found) if only_dtype and values.ndim and is_preallocated(self._columns) else None
+            )
+        if found and home.whole_rows and _as_stored(values, column) is None:  # the buffer will refuse it too
+            return "fault", [
+                replace(fault, _is_certain=values.ndim == len(column.shape or ()) - 1) for fault in found
+            ]
+        harm = self._harm(path, values, home, column)
+        if harm is not None and (home.sure or (found and harm.code == "shape")):
+            return "fault", [harm]
+        if not (home.whole_rows or only_dtype):
+            return None
+        rounds = column.dtype in dtypes.FLOAT_MAX and (dtypes.rounded(values, column.dtype) != values).any()
+        # Python's numbers have no width of their own to lose.
+        if rounds and type(value) not in (float, list, tuple):
+            return "warning", [replace(fault, hint=_ROUNDED) for fault in found]
+        return "note", [replace(fault, hint=_KEPT) for fault in found]
+
+    def _harm(self, path: Path, values: NDArray[Any], home: _Home, column: Array) -> Violation | None:
+        name, row = f"`{dotted(home.column)}`", (column.shape or ())[1:]
+        if not np.can_cast(values.dtype, dtypes.on_host(column.dtype)):
+            self.at_risk[path] = column.dtype
+        lost = casting.lost(values, column.dtype) & np.isfinite(values)
+        if lost.any():
+            index = tuple(np.argwhere(lost)[0].tolist())
+            with np.errstate(all="ignore"):
+                kept = values[index].astype(dtypes.on_host(column.dtype))
+            hint = (
+                f"The buffer's array {name} is {column.dtype}, so the fault lies there, unless the value is wrong.\n"
+                f"Fix: allocate {name} as {values.dtype.name}."
+            )
+            got, problem = (
+                f"{values[index]:g}, stored as {kept}",
+                "values that the buffer's own array cannot hold",
+            )
+            return Violation(
+                "dtype",
+                path,
+                f"a value that {column.dtype} holds",
+                got,
+                hint,
+                index,
+                problem,
+                _is_certain=True,
+            )
+        # One number that has always filled the row, such as a flag for all envs, is most likely meant to.
+        fills = not values.ndim and not self._forms.get(path, ((),))[0]
+        spread = values.size < math.prod(size or 0 for size in row) and _as_stored(values, column) is not None
+        if home.whole_rows and spread and not fills:
+            hint = (
+                f"The buffer's array {name} has rows of {brackets(row)}, and repeats the value to fill one.\n"
+                f"Fix: pass the full array, or allocate {name} with rows of {brackets(values.shape)}."
+            )
+            problem = "a shape that the buffer's own array broadcasts"
+            return Violation(
+                "shape", path, brackets(row), brackets(values.shape), hint, None, problem, _is_certain=True
+            )
+        return None
+
+    def watch(self, buffer: Any, record: Any, write: Callable[[], Any]) -> tuple[Any, Report]:
+        """The result of `write()`, and the harm that it was seen to do."""
+        given = dict(_numbers(record)) if self._columns or self._inserts < _FIRST_INSERTS else {}
+        forms = {path: (values.shape, values.dtype) for path, values in given.items()}
+        news = self._inserts < _FIRST_INSERTS or forms != self._forms or self.may_lose(record)
+        unsure = {
+            path: x.copy()
+            for path, x in given.items()
+            if news and not (path in self._homes and self._homes[path].sure)
+        }
+        rows = _likely_rows(buffer) if unsure and not self._batched else []
+        before = _read(self._columns, rows)
+        result = write()
+        self._columns = (
+            columns(buffer) if rows else self._columns
+        )  # some buffers allocate at their first insert
+        after = _read(self._columns, rows)
+        written = {
+            place
+            for place, row in after.items()
+            if place in before and not np.array_equal(before[place], row, True)
+        }
+        faults = [
+            self._follow(path, values, list(given), written, after)
+            for path, values in unsure.items()
+            if written
+        ]
+        self._forms, self._inserts = forms, self._inserts + 1
+        return result, Report(tuple(filter(None, faults))) if any(faults) else OK
+
+    def _follow(
+        self,
+        path: Path,
+        values: NDArray[Any],
+        fields: list[Path],
+        written: set[tuple[Path, int]],
+        after: dict[tuple[Path, int], NDArray[Any]],
+    ) -> Violation | None:
+        """Find where one field went. `written` holds each (column, row) that changed."""
+        home, rows, matches = self._homes.get(path), {row for _, row in written}, []
+        for (place, row), stored in after.items():
+            expected = _as_stored(values, self._columns[place]) if row in rows else None
+            if expected is not None and np.array_equal(expected, stored):
+                # Zeros and ones are everywhere, so they need a name or a position to back them.
+                telling = (place, row) in written and not np.isin(expected, (0, 1, -1)).all()
+                named = _is_named_alike(path, place) or (len(place) > 1 and place[-1] == fields.index(path))
+                if telling or named:
+                    matches.append((named, telling, home is not None and home.column == place, place))
+        if not matches or (len(matches) > 1 and not max(matches, key=lambda match: match[:3])[0]):
+            self._homes.pop(path, None)
+            self.at_risk.pop(path, None)
+            return None
+        named, telling, again, place = max(matches, key=lambda match: match[:3])
+        home = self._homes[path] = _Home(place, sure=telling and again)
+        harm = self._harm(path, values, home, self._columns[place])
+        # A copy that is cut down on purpose, as an index or a count is, has a name of its own.
+        if harm is not None and (named or values.size > 1):
+            home.sure = True
+            return harm
+        if harm is not None:
+            del self._homes[path], self.at_risk[path]
+        return None
+
+
+def is_preallocated(found: dict[Path, Array]) -> bool:
+    """Whether some attribute has a row for each step, as opposed to being a list of the steps' own arrays."""
+    return any(len(array.shape or ()) > 1 and isinstance(place[-1], str) for place, array in found.items())
+
+
+def _is_named_alike(field: Path, column: Path) -> bool:
+    ours, theirs = (str(path[-1] if path else "").strip("_").lower() for path in (field, column))
+    stem = theirs.removesuffix("_buf").removesuffix("_buffer").removesuffix("_memory").removesuffix("s")
+    return ours.removesuffix("s") == stem or (len(stem) > 2 and ours.startswith(stem) and "_" not in ours)
+
+
+def _likely_rows(buffer: Any) -> list[int]:
+    """The next row is the first, or lies at one of the buffer's counters."""
+    counters = (
+        x for x in getattr(buffer, "__dict__", {}).values() if type(x) is int or isinstance(x, np.integer)
     )
+    return list(dict.fromkeys([0, *(int(count) + step for count in counters for step in (0, 1))]))[
+        : 2 * _MOST_ROWS
+    ]
+
+
+def _read(found: dict[Path, Array], rows: list[int]) -> dict[tuple[Path, int], NDArray[Any]]:
+    result = {}
+    for place, column in list(found.items())[:_MOST_COLUMNS]:
+        length, *row = (size or 0 for size in column.shape or ())
+        for at in {number % length for number in rows} if math.prod(row) <= _LARGEST_ROW else ():
+            result[place, at] = np.array(column.backend.to_numpy(column.value[at]))
+    return result

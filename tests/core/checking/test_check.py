@@ -237,6 +237,7 @@ def test_the_error_carries_its_report_and_pickles():
         "expected": "finite values",
         "actual": "inf",
         "index": [1],
+        "rule": None,
     }
 
 

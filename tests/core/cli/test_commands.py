@@ -43,7 +43,18 @@ def test_json_is_one_object_even_when_a_source_is_unreadable(tmp_path):
     document = json.loads(out)
     assert (status, document["ok"], len(document["errors"])) == (2, False, 1)
     fault = next(v for v in document["violations"] if v["code"] == "bounds")
-    assert list(fault) == ["source", "code", "path", "expected", "actual", "hint", "index", "rows", "first"]
+    assert list(fault) == [
+        "source",
+        "code",
+        "path",
+        "expected",
+        "actual",
+        "hint",
+        "index",
+        "rule",
+        "rows",
+        "first",
+    ]
     assert (fault["source"], fault["path"], fault["index"]) == (str(BAD), ["observation", "angles"], [140, 2])
 
 

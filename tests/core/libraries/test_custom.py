@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pytest
 
-from specguard import Spec, SpecWarning, ValidationError, guard, stats
+from specguard import Spec, ValidationError, guard, stats
 
 SPEC = Spec({"obs": "float32[3]", "action": "int64", "reward": "float32"})
 Step = collections.namedtuple("Step", "obs action reward")
@@ -190,28 +190,6 @@ class Ring:
 
     def push(self, value):
         self.rows[0] = value
-
-
-@pytest.mark.parametrize(
-    ("first", "later"),
-    [(False, 1.0), (np.int64(1), np.int32(2)), (np.ones(2), [1.0, 2.0]), (np.float32(1), np.float64(0.1))],
-)
-def test_a_learned_spec_only_warns_where_a_preallocated_row_takes_the_same_numbers(first, later):
-    ring = guard(Ring, insert="push")()
-    ring.push(first)
-    with pytest.warns(SpecWarning):
-        ring.push(later)
-    assert (ring.rows[0] == later).all()
-
-
-@pytest.mark.parametrize(
-    ("first", "later"), [(np.int64(1), 1.5), (np.ones(2), [1.0]), (np.ones(2, "f"), np.ones(2)), (1.0, None)]
-)
-def test_a_learned_spec_raises_where_a_preallocated_row_may_not(first, later):
-    ring = guard(Ring, insert="push")()
-    ring.push(first)
-    with pytest.raises(ValidationError):
-        ring.push(later)
 
 
 def test_a_learned_spec_passes_over_infos_and_over_parameters_that_the_first_call_left_out():

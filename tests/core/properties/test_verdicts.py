@@ -9,7 +9,7 @@ from tests.support.generated import assert_only_fault, conforming, faulty, share
 def test_conforming_records_pass(case):
     spec, leading, record = case
     report = specguard.check(record, spec, leading)
-    assert report.to_dict() == {"ok": True, "violations": [], "warnings": [], "unchecked": []}
+    assert report.to_dict() == {"ok": True, "violations": [], "warnings": [], "unchecked": [], "notes": []}
 
 
 @share(0.7)

@@ -56,7 +56,6 @@ class TorchRing:
 
 class Deque(Subject):
     can = (Subject.can | {"references"}) - {"keys"}
-    learned_path = ("0",)  # *args have no names
     options = {"insert": "push", "sample": "sample"}  # noqa: RUF012
 
     def cls(self):
@@ -83,7 +82,6 @@ class Deque(Subject):
 
 class Dicts(Deque):
     can = Deque.can | {"keys"}
-    learned_path = Deque.path
 
     def cls(self):
         return DictMemory
@@ -97,7 +95,6 @@ class Dicts(Deque):
 
 class Ring(Deque):
     can = (Deque.can | {"torch"}) - {"references"}
-    learned_path = Deque.path
 
     def cls(self):
         return TorchRing

@@ -1,0 +1,129 @@
+"""How much it matters that a record differs from a learned spec, which is only a guess."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from specguard.arrays import containers, describe, dtypes
+from specguard.checking import Form, Layout
+from specguard.expecting.learning import UNSEEN
+from specguard.report import Path, Report, Violation
+from specguard.spec import Field, Spec
+from specguard.spec.editing import at, changed
+
+Level = Literal["fault", "warning", "note"]
+#: The codes that say how a record's form differs.
+OF_FORM = ("batch_axis", "shape", "dtype", "structure", "missing_field", "unexpected_field")
+_OBSERVATION = re.compile(r"(next_?|new_)?(obs|observation|state)s?(_next)?")
+_SUCCESSOR = re.compile(r".*(next|prime|new_|tp1).*|.+[_2]")
+
+
+def relevel(report: Report, level_of: Callable[[Violation], Level]) -> Report:
+    """The report with some of its faults as warnings or notes."""
+    levels: dict[Level, list[Violation]] = {
+        "fault": [],
+        "warning": [*report.warnings],
+        "note": [*report.notes],
+    }
+    for fault in report.violations:
+        levels[level_of(fault)].append(fault)
+    faults, warnings, notes = map(tuple, levels.values())
+    return dataclasses.replace(report, violations=faults, warnings=warnings, notes=notes)
+
+
+def may_need_its_graph(path: Path) -> bool:
+    """Whether gradients may be meant to flow through the field, as through REINFORCE's log-probabilities."""
+    return not any(_OBSERVATION.fullmatch(str(key)) for key in path)
+
+
+def is_log_probability(path: Path) -> bool:
+    return any(re.search("log_?p", str(key)) for key in path)
+
+
+def weigh(report: Report, record: Any, spec: Spec, layout: Layout) -> Report:
+    if layout.form is Form.CONVERTED:
+        kept = tuple(fault for fault in report.violations if fault.code in ("non_finite", "device"))
+        report = dataclasses.replace(report, violations=kept)
+    resized = sum(fault.code == "shape" for fault in report.violations)
+
+    def level_of(fault: Violation) -> Level:
+        value, field = containers.get(record, fault.path), at(spec.root, fault.path)
+        if fault._is_certain:
+            return "fault"
+        if fault.code == "non_finite":  # infinity has uses, as in masked logits; NaN has none
+            array = describe(value)
+            return "fault" if array is None or np.isnan(array.numpy()).any() else "warning"
+        if fault.code == "autograd":
+            return "note" if may_need_its_graph(fault.path) else "fault"
+        if field == UNSEEN and fault.code in OF_FORM:
+            return "note"
+        if layout.form is not Form.RAGGED:
+            return "fault"
+        if fault.code in ("missing_field", "unexpected_field"):
+            return "note" if _is_one_of_many(fault.path, spec) else "warning"
+        if field is None or fault.code not in ("dtype", "shape", "structure"):
+            return "fault"
+        if fault.code == "dtype":  # in a list, arrays of two dtypes promote the batch
+            return "fault" if field.shape else "note"
+        if fault.code == "shape":
+            return _of_size(field, value, len(layout.leading), alone=resized == 1)
+        if value is None:
+            return "note" if _is_successor(fault.path, spec) else "warning"
+        return "note" if _is_same_data(field, value) else "warning"
+
+    return relevel(report, level_of)
+
+
+def _of_size(field: Field, value: Any, leading: int, alone: bool) -> Level:
+    """Tokens, sets of entities and whole episodes vary in length. A vector of features or an image does not."""
+    array = describe(value)
+    shape = (array.shape or ())[leading:] if array is not None else ()
+    if array is None or len(shape) != len(field.shape):
+        return "fault"
+    axes = [axis for axis, size in enumerate(field.shape) if size not in (None, shape[axis])]
+    is_tokens = array.dtype in dtypes.INT_RANGE and array.dtype != "uint8" and len(shape) <= 2
+    is_rows = (
+        len(shape) == 2 and len(axes) == 1 and 0 not in shape[1:] and (axes == [0] or field.shape[0] == 1)
+    )
+    return "note" if is_tokens or is_rows or not alone else "warning"
+
+
+def _siblings(path: Path, spec: Spec) -> dict[str, Field]:
+    parent = at(spec.root, path[:-1]) if path else None
+    fields = parent.fields or {} if parent is not None else {}
+    return {name: changed(field, optional=False) for name, field in fields.items()}
+
+
+def _is_successor(path: Path, spec: Spec) -> bool:
+    """Whether it is the next state, which is often None at an episode's end: by name, or as the twin of the state."""
+    name, fields = str(path[-1]) if path else "", _siblings(path, spec)
+    first = next(iter(fields), name)
+    return bool(_SUCCESSOR.fullmatch(name)) or (name != first and fields.get(name) == fields[first])
+
+
+def _is_one_of_many(path: Path, spec: Spec) -> bool:
+    """Whether the key is in a group of like members that come and go, such as agents."""
+    fields = _siblings(path, spec)
+    stems = {re.sub(r"\d+", "", key) for key in (*fields, str(path[-1]))}
+    return len(stems) == 1 or (len(path) > 1 and len(fields) > 1 and len(set(fields.values())) == 1)
+
+
+def _is_same_data(field: Field, value: Any) -> bool:
+    """Whether it is the same numbers in another container, or a list whose length is free."""
+    if isinstance(value, list) and (field.items is not None or field.fields == {}):
+        return not (value and all(isinstance(item, float | np.floating) for item in value) and field.items)
+    array = describe(value)
+    try:
+        shape = np.shape(value) if isinstance(value, list | tuple) else array and array.shape
+    except (ValueError, TypeError, RuntimeError):  # rows that differ in length, or tensors
+        return False
+    return shape == _shape_of(field)
+
+
+def _shape_of(field: Field) -> tuple[Any, ...]:
+    return (len(field.items), *_shape_of(field.items[0])) if field.items else field.shape
