@@ -24,7 +24,7 @@ from specguard.report.text import brackets, dotted
 
 #: Inserts whose writes are watched even though their form is the same.
 _FIRST_INSERTS = 5
-_MOST_COLUMNS, _MOST_ROWS, _LARGEST_ROW = 64, 12, 1 << 22
+_MOST_COLUMNS, _MOST_COUNTERS, _LARGEST_ROW = 64, 12, 1 << 22
 _NUMBERS = ("bool", *dtypes.INT_RANGE, *dtypes.FLOAT_MAX)
 _KEPT = "The buffer's array holds the new form exactly."
 _ROUNDED = (
@@ -84,14 +84,12 @@ def _as_stored(values: NDArray[Any], column: Array) -> NDArray[Any] | None:
             if column.dtype in dtypes.FLOAT_MAX
             else values.astype(column.dtype)
         )
+    while cast.ndim > len(shape) and cast.shape[0] == 1:
+        cast = cast[0]
     try:
-        return cast.reshape(shape) if _sizes(cast.shape) == _sizes(shape) else np.broadcast_to(cast, shape)
+        return np.broadcast_to(cast, shape)
     except ValueError:
         return None
-
-
-def _sizes(shape: tuple[int | None, ...]) -> list[int | None]:
-    return [size for size in shape if size != 1]
 
 
 class Storage:
@@ -228,28 +226,28 @@ class Storage:
         given = dict(_numbers(record)) if self._columns or self._inserts < _FIRST_INSERTS else {}
         forms = {path: (values.shape, values.dtype) for path, values in given.items()}
         news = self._inserts < _FIRST_INSERTS or forms != self._forms or self.may_lose(record)
+        sure = {path for path, home in self._homes.items() if home.sure}
         unsure = {
-            path: x.copy()
-            for path, x in given.items()
-            if news and not (path in self._homes and self._homes[path].sure)
+            path: x.copy() for path, x in given.items() if news and path not in sure and not self._batched
         }
-        rows = _likely_rows(buffer) if unsure and not self._batched else []
-        before = _read(self._columns, rows)
-        result = write()
-        self._columns = (
-            columns(buffer) if rows else self._columns
-        )  # some buffers allocate at their first insert
-        after = _read(self._columns, rows)
-        written = {
-            place
-            for place, row in after.items()
-            if place in before and not np.array_equal(before[place], row, True)
-        }
-        faults = [
-            self._follow(path, values, list(given), written, after)
-            for path, values in unsure.items()
-            if written
-        ]
+        counters = _counters(buffer) if unsure else {}
+        # The next row is the first, or lies at one of the buffer's counters.
+        rows = [0, *(count + step for count in counters.values() for step in (0, 1))] if unsure else []
+        before, result, faults = _read(self._columns, rows), write(), []
+        if unsure:
+            self._columns = columns(buffer)  # some buffers allocate at their first insert
+            after, moved = _read(self._columns, rows), _counters(buffer)
+            written = {
+                at for at, row in after.items() if not np.array_equal(before.get(at, 0 * row), row, True)
+            }
+            # A lost value may leave its row as it was, and then only the counter shows which row that is.
+            used = {row for _, row in written} or {
+                n for name, n in counters.items() if moved.get(name) == n + 1
+            }
+            stored = {at: row for at, row in after.items() if at[1] in used}
+            faults = [
+                self._follow(path, x, list(given), written, stored) for path, x in unsure.items() if stored
+            ]
         self._forms, self._inserts = forms, self._inserts + 1
         return result, Report(tuple(filter(None, faults))) if any(faults) else OK
 
@@ -261,10 +259,10 @@ class Storage:
         written: set[tuple[Path, int]],
         after: dict[tuple[Path, int], NDArray[Any]],
     ) -> Violation | None:
-        """Find where one field went. `written` holds each (column, row) that changed."""
-        home, rows, matches = self._homes.get(path), {row for _, row in written}, []
+        """Find where one field went. `after` holds the step's row of each column, and `written` those that changed."""
+        home, matches = self._homes.get(path), []
         for (place, row), stored in after.items():
-            expected = _as_stored(values, self._columns[place]) if row in rows else None
+            expected = _as_stored(values, self._columns[place])
             if expected is not None and np.array_equal(expected, stored):
                 # Zeros and ones are everywhere, so they need a name or a position to back them.
                 telling = (place, row) in written and not np.isin(expected, (0, 1, -1)).all()
@@ -298,14 +296,11 @@ def _is_named_alike(field: Path, column: Path) -> bool:
     return ours.removesuffix("s") == stem or (len(stem) > 2 and ours.startswith(stem) and "_" not in ours)
 
 
-def _likely_rows(buffer: Any) -> list[int]:
-    """The next row is the first, or lies at one of the buffer's counters."""
-    counters = (
-        x for x in getattr(buffer, "__dict__", {}).values() if type(x) is int or isinstance(x, np.integer)
+def _counters(buffer: Any) -> dict[str, int]:
+    own = getattr(buffer, "__dict__", {}).items()
+    return dict(
+        [(name, int(x)) for name, x in own if type(x) is int or isinstance(x, np.integer)][:_MOST_COUNTERS]
     )
-    return list(dict.fromkeys([0, *(int(count) + step for count in counters for step in (0, 1))]))[
-        : 2 * _MOST_ROWS
-    ]
 
 
 def _read(found: dict[Path, Array], rows: list[int]) -> dict[tuple[Path, int], NDArray[Any]]:

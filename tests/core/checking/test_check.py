@@ -248,3 +248,8 @@ def test_no_users_text_enters_generated_code():
     spec = Spec({name: Field("float32", ("axis_name",), min=0.12345)})
     source = fast.generate(spec.root, {name: np.ones(2, "f")}, Layout(), True).source
     assert not any(text in source for text in ("import", "axis_name", "12345"))
+
+
+def test_a_flattened_batch_is_told_to_reshape():
+    (fault,) = check({"x": np.zeros(12, "f")}, Spec({"x": "float32[4]"}), ("group",)).violations
+    assert "x.reshape(-1, 4)" in fault.hint and "broadcast" not in fault.hint

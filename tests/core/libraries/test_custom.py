@@ -256,3 +256,9 @@ def test_what_an_adapter_has_mended_reaches_the_method_mended():
     with pytest.raises(ValidationError, match="unexpected_field"):
         kept.required(1.0, np.nan)
     assert [(list(row), row["obs"].shape) for row in kept] == [(["obs"], (1,))] * 5
+
+
+def test_a_sample_may_bring_extra_keys_inside_a_group():
+    memory = guard(Memory, Spec({"next": {"fields": {"reward": "float32"}}}), sample="sample")()
+    memory.sample({"next": {"reward": np.zeros(2, "f"), "steps": np.ones(2, int)}})
+    assert stats(memory).samples == 1

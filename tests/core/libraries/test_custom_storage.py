@@ -100,6 +100,12 @@ def test_a_loss_at_the_first_insert_is_refused_or_else_said_to_be_stored():
     assert (plain.count, looped.count) == (0, 1)
 
 
+def test_a_loss_that_leaves_its_row_unchanged_is_seen():
+    ring = warm(Looped, "i8", 0)
+    with pytest.raises(ValidationError, match=r"0\.7, stored as 0"):
+        ring.push(0.7)
+
+
 @both_kinds
 @pytest.mark.parametrize("later", [np.full(1, 2.0), [2.0], 2.0])
 def test_a_value_that_would_be_broadcast_is_refused(cls, later):

@@ -277,3 +277,41 @@ def test_a_clear_that_leaves_old_references_behind_frees_the_arrays_and_the_usua
     pool[0] += 1
     with pytest.raises(ValidationError, match="reused array"):
         memory.push(fresh(), pool[0])
+
+
+VIEW = {"fields": {"board": "float32[4]", "position": "float32[4]"}}
+VIEWS = Spec({"obs": VIEW, "next_obs": VIEW, "done": "bool"})
+
+
+def play(memory, changes, length=None, steps=40):
+    """`board` is one array throughout, which changes at the steps that `changes` picks."""
+    board = fresh()
+    for time in range(steps):
+        board += changes(time)
+        views = [{"board": board, "position": fresh(time + ahead)} for ahead in (0, 1)]
+        memory.push(*views, length is not None and time % length == length - 1)
+
+
+class Forgets(Keeps):
+    def push(self, obs, next_obs, done=False):
+        pass
+
+
+@pytest.mark.parametrize("spec", [VIEWS, None])
+@pytest.mark.parametrize(("cls", "adapt"), [(Forgets, False), (Keeps, True)])
+def test_one_live_array_among_fresh_ones_is_shared_memory_which_copying_does_not_hide(cls, adapt, spec):
+    with pytest.raises(ValidationError, match=r"(?s)insert 4 .*next_obs.board +expected an array of its own"):
+        play(guarded(cls, spec, adapt=adapt), lambda time: 1)
+
+
+def test_copying_is_not_offered_for_such_an_array():
+    with pytest.raises(ValidationError, match="reused array") as caught:
+        play(guarded(Keeps, VIEWS), lambda time: 1)
+    assert "adapter" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("every", "length"), [(99, None), (3, 3), (12, None)])
+def test_a_shared_part_may_stay_as_it_is_or_change_with_each_episode(every, length):
+    memory = guarded(Forgets, VIEWS)
+    play(memory, lambda time: time % every == 0, length)
+    assert specguard.stats(memory).inserts == 40

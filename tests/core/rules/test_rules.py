@@ -257,3 +257,19 @@ def test_the_assertion_takes_no_shuffled_or_interleaved_rows_for_a_fault():
     for stored in (noisy, [{**row, "obs": rows[0]["obs"]} for row in rows]):
         with pytest.raises(AssertionError, match="do not follow on"):
             specguard.testing.assert_buffer_conforms(Listed(stored), SPEC)
+
+
+def test_an_episode_goes_on_while_any_agent_does():
+    fields = {
+        "obs": "float32[2, 3]",
+        "next_obs": "float32[2, 3]",
+        "terminated": "bool[2]",
+        "reward": "float32[2]",
+    }
+    spec = Spec(fields, roles={role: name for role, name in ROLES.items() if name in fields})
+    path, ended = np.random.default_rng(0).random((41, 2, 3), "f"), np.zeros((40, 2), bool)
+    ended[10:, 0] = True
+    data = {"obs": path[:-1], "next_obs": path[1:], "terminated": ended, "reward": np.ones((40, 2), "f")}
+    assert check(data, spec, ("time",)).ok
+    ended[20] = True
+    assert [fault.rule for fault in check(data, spec, ("time",)).violations] == ["auto_reset"]

@@ -55,3 +55,9 @@ def test_the_pickled_error():
     assert str(error).startswith("insert 1 into DequeMemory") and "nan (first of 4)" in str(error)
     assert error.report.to_dict()["violations"][0]["actual"] == "float64"
     assert pickle.loads(pickle.dumps(error)).report == error.report
+
+
+def test_a_learned_spec_that_numbered_its_fields_goes_on_without_a_word():
+    buffer = pickle.loads((FOLDER / "guarded.pkl").read_bytes())["learned"]
+    buffer.push(*buffer.steps[0])
+    assert (specguard.stats(buffer).warned, specguard.stats(buffer).notes) == (0, ())
