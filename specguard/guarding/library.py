@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
+import re
+import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -27,6 +29,8 @@ class Library(NamedTuple):
     interceptors: Mapping[str, type[Interceptor]] = {}
     #: For the library's saved forms. Each gives None for what is not its own.
     readers: Mapping[SavedAs, Callable[[Any, Request], Source | None]] = {}
+    #: The oldest supported version, if one is stated. With an older one, guards do what they can and say so.
+    oldest: str | None = None
 
 
 @functools.cache
@@ -38,6 +42,37 @@ def libraries() -> tuple[str, ...]:
 
 def library(name: str) -> Library:
     return importlib.import_module(f"{_PACKAGE}.{name}").LIBRARY
+
+
+class Installed(NamedTuple):
+    """A library as the program has imported it."""
+
+    name: str
+    version: str
+    oldest: str | None
+
+    @property
+    def is_too_old(self) -> bool:
+        return self.oldest is not None and () < _release(self.version) < _release(self.oldest)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".strip()
+
+
+def installed(kind: type[Interceptor]) -> Installed | None:
+    """The library that an interceptor is written for, unless it is for hand-written classes."""
+    name = kind.__module__.removeprefix(f"{_PACKAGE}.").partition(".")[0]
+    if name not in libraries():
+        return None
+    return Installed(
+        name, str(getattr(sys.modules.get(name), "__version__", None) or ""), library(name).oldest
+    )
+
+
+def _release(version: str) -> tuple[int, ...]:
+    """(2, 3) for "2.3.0a1", and () for text that is no version."""
+    found = re.match(r"(\d+)\.(\d+)", version)
+    return tuple(map(int, found.groups())) if found else ()
 
 
 def find(base: type, settings: Settings) -> type[Interceptor] | None:

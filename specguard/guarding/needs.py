@@ -7,12 +7,15 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from specguard.guarding.interceptor import Interceptor
+from specguard.guarding.library import Installed, installed
 from specguard.guarding.settings import settings_of
 from specguard.report import warn
 from specguard.report.text import listing
 
 #: How many objects deep a wrapper may hold the method that it wraps.
 _DEEPEST = 5
+#: What this process has been told: a library, with the names that it lacks if there are any.
+_SAID: set[tuple[object, ...]] = set()
 
 
 def has(cls: type, name: str) -> bool:
@@ -36,19 +39,40 @@ def set_up(buffer: Any, interceptor: Interceptor) -> None:
     methods = {*handlers, *interceptor.empties, *interceptor.loaders}.difference(interceptor.optional)
     lacks = [f"{name}()" for name in sorted(methods) if not has(cls, name)]
     lacks += [name for name in interceptor.attributes if name not in own and not has(cls, name)]
-    problem = f"{subject} has no {listing(lacks, 20)}, which specguard expects of this library"
+    library = installed(type(interceptor))
+    too_old = library is not None and library.is_too_old
     try:
         interceptor.without_checks(interceptor.setup, buffer)
     except AttributeError as error:
-        if not lacks:
+        if not (lacks or too_old):
             raise
-        raise TypeError(
-            f"{problem}, so it cannot be guarded.\nFix: upgrade the library, or specguard."
-        ) from error
-    if lacks:
-        warn(
-            f"{problem}. Data that takes another way is not checked.\nFix: upgrade the library, or specguard."
+        raise TypeError(_problem(subject, library, lacks, "It cannot be guarded.")) from error
+    if lacks and _is_new(library, *lacks):
+        _SAID.add((library,))
+        warn(_problem(subject, library, lacks, "Data that takes another way is not checked."))
+    elif too_old and _is_new(library):
+        known = listing(sorted(f"{name}()" for name in handlers if has(cls, name)), 20)
+        result = (
+            f"It guards {known} of {subject}. Any other way that this version has for data is not checked."
         )
+        warn(_problem(subject, library, lacks, result))
+
+
+def _is_new(*key: object) -> bool:
+    new = key not in _SAID
+    _SAID.add(key)
+    return new
+
+
+def _problem(subject: str, library: Installed | None, lacks: list[str], result: str) -> str:
+    sentences, fix = [], "upgrade the library, or specguard"
+    if library is not None and library.is_too_old:
+        sentences.append(f"{library} is installed, and specguard supports it from {library.oldest}.")
+        fix = f"upgrade {library.name} to {library.oldest} or later"
+    if lacks:
+        expected = f"which specguard expects of {library or 'this library'}"
+        sentences.append(f"{subject} has no {listing(lacks, 20)}, {expected}.")
+    return f"{' '.join(sentences)} {result}\nFix: {fix}."
 
 
 def calls_guarded_method(function: Any, name: str) -> bool:

@@ -7,5 +7,7 @@ from specguard.libraries.stable_baselines3.replay import Replay
 from specguard.libraries.stable_baselines3.rollout import Rollout
 
 LIBRARY = Library(
-    {"BaseAlgorithm": Model, "ReplayBuffer": Replay, "RolloutBuffer": Rollout}, {"pickle": saved.read}
+    {"BaseAlgorithm": Model, "ReplayBuffer": Replay, "RolloutBuffer": Rollout},
+    {"pickle": saved.read},
+    oldest="2.3",
 )

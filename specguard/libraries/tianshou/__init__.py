@@ -3,4 +3,4 @@
 from specguard.guarding import Library
 from specguard.libraries.tianshou import buffers, saved
 
-LIBRARY = Library({"ReplayBuffer": buffers.Buffer}, {"hdf5": saved.read})
+LIBRARY = Library({"ReplayBuffer": buffers.Buffer}, {"hdf5": saved.read}, oldest="1.2")

@@ -7,4 +7,5 @@ from specguard.libraries.torchrl.buffers import Buffer, Delegating
 LIBRARY = Library(
     {"ReplayBuffer": Buffer, "ReplayBufferEnsemble": Delegating, "RayReplayBuffer": Delegating},
     {"folder": dumps.read, "torch": saved.read_state_dict},
+    oldest="0.11",
 )
