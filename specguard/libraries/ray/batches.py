@@ -15,6 +15,8 @@ from specguard.libraries.ray.policies import DEFAULT, Part, PerPolicy, pairs, un
 from specguard.libraries.ray.views import ADDED, UNREAD, View
 from specguard.report import Report, Violation
 
+#: How an LZ4 frame starts, in base64.
+_PACKED = "BCJNG"
 _STATE_ROWS = (
     "A recurrent state has a row for each step, or for each sequence in seq_lens.\n"
     "Fix: cut batches at sequence boundaries, as storage_unit='sequences' does."
@@ -148,16 +150,31 @@ def _has_data(batch: Any) -> bool:
 
 def _columns(batch: Any) -> dict[str, Any]:
     """Read past `SampleBatch.__getitem__`, which converts columns and records which were used."""
-    if any(_is_compressed(dict.get(batch, name)) for name in ("obs", "new_obs")):
-        batch = batch.copy(shallow=True).decompress_if_needed()
-    return {name: column for name, column in dict.items(batch) if name not in UNREAD}
+    columns = {name: column for name, column in dict.items(batch) if name not in UNREAD}
+    for name in columns.keys() & {"obs", "new_obs"}:
+        columns[name] = _unpacked(columns[name])
+    return columns
 
 
-def _is_compressed(column: Any) -> bool:
-    if isinstance(column, dict):
-        return any(map(_is_compressed, column.values()))
-    first = column.flat[0] if isinstance(column, np.ndarray) and column.size else column
-    return isinstance(first, str | bytes)
+def _unpacked(column: Any) -> Any:
+    """RLlib compresses each array whole or row by row. Its own `decompress_if_needed` fails on ordinary text."""
+    if type(column) is np.ndarray and column.dtype.kind not in "OSU":
+        return column
+    return containers.map_leaves(column, lambda _, leaf: _unpacked_array(leaf))
+
+
+def _unpacked_array(array: Any) -> Any:
+    from ray.rllib.utils.compression import unpack
+
+    if _is_packed(array):
+        return unpack(array)
+    if isinstance(array, np.ndarray) and array.ndim == 1 and array.size and _is_packed(array[0]):
+        return np.array([unpack(row) for row in array])
+    return array
+
+
+def _is_packed(value: Any) -> bool:
+    return isinstance(value, str | bytes) and value[: len(_PACKED)] in (_PACKED, _PACKED.encode())
 
 
 def _states(batch: Any) -> list[str]:

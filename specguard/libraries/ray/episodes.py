@@ -63,18 +63,20 @@ class EpisodeBuffer(PerPolicy):
     def _parts(self, buffer: Any, episodes: list[Any], sampled: bool = False) -> list[Part]:
         """One part for each agent of each episode, in the order of `_agents`."""
         multi_agent = _is_multi_agent(buffer)
+        summed = sampled or any(map(_takes_turns, episodes))
         return [
-            self._part(agent, multi_agent, sampled)
+            self._part(agent, multi_agent, sampled, summed)
             for episode in episodes
             for agent in _agents(episode).values()
         ]
 
-    def _part(self, episode: Any, multi_agent: bool, sampled: bool) -> Part:
+    def _part(self, episode: Any, multi_agent: bool, sampled: bool, summed: bool) -> Part:
         policy = DEFAULT if not multi_agent or episode.module_id is None else str(episode.module_id)
         buffers, outputs = _buffers(episode), episode.extra_model_outputs
         view = (_SAMPLED if sampled else _INSERTED)._replace(
             policy=self.key(policy, buffers, multi_agent),
             raw_actions=sampled or "action_dist_inputs" in outputs or "action_logp" in outputs,
+            summed_rewards=summed,
         )
         layout = Layout(
             (), view, ignore=frozenset(map(view.path, outputs)), partial=sampled, form=Form.RAGGED
@@ -93,15 +95,30 @@ class EpisodeBuffer(PerPolicy):
         return Part(policy, layout._replace(scalars=() if sampled else _SCALARS), steps)
 
     def _sampled_columns(self, policy: str, columns: Any, leading: tuple[str, ...], multi_agent: bool) -> Any:
-        # RLlib leaves nested observations in an array of objects. They were checked on the way in.
         row = {name: column for name, column in columns.items() if getattr(column, "dtype", None) != "O"}
         view = _SAMPLED._replace(policy=self.key(policy, columns, multi_agent))
+        # RLlib leaves nested observations and actions in an array of objects, one for each step.
+        steps = [
+            {name: step}
+            for name in ("obs", "actions")
+            if name in columns.keys() - row
+            for step in columns[name].flat
+        ]
+        nested = Part(policy, Layout((), view, partial=True, form=Form.RAGGED), steps)
+        for record in nested.records:
+            self.guard_of(policy).check(record, nested.layout, "sample")
         [[new]] = self.sampled([Part(policy, Layout(leading, view, partial=True, form=Form.RAGGED), [row])])
         return columns if new is row else {**columns, **new}
 
 
 def _is_multi_agent(buffer: Any) -> bool:
     return hasattr(buffer, "get_module_ids")
+
+
+def _takes_turns(episode: Any) -> bool:
+    """Whether an agent sits out a step. The rewards that it gets meanwhile are added to those of one of its own."""
+    steps = getattr(episode, "env_t_to_agent_t", {}).values()
+    return any(episode.SKIP_ENV_TS_TAG in list(own.data) for own in steps)
 
 
 def _agents(episode: Any) -> dict[Any, Any]:

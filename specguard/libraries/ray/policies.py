@@ -10,6 +10,7 @@ from specguard.checking import Layout
 from specguard.guarding import Guard, Interceptor
 from specguard.guarding.guard import Dropped
 from specguard.guarding.settings import Settings
+from specguard.libraries._nans import check_for_nan
 from specguard.libraries.ray.views import View
 from specguard.report.text import escape, quote
 
@@ -94,8 +95,12 @@ class PerPolicy(Interceptor):
         return _shared_out(parts, merged, new)
 
     def check_parts(self, parts: Iterable[Part]) -> bool:
+        """Check steps that are loaded. A guard that has not yet learned a spec can only look for NaN."""
         return all(
-            self.guard_of(part.policy).check(record, part.layout) for part in parts for record in part.records
+            guard.check(record, part.layout) if guard.spec is not None else check_for_nan(guard, record)
+            for part in parts
+            for guard in [self.guard_of(part.policy)]
+            for record in part.records
         )
 
 

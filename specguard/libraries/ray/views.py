@@ -8,6 +8,7 @@ from specguard.arrays import dtypes
 from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import changed, map_arrays, unbounded
+from specguard.spec.widening import also
 
 #: Columns that rollout workers, policies and buffers add.
 ADDED = frozenset(
@@ -19,6 +20,7 @@ ADDED = frozenset(
 )
 #: Columns that are left out of every record, as they are no arrays with a row for each step.
 UNREAD = frozenset({"infos", "seq_lens"})
+_NARROWED = {"int64": "int32", "float64": "float32"}
 
 
 class View(NamedTuple):
@@ -34,7 +36,7 @@ class View(NamedTuple):
     padded: bool = False
     #: Episodes keep rewards as the environment gave them, and make float64 of Python's floats.
     any_rewards: bool = False
-    #: Sampled rewards may be sums over several steps.
+    #: Rewards may be sums: over n steps in a sample, or over the steps between two turns of an agent.
     summed_rewards: bool = False
     extras: bool = False
 
@@ -53,6 +55,8 @@ class View(NamedTuple):
         fields = {name: field for name, field in group.fields.items() if name not in self.absent | UNREAD}
         if self.raw_actions and "actions" in fields:
             fields["actions"] = map_arrays(fields["actions"], _without_float_bounds)
+        for name in fields.keys() & {"actions", "prev_actions"}:
+            fields[name] = map_arrays(fields[name], _as_drawn)
         if self.summed_rewards and "rewards" in fields:
             fields["rewards"] = unbounded(fields["rewards"])
         if self.any_rewards and "rewards" in fields:
@@ -64,6 +68,11 @@ class View(NamedTuple):
 def _without_float_bounds(array: Field) -> Field:
     continuous = any(name in dtypes.FLOAT_MAX for name in dtypes.members(array.dtype or ()))
     return unbounded(array) if continuous else array
+
+
+def _as_drawn(array: Field) -> Field:
+    """RLlib narrows what a policy draws to 32 bits, whatever the action space says."""
+    return also(array, *(_NARROWED[name] for name in array.dtype or () if name in _NARROWED))
 
 
 def _any_width(array: Field) -> Field:
