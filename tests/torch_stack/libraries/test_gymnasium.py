@@ -1,3 +1,5 @@
+"""What holds in every supported version of Gymnasium."""
+
 import copy
 import pickle
 
@@ -5,41 +7,14 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from stable_baselines3 import PPO, SAC
 
 import specguard
 from specguard import Field, Spec, SpecError, SpecWarning, ValidationError
 from tests.support.conformance import FAULTS, VECTOR, Subject
+from tests.support.playing import box, faults, played, spec
 from tests.support.subjects.gym_envs import Noise, Scripted, ScriptedVector
-
-ROLES = {"observation": "obs", "next_observation": "next_obs", "reward": "reward", "done": "done"}
-
-
-def spec(obs=VECTOR, action="int64", reward="float32", **more):
-    return Spec(
-        {"obs": obs, "next_obs": obs, "action": action, "reward": reward, "done": "bool", **more}, roles=ROLES
-    )
-
-
-def box(field=VECTOR):
-    return specguard.export(Spec(field), to="gymnasium")
-
-
-def faults(call, *args):
-    with pytest.raises(ValidationError) as caught:
-        call(*args)
-    return [(fault.code, ".".join(map(str, fault.path))) for fault in caught.value.report.violations]
-
-
-def played(env, steps=30):
-    env.action_space.seed(0)
-    results = [env.reset(seed=0)[0]]
-    for _ in range(steps):
-        results.append(env.step(env.action_space.sample())[:4])
-        if not hasattr(env, "num_envs") and any(results[-1][2:]):
-            results.append(env.reset()[0])
-    return results
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -57,68 +32,9 @@ def test_a_faulty_observation_is_named_at_reset_and_at_any_step(cls, fault):
     assert (code, "next_obs") in faults(env.step, action)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        *("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"),
-        *("FrozenLake-v1", "CliffWalking-v1", "Taxi-v3", "Blackjack-v1"),
-    ],
-)
-def test_gymnasiums_own_envs_run_as_they_do_unguarded(name):
-    for make in (lambda: gymnasium.make(name, max_episode_steps=9), lambda: gymnasium.make_vec(name, 2)):
-        np.testing.assert_equal(played(specguard.guard(make())), played(make()))
-
-
-@pytest.mark.parametrize(
-    "space",
-    [
-        spaces.Dict(
-            a=spaces.MultiBinary(3), b=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(0, 1, ())])
-        ),
-        spaces.MultiDiscrete([[2, 3], [4, 5]]),
-        spaces.OneOf([spaces.Discrete(2), spaces.Box(0, 1, (2,))]),
-        spaces.Text(5),
-        spaces.Sequence(spaces.Box(0, 1, (2,)), stack=True),
-        spaces.Sequence(spaces.Discrete(2)),
-    ],
-    ids=lambda space: type(space).__name__,
-)
-def test_every_kind_of_space_raises_no_alarm(space):
-    for env in (Noise(space, space), SyncVectorEnv([lambda: Noise(space, space)] * 2)):
-        played(specguard.guard(env))
-        assert specguard.stats(env).inserts == 30
-
-
-@pytest.mark.parametrize(
-    "name", ["NormalizeObservation", "NormalizeReward", "ClipAction", "FlattenObservation"]
-)
-def test_gymnasiums_own_wrappers_raise_no_alarm(name):
-    single, vector = gymnasium.make("Pendulum-v1"), gymnasium.make_vec("Pendulum-v1", 2)
-    for env in (getattr(wrappers, name)(single), getattr(wrappers.vector, name)(vector)):
-        played(specguard.guard(env))
-        assert specguard.stats(env).inserts == 30
-
-
 def test_a_space_that_no_spec_describes_is_reported_as_not_checked(caplog):
     env = specguard.guard(Noise(spaces.Sequence(spaces.Discrete(2))))
     assert specguard.stats(env).unchecked and "no counterpart" in caplog.text
-
-
-@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
-@pytest.mark.parametrize("copies", [True, False])
-def test_both_auto_reset_modes_raise_no_alarm(mode, copies):
-    given = spec(Field("float32[3]", min=-1, max=1), reward=Field("float32", min=0.5, max=0.5))
-    env = specguard.guard(SyncVectorEnv([Noise] * 3, copy=copies, autoreset_mode=mode), given)
-    assert any(step[2].any() for step in played(env)[1:])
-
-
-def test_a_final_observation_in_the_info_is_checked():
-    class EndsBadly(Noise):
-        def step(self, action):
-            return self.observe() * np.nan, 0.0, True, False, {}
-
-    env = specguard.guard(SyncVectorEnv([EndsBadly] * 2, autoreset_mode=AutoresetMode.SAME_STEP))
-    assert faults(played, env) == [("non_finite", "next_obs")]
 
 
 class Float64(Noise):
@@ -257,3 +173,16 @@ def test_one_spec_serves_the_env_and_the_model(algorithm, options):
     env = specguard.guard(gymnasium.make("Pendulum-v1", max_episode_steps=10), given)
     model = specguard.guard(algorithm("MlpPolicy", env, device="cpu", **options), given).learn(64)
     assert specguard.stats(env).inserts == specguard.stats(model).inserts == 64
+
+
+def test_a_single_space_that_the_program_has_replaced_does_not_describe_the_batch():
+    envs = SyncVectorEnv([lambda: Noise(spaces.Box(-1, 1, (3,), np.float64))] * 2)
+    envs.single_observation_space = spaces.Box(-1, 1, (3,))
+    assert played(specguard.guard(envs))[0].dtype == np.float64
+
+
+def test_a_sync_vector_env_keeps_its_own_envs():
+    envs = SyncVectorEnv([Noise] * 2)
+    before = envs.envs
+    played(specguard.guard(envs))
+    assert envs.envs is before
