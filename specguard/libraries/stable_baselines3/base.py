@@ -12,14 +12,21 @@ import numpy as np
 from specguard.arrays import containers
 from specguard.checking import Layout, Leading, Order
 from specguard.guarding import Call, Guard, Interceptor
+from specguard.libraries._nans import check_for_nan
 from specguard.libraries._spaces import strays
 from specguard.libraries.stable_baselines3.spaces import Spaces
+from specguard.libraries.stable_baselines3.storing import OBSERVATIONS, Storing, is_only_rounded
+from specguard.libraries.stable_baselines3.subclasses import overrides, without_padding
+from specguard.report import Violation
 from specguard.spec import Field
 from specguard.spec.editing import changed, map_fields
 
 FLOAT32 = np.dtype("float32")
 Views = Mapping[str, Callable[[Field], Field]]
 _OPTIONAL = ("infos", "episode_start", "value", "log_prob")
+#: The faults that need no knowledge of how a subclass stores its steps.
+_CERTAIN = ("non_finite", "aliasing", "trajectory")
+_OWN_BATCH = "a batch of this subclass has a form of its own; name its methods with insert= and sample="
 
 
 class Buffer(Interceptor):
@@ -35,6 +42,7 @@ class Buffer(Interceptor):
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
         self.layouts: dict[Any, Layout] = {}
+        self._storings: dict[Layout, Storing] = {}
         self._columns = operator.attrgetter(*self.sampled.values())
 
     def setup(self, buffer: Any) -> None:
@@ -45,9 +53,14 @@ class Buffer(Interceptor):
 
     def read_spaces(self, buffer: Any) -> None:
         self.spaces, spec = Spaces(buffer), self.guard.settings.spec
-        own = set(inspect.signature(type(buffer).add).parameters) - {*self.required, *_OPTIONAL}
+        own = set(list(inspect.signature(type(buffer).add).parameters)[1:]) - {*self.required, *_OPTIONAL}
         #: A subclass's own parameters of `add`, as far as the spec describes them.
         self._extra = tuple(name for name in (spec.fields if spec else ()) if name in own)
+        #: Whether `add` can take more than the library's arguments.
+        self._takes_more = bool(own)
+        #: With no spec, the spaces are only a guess at what the user's own methods take and give.
+        self._own_add = spec is None and overrides(buffer, "add")
+        self._own_batches = spec is None and overrides(buffer, "sample", "get", "_get_samples")
 
     def layout(
         self, leading: Leading, views: Views, defaults: Mapping[str, Field], inserting: bool
@@ -63,13 +76,32 @@ class Buffer(Interceptor):
             return seen if inserting else map_fields(seen, lambda _, field: changed(field, device=None))
 
         assert self.guard.spec is not None
-        doubts = None if self.guard.settings.spec else strays(view(self.guard.spec._sized), "obs", "next_obs")
-        return Layout(leading, view, Order.live(inserting), doubts=doubts)
+        if self.guard.settings.spec:
+            return Layout(leading, view, Order.live(inserting))
+        root, guessed = view(self.guard.spec._sized), inserting and self._own_add
+        is_stray = strays(root, *OBSERVATIONS)
+
+        def doubts(fault: Violation, record: Any) -> bool:
+            if guessed:
+                return fault.code not in _CERTAIN
+            return is_stray(fault, record) or (inserting and is_only_rounded(root, fault, record))
+
+        layout = Layout(leading, view, Order.live(inserting), doubts=doubts)
+        if inserting and self.guard.settings.adapt.isdisjoint(("axes", "cast")):
+            self._storings[layout] = Storing(root, self.spaces.envs, self.spaces.narrowed)
+        return layout
+
+    def as_stored(self, record: dict[str, Any], layout: Layout) -> dict[str, Any]:
+        storing = self._storings.get(layout)
+        return record if storing is None else storing.convert(record)
 
     def insert(self, call: Call, record: dict[str, Any], layout: Layout) -> Any:
-        if self._extra:
+        if self._takes_more:
             given = dict(zip(call.names, call.args, strict=False), **call.keywords)
             record |= {name: given[name] for name in self._extra if name in given}
+            read = {*record, "info", "infos", *(keyword for _, keyword in call.places.values())}
+            if not check_for_nan(self.guard, {name: given[name] for name in given if name not in read}):
+                return None
 
         def write(new: dict[str, Any]) -> Any:
             return call.using(**{name: value for name, value in new.items() if value is not record[name]})
@@ -80,15 +112,19 @@ class Buffer(Interceptor):
         try:
             record = dict(zip(self.sampled, self._columns(batch), strict=False))
         except AttributeError:
-            reason = (
-                "a batch of this subclass has a form of its own; name its methods with insert= and sample="
-            )
-            self.guard.policy.note_unchecked(reason)
-            return batch
+            return self._pass_on(batch)
+        record = without_padding(record, batch)
+        if self._own_batches and not self.guard.accepts(record, layout, values=True):
+            return self._pass_on(batch)
         new = self.guard.sample(record, layout)
         if new is record:
             return batch
         return containers.replace(batch, {(self.sampled[name],): value for name, value in new.items()})
+
+    def _pass_on(self, batch: Any) -> Any:
+        check_for_nan(self.guard, batch, "sample")
+        self.guard.policy.note_unchecked(_OWN_BATCH)
+        return batch
 
 
 def as_array(value: Any) -> Any:

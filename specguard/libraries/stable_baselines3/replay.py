@@ -44,7 +44,6 @@ class Replay(Buffer):
                 "it reads each step together with the following ones, so a gap would mislead it"
             )
         super().setup(buffer)
-        self._action_dtype = buffer.actions.dtype.name
         self.expect_actions(scaled=False)
 
     def expect_actions(self, scaled: bool) -> None:
@@ -73,9 +72,7 @@ class Replay(Buffer):
         views = {
             "obs": observation,
             "next_obs": lambda field: with_rounding_room(observation(field)),
-            "action": lambda field: spaces.stored_action(
-                spaces.scaled_action(field, False), self._action_dtype
-            ),
+            "action": lambda field: spaces.stored_action(spaces.scaled_action(field, False)),
             "reward": lambda field: as_column(retyped(field if raw_reward else unbounded(field), "float32")),
             "done": lambda _: as_column(STORED_FLAG),
         }
@@ -97,8 +94,9 @@ class Replay(Buffer):
         self, buffer: Any, call: Call, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any
     ) -> Any:
         record = self._record(buffer, call, obs, next_obs, action, reward, done)
-        if not self._extra:
+        if not self._takes_more:
             self.expect(call, self._step, self._record)  # a last step has wider bounds
+        record = self.as_stored(record, self._step)
         last = (
             type(record["done"]) is np.ndarray
             and record["done"].ndim == 1

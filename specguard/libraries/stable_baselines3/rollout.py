@@ -46,6 +46,7 @@ class Rollout(Buffer):
     #: The parts of the present rollout's observations that are normalised.
     _normalised: frozenset[Path] = frozenset()
     _misfits = 0
+    _fed = False
 
     def setup(self, buffer: Any) -> None:
         self.guard.refuse_drop("advantages are summed over consecutive steps, and a rollout has to be full")
@@ -71,9 +72,7 @@ class Rollout(Buffer):
                 "log_prob": lambda field: field,
             }
             self.layouts[normalised] = self.layout((spaces.envs,), views, _DEFAULTS, inserting=True)
-            self.layouts[normalised, "get"] = self._stored_layout(
-                ("batch",), normalised, "float32", self.sampled
-            )
+            self.layouts[normalised, "get"] = self._stored_layout(("batch",), normalised, self.sampled)
         if normalised != self._normalised:
             self._normalised, self.shortcuts = normalised, {}
 
@@ -83,7 +82,7 @@ class Rollout(Buffer):
             self.feeder = weakref.ref(feeder)
             self.follow_feeder()
 
-    def _stored_layout(self, leading: Leading, normalised: frozenset[Path], dtype: str, names: Any) -> Layout:
+    def _stored_layout(self, leading: Leading, normalised: frozenset[Path], names: Any) -> Layout:
         spaces = self.spaces
 
         def observation(field: Field) -> Field:
@@ -91,7 +90,8 @@ class Rollout(Buffer):
 
         special = {
             "obs": observation,
-            "action": lambda field: spaces.stored_action(spaces.policy_action(field), dtype),
+            # Stable-Baselines3 hands actions out as float32, and sb3-contrib as they are stored.
+            "action": lambda field: spaces.stored_action(spaces.policy_action(field), "float32"),
             "reward": lambda field: _float32(unbounded(field)),
         }
         views = {name: special.get(name, _float32) for name in names}
@@ -131,16 +131,18 @@ class Rollout(Buffer):
         log_prob: Any,
     ) -> Any:
         record = self._record(buffer, call, obs, action, reward, episode_start, value, log_prob)
+        record = self.as_stored(record, self.layouts[self._normalised])
+        self._fed = True
         unknown = self.feeder is None or self.feeder() is None
         if unknown and not self.guard.accepts(record, self.layouts[self._normalised], values=True):
             self._look_for_feeder(buffer, record["obs"])
-        if not self._extra:
+        if not self._takes_more:
             self.expect(call, self.layouts[self._normalised], self._record)
         return self.insert(call, record, self.layouts[self._normalised])
 
     @intercepts
     def get(self, buffer: Any, call: Call) -> Iterator[Any]:
-        if self.feeder is None and not self.shortcuts:  # it was filled before it was guarded, or loaded
+        if self.feeder is None and not self._fed:  # it was filled before it was guarded, or loaded
             self._look_for_feeder(buffer, None)
         layout = self.layouts[self._normalised, "get"]
         return (self.check_batch(batch, layout) for batch in call())
@@ -164,7 +166,7 @@ class Rollout(Buffer):
         else:
             record = containers.map_leaves(record, lambda _, leaf: leaf[: buffer.size()])
         if buffer.size():
-            yield record, self._stored_layout(leading, normalised, buffer.actions.dtype.name, tuple(record))
+            yield record, self._stored_layout(leading, normalised, tuple(record))
 
 
 def _shaped(tensor: Any, shape: tuple[int, ...]) -> Any:

@@ -75,7 +75,7 @@ def _as_stored(spec: Spec, buffer: Any, skipped: dict[str, str]) -> Spec:
 
     def observation(field: Field) -> Field:
         images = [path for path, space in spaces.parts.items() if is_normalised_image(space)]
-        cast = {path: spaces.parts[path].dtype.name for path in (*images, *spaces.discrete_parts)}
+        cast = {path: np.dtype(spaces.parts[path].dtype).name for path in (*images, *spaces.discrete_parts)}
         field = spaces.observation(field)
         return map_fields(field, lambda path, inner: retyped(inner, cast[path]) if path in cast else inner)
 

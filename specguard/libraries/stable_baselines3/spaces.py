@@ -10,7 +10,11 @@ import numpy as np
 from specguard.arrays import containers
 from specguard.libraries._classes import is_a
 from specguard.libraries._spaces import FLAG, of_space
-from specguard.libraries.stable_baselines3.wrappers import is_normalised_image, with_room_for_frames
+from specguard.libraries.stable_baselines3.wrappers import (
+    is_kept_by_normaliser,
+    is_normalised_image,
+    with_room_for_frames,
+)
 from specguard.report import Path
 from specguard.spec import Field, Spec
 from specguard.spec.editing import at, changed, map_fields, unbounded
@@ -38,6 +42,16 @@ class Spaces:
         self.discrete_parts = [path for path, inner in self.parts.items() if is_a(inner, "Discrete")]
         self.discrete_action = is_a(self.action_space, "Discrete")
         self.column = (self.envs, 1)
+        #: The Boxes whose `dtype` the program has replaced, so that the buffer stores them in that one.
+        self.narrowed = {
+            path for path, box in self.parts.items() if is_a(box, "Box") and box.low.dtype != box.dtype
+        }
+        # Up to 2.7.0 a rollout is float32 throughout, whatever the spaces say.
+        stored = getattr(buffer, "observations", None)
+        self._dtypes = {
+            path: _dtypes(part, containers.get(stored, path)) for path, part in self.parts.items()
+        }
+        self._action_dtype: str = buffer.actions.dtype.name
 
     def declared(self, given: Spec | None, required: tuple[str, ...], extra: tuple[str, ...]) -> Spec:
         """The buffer's own spec. Where the user's is in other terms that are as right, it takes those."""
@@ -57,6 +71,8 @@ class Spaces:
             wanted = given and at(given, path)
             if path not in self.parts:
                 return field
+            if lenient and not path and is_kept_by_normaliser(self.parts[path]):
+                return also(unbounded(field), "float")
             if is_normalised_image(self.parts[path]):
                 return also(unbounded(field), "uint8")
             if wanted is not None and self._is_transposed(path, wanted):
@@ -90,7 +106,7 @@ class Spaces:
 
     def stored_observation(self, field: Field) -> Field:
         def one(path: Path, array: Field) -> Field:
-            array = retyped(array, self.parts[path].dtype.name)
+            array = retyped(array, *self._dtypes[path])
             return as_column(array) if path in self.discrete_parts else array
 
         return self._each_part(self.observation(field), one)
@@ -126,17 +142,18 @@ class Spaces:
         """On-policy algorithms store what the policy gave, before it is clipped to a Box."""
         if is_a(self.action_space, "Box"):
             return also(unbounded(field), "float32")
-        return (
-            also(field, "float32") if is_a(self.action_space, "MultiBinary") else self._chosen_action(field)
-        )
+        if is_a(self.action_space, "MultiBinary"):
+            return also(field, "float32", "int64")  # the second from sb3-contrib's masked policies
+        return self._chosen_action(field)
 
     def _chosen_action(self, field: Field) -> Field:
         return field if is_a(self.action_space, "MultiBinary") else also(field, "int64")
 
-    def stored_action(self, field: Field, dtype: str) -> Field:
+    def stored_action(self, field: Field, *others: str) -> Field:
         if field.dtype is None or not _fits(field, self.action_space.shape):
             return field
-        return retyped(rearranged(field, np.ravel, self.action_space.shape), dtype)
+        flat = rearranged(field, np.ravel, self.action_space.shape)
+        return retyped(flat, *dict.fromkeys((*others, self._action_dtype)))
 
     def without_columns(self, observation: Any) -> Any:
         """A discrete observation may come as [n] or as [n, 1]."""
@@ -149,6 +166,13 @@ class Spaces:
 
 def as_column(field: Field) -> Field:
     return changed(field, shape=(1,)) if field.dtype and not field.shape else field
+
+
+def _dtypes(space: Any, storage: Any) -> tuple[str, ...]:
+    """The dtype of the space and, if it is another, that of the numbers in the storage."""
+    own = np.dtype(space.dtype)
+    differs = isinstance(storage, np.ndarray) and storage.dtype.kind in "fiub" and storage.dtype != own
+    return (own.name, storage.dtype.name) if differs else (own.name,)
 
 
 def _fits(field: Field, shape: tuple[int, ...]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -83,6 +84,13 @@ def with_room_for_frames(array: Field, space: Any) -> Field:
                 low, high = (np.concatenate([bound] * count, axis) for bound in (low, high))
                 array = widened(array, np.minimum(low, 0), np.maximum(high, 0))
     return array
+
+
+def is_kept_by_normaliser(space: Any) -> bool:
+    """Before Gymnasium 1.0, `NormalizeObservation` keeps the space of the env that it wraps."""
+    module = sys.modules.get("gymnasium.wrappers.normalize")
+    wrappers = instances(module.NormalizeObservation) if module else []
+    return any("env" in vars(wrapper) and wrapper.observation_space is space for wrapper in wrappers)
 
 
 def is_normalised_image(space: Any) -> bool:

@@ -1,6 +1,9 @@
+import stable_baselines3
+
 from tests.support.conformance import suite
 from tests.support.subjects import sb3
 
-TestConformance = suite(
-    sb3.Replay(), sb3.NStep(), sb3.DictReplay(), sb3.Her(), sb3.Rollout(), sb3.DictRollout()
-)
+#: The oldest supported version has no n-step buffer.
+N_STEP = [] if stable_baselines3.__version__.startswith("2.3.") else [sb3.NStep()]
+
+TestConformance = suite(sb3.Replay(), *N_STEP, sb3.DictReplay(), sb3.Her(), sb3.Rollout(), sb3.DictRollout())

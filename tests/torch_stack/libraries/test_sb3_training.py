@@ -90,6 +90,8 @@ RUNS = {
         normalised,
         {},
     ),
+    "PPO, images": (PPO, noise(IMAGE), 2, None, {}),
+    "PPO, float64": (PPO, lambda: AtTheEdge(spaces.Box(0.1, 0.7, (2,), np.float64)), 1, None, {}),
     "PPO, few states": (PPO, named("FrozenLake-v1"), 2, None, {}),
     "PPO, dict, normalised in part": (
         *(PPO, noise(MIXED, spaces.MultiBinary(3)), 2),
