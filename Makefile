@@ -3,7 +3,7 @@ PYTHON ?= python3
 IN := $(PYTHON) tools/environments.py
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint test-torch test-tf test-pythons test-install test-prioritized test-long bench bench-scan clean
+.PHONY: demo test lint test-torch test-tf test-pythons test-install test-oldest test-prioritized test-long bench bench-scan clean
 
 demo:
 	@$(IN) tf -W ignore::RuntimeWarning examples/batched_env_reverb.py
@@ -29,6 +29,16 @@ test-pythons:
 
 test-install:
 	@$(IN) torch -m pytest -q tests/install
+
+# The oldest supported version of each library. Both environments run, even if the first fails.
+# Stable-Baselines3 2.3 has no n-step returns, so the run with three steps is left out.
+SUITES := tests/torch_stack/libraries
+test-oldest:
+	@$(IN) oldest -m pytest -q $(SUITES)/test_torchrl_conformance.py $(SUITES)/test_gymnasium.py \
+		$(foreach name,conformance contrib storing training,$(SUITES)/test_sb3_$(name).py) \
+		tests/oldest/test_gymnasium_0_29.py -k "not (same_weights and three)"; first=$$?; \
+	$(IN) oldest-tianshou -m pytest -q $(SUITES)/test_tianshou_conformance.py tests/oldest/test_gymnasium_0_28.py \
+		&& exit $$first
 
 # Needs a 5.5 GB torch build, the one that TorchRL's C++ extension loads with.
 test-prioritized:

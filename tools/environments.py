@@ -23,6 +23,8 @@ ENVIRONMENTS = {
     "torch": ("torch.txt", ("3.11", "3.12", "3.13")),
     "tf": ("tf.txt", ("3.11", "3.10")),
     "prioritized": ("prioritized.txt", ("3.11", "3.12", "3.13")),
+    "oldest": ("oldest.txt", ("3.11", "3.12")),
+    "oldest-tianshou": ("oldest-tianshou.txt", ("3.11", "3.12")),
     "py310": ("core.txt", ("3.10",)),
     "py313": ("core.txt", ("3.13",)),
 }
