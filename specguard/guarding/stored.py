@@ -24,7 +24,11 @@ _OWN_CLASS = ...
 
 
 def guarded_class(base: type | tuple[str, str], settings: Settings) -> type:
-    return make_class(_resolved(base), settings, reduce)
+    cls = make_class(_resolved(base), settings, reduce)
+    # A library's own metaclass stays, and pickle asks by metaclass. Its bare classes are saved by name as before.
+    if type(cls) not in copyreg.dispatch_table:
+        copyreg.pickle(type(cls), _reduce_class)
+    return cls
 
 
 def reduce(buffer: Any, protocol: int) -> Any:

@@ -29,6 +29,10 @@ _CLASSES: weakref.WeakValueDictionary[Any, type] = weakref.WeakValueDictionary()
 class GuardedType(abc.ABCMeta):
     """Lets pickle find a guarded class, which no module holds."""
 
+    def __instancecheck__(cls, instance: Any) -> bool:
+        """`isinstance(other, type(buffer))` says the same whether or not `buffer` is guarded."""
+        return super().__instancecheck__(instance) if bare(cls) is cls else isinstance(instance, bare(cls))
+
 
 def _unregister(guarded: type, base: type) -> None:
     """`__init_subclass__` or a metaclass may have put the guarded class in the bare one's place in a registry."""
