@@ -10,22 +10,22 @@ import numpy as np
 from specguard.adapting import ADAPTERS
 from specguard.arrays import containers
 from specguard.checking import Layout, Leading, Order
+from specguard.expecting import learning
 from specguard.guarding import Call, Guard, Interceptor, intercepts
 from specguard.guarding.attachment import attached
 from specguard.libraries._classes import is_a
 from specguard.libraries._owners import instances, is_time_to_search
 from specguard.libraries._spaces import is_wrapped_in
-from specguard.libraries.tianshou import saved
+from specguard.libraries.tianshou import records, saved
 from specguard.libraries.tianshou.view import ADDED, View
 
-_FLOAT64 = np.dtype("float64")
 #: The most rows in one record of `contents`.
 _CHUNK = 1024
 
 
 class Buffer(Interceptor):
     attributes = ("_meta", "_size", "last_index", "_save_obs_next", "_save_only_last_obs", "stack_num")
-    optional = ("hasnull", "isnull")
+    optional = ("hasnull", "isnull", "set_array_at_key")
     empties = ("reset",)
     loaders = ("load_hdf5", "from_data")
 
@@ -35,6 +35,8 @@ class Buffer(Interceptor):
         #: What the buffer's collectors have been seen to do.
         self.collected = View()
         self._misfits = 0
+        #: Whether the spec was learned from steps that were loaded. It then serves only until a step is added.
+        self._from_storage = False
 
     def setup(self, buffer: Any) -> None:
         self.guard.refuse_drop("it reads each step together with its neighbours, so a gap would mislead it")
@@ -45,13 +47,14 @@ class Buffer(Interceptor):
     def add(self, buffer: Any, call: Call, batch: Any, buffer_ids: Any = None) -> Any:
         if containers.kind(batch) != "batch":
             return call()  # to raise its own error
+        self._learn_anew()
         ids = None if buffer_ids is None else [int(number) for number in buffer_ids]
         streams = None if ids is None or self._streams is None else tuple(i % self._streams for i in ids)
         rows = self._streams if ids is None else len(ids) if self._streams else 1
         ordered = streams is None or len(set(streams)) == rows
         if not ordered:  # several steps of one env
             self.guard.forget()
-        record, kind = self._record(batch), type(batch)
+        record, kind = records.of_batch(batch, self.guard.spec), type(batch)
         collected = "policy" in record  # a collector always passes it
         layout = self._add_layout(buffer, rows, ordered, collected)
         if collected and self.guard.spec is not None and not self.guard.accepts(record, layout, values=True):
@@ -61,7 +64,7 @@ class Buffer(Interceptor):
         def read(buffer: Any, call: Call, batch: Any, new_ids: Any) -> Any:
             same_ids = (new_ids.tolist() if type(new_ids) is np.ndarray else new_ids) == ids
             alike = type(batch) is kind and same_ids is True and ("policy" in batch.__dict__) is collected
-            return self._record(batch) if alike else None
+            return records.of_batch(batch, self.guard.spec) if alike else None
 
         def write(new: dict[str, Any]) -> Any:
             return call() if new is record else call.using(batch=kind(new))
@@ -71,16 +74,20 @@ class Buffer(Interceptor):
         return self.guard.insert(record, layout, write, ADAPTERS, streams=streams)
 
     def _add_layout(self, buffer: Any, rows: int | None, ordered: bool, collected: bool) -> Layout:
-        view = self.collected._replace(raw_actions=collected, keeps_next=buffer._save_obs_next)
-        ignore = ADDED if view.keeps_next or self.guard.settings.spec is None else ADDED | {("obs_next",)}
+        guessed = self.guard.settings.spec is None
+        view = self.collected._replace(
+            raw_actions=collected, keeps_next=buffer._save_obs_next, guessed=guessed
+        )
+        ignore = ADDED if view.keeps_next or guessed else ADDED | {("obs_next",)}
         return Layout(() if rows is None else (rows,), view, Order.live(ordered), ignore=ignore)
 
     @intercepts
     def update(self, target: Any, call: Call, buffer: Any) -> Any:
+        self._learn_anew()
         unknown_frames = self.guard.spec is None and target._save_only_last_obs
         if self._streams or unknown_frames or not is_a(buffer, "ReplayBuffer") or not len(buffer):
             return call()
-        record = self._record(buffer._meta[_filled(buffer)])
+        record = records.of_batch(buffer._meta[_filled(buffer)], self.guard.spec)
         layout = Layout(("rows",), _stored_view(target)._replace(stored=False), ignore=ADDED)
         self.guard.forget()
         return self.guard.insert(
@@ -89,12 +96,22 @@ class Buffer(Interceptor):
 
     @intercepts
     def set_array_at_key(self, buffer: Any, call: Call, seq: Any, key: str, index: Any = None) -> Any:
-        spec = self.guard.spec
-        if spec is not None and key in spec.fields and isinstance(seq, np.ndarray):
-            # Without an index it has a row for each slot, filled or not.
-            rows = seq[_filled(buffer)] if index is None and len(seq) == buffer.maxsize else seq
-            layout = Layout(("rows",), _stored_view(buffer), ignore=ADDED, partial=True)
-            self.guard.check({key: _as_reward(rows) if key == "rew" else rows}, layout)
+        self._learn_from_storage(buffer)
+        if self.guard.spec is None:
+            self.guard.policy.note_unchecked("no spec was given, and one field is too little to learn from")
+            return call()
+        stored = vars(buffer._meta).get(key)
+        rows = records.as_array(seq, stored)
+        if index is None:  # it has a row for each slot, filled or not
+            leading: Leading = ("rows",)
+            rows = rows[_filled(buffer)] if len(rows) == buffer.maxsize else rows
+        else:
+            shape = stored.shape if hasattr(stored, "dtype") else (buffer.maxsize,)
+            leading = np.broadcast_to(False, shape[:1])[index].shape
+            if getattr(rows, "ndim", None) == 0:  # one number for every element
+                rows = np.broadcast_to(rows, (*leading, *shape[1:]))
+        layout = Layout(leading, self._view(buffer), ignore=ADDED, partial=True)
+        self.guard.check({key: records.as_reward(rows) if key == "rew" else rows}, layout)
         return call()
 
     @intercepts
@@ -121,8 +138,30 @@ class Buffer(Interceptor):
         layout = Layout(("time",), view, Order.stored(not view.relabels), ignore=ADDED)
         for run in saved.filled_rows(vars(buffer)):
             for start in range(run.start, run.stop, _CHUNK):
-                record = self._record(buffer._meta[np.arange(start, min(start + _CHUNK, run.stop))])
+                record = records.of_batch(
+                    buffer._meta[np.arange(start, min(start + _CHUNK, run.stop))], self.guard.spec
+                )
                 yield record, layout._replace(follows=run.follows or start > run.start)
+
+    def _learn_from_storage(self, buffer: Any) -> None:
+        """A buffer that was loaded or unpickled is sampled without a single insert."""
+        if self.guard.spec is not None or not len(buffer):
+            return
+        record = records.of_batch(buffer._meta[_filled(buffer)[:1]], self.guard.spec)
+        try:
+            spec, opaque = learning.learn(record, Layout(("rows",), ignore=ADDED))
+        except ValueError:  # it holds nothing that a field can describe
+            return
+        self.guard.use(spec, "the first stored step", opaque)
+        self._from_storage, self._layouts = True, {}
+
+    def _learn_anew(self) -> None:
+        if self._from_storage:
+            self.guard.expectation, self._from_storage, self._layouts = None, False, {}
+
+    def _view(self, buffer: Any) -> View:
+        view = _stored_view(buffer)
+        return view._replace(last_frame=False) if self._from_storage else view
 
     def _look_for_collectors(self, buffer: Any) -> None:
         from tianshou.data import collector
@@ -136,37 +175,18 @@ class Buffer(Interceptor):
                 self.collected, self._layouts = View(normalised=normalised, float_actions=float_actions), {}
 
     def _check_batch(self, buffer: Any, batch: Any, leading: Leading) -> Any:
-        key = (leading, buffer.stack_num)
+        self._learn_from_storage(buffer)
+        rewards = vars(buffer._meta).get("rew")
+        one_agent = type(rewards) is np.ndarray and rewards.ndim == 1 and rewards.base is not None
+        key = (leading, buffer.stack_num, one_agent)
         if key not in self._layouts:
-            self._layouts[key] = Layout(leading, _stored_view(buffer)._replace(stack=key[1]), ignore=ADDED)
-        record = self._record(batch)
+            view = self._view(buffer)._replace(stack=buffer.stack_num, one_agent=one_agent)
+            self._layouts[key] = Layout(leading, view, ignore=ADDED)
+        record = records.of_batch(batch, self.guard.spec)
         new = self.guard.sample(record, self._layouts[key])
         if new is record:
             return batch
         return containers.replace(batch, {(k,): value for k, value in new.items() if value is not record[k]})
-
-    def _record(self, batch: Any) -> dict[str, Any]:
-        record, spec = dict(vars(batch)), self.guard.spec
-        if getattr(record.get("rew"), "dtype", _FLOAT64) is not _FLOAT64:
-            record["rew"] = _as_reward(record["rew"])
-        # A sample has an empty Batch for a key that was never given.
-        if type(record.get("obs_next")) is type(batch) and not vars(record["obs_next"]):
-            del record["obs_next"]
-        obs = record.get("obs")
-        if type(obs) is np.ndarray and obs.shape == (2,) and type(obs[1]) is dict:
-            record["obs"] = tuple(obs)  # what Batch makes of the (obs, info) that reset returns
-        if "done" not in record and spec is not None and "done" in (spec.root.fields or ()):
-            flags: list[Any] = [record.get("terminated"), record.get("truncated")]
-            alike = type(flags[0]) is type(flags[1]) is np.ndarray and flags[0].shape == flags[1].shape
-            record["done"] = np.logical_or(*flags) if alike else flags[0]
-        return record
-
-
-def _as_reward(reward: Any) -> Any:
-    """The buffer stores rewards as float64, whatever they come as."""
-    if type(reward) is np.ndarray and reward.dtype is not _FLOAT64 and reward.dtype.kind in "fiub":
-        return reward.astype(_FLOAT64)
-    return reward
 
 
 def _stored_view(buffer: Any) -> View:

@@ -28,6 +28,8 @@ class View(NamedTuple):
     normalised: bool = False
     #: Whether an `AsyncCollector` made the actions, all of which it turns into float64.
     float_actions: bool = False
+    #: Whether the spec is a guess. A policy's floats then do not rule out the integers of `collect(random=True)`.
+    guessed: bool = False
     #: Whether the buffer keeps `obs_next`.
     keeps_next: bool = True
     #: Whether the data has been in the buffer, and what the buffer did to it.
@@ -36,6 +38,8 @@ class View(NamedTuple):
     stack: int = 1
     vector: bool = False
     relabels: bool = False
+    #: Whether a multi-agent algorithm has put one agent's rewards in place of everyone's, as it does to update.
+    one_agent: bool = False
 
     def __call__(self, root: Field) -> Field:
         if root.fields is None:
@@ -47,6 +51,8 @@ class View(NamedTuple):
 
     def _field(self, name: str, field: Field) -> Field:
         if name == "rew":
+            if self.one_agent and field.kind == "array" and len(field.shape) == 1:
+                field = without_leading(field, 1)
             return as_float64(field)
         if name == "act":
             return map_arrays(field, self._action)
@@ -66,5 +72,7 @@ class View(NamedTuple):
     def _action(self, array: Field) -> Field:
         if not is_float(array):
             return also(array, "float64") if self.float_actions else array
+        if self.guessed and self.raw_actions:
+            array = also(array, "int")
         # Exploration noise is float64.
         return also(unbounded(array), "float32", "float64") if self.raw_actions else widened(array, -1, 1)

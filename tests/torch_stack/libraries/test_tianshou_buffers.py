@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
-from tianshou.data import Batch, CachedReplayBuffer, ReplayBuffer, VectorReplayBuffer
+import torch
+from tianshou.data import Batch, CachedReplayBuffer, ReplayBuffer, ReplayBufferManager, VectorReplayBuffer
 
 import specguard
 from specguard import Field, Spec, ValidationError, testing
+from tests.support.sessions import counts, guarding
 
 OBS = Field("float32[3]", min=1, max=9)
 ROLES = {
@@ -195,3 +197,56 @@ def test_a_cached_buffer_counts_its_caches_as_envs():
     buffer.add(Batch.stack([step(1), step(2, terminated=1)]))
     assert (len(buffer.main_buffer), len(buffer.sample(0)[0])) == (1, 2)
     testing.assert_buffer_conforms(buffer, spec())
+
+
+@pytest.mark.parametrize("form", [list, tuple, np.array, torch.tensor])
+@pytest.mark.parametrize("index", [[0, 2], slice(0, 2), np.arange(3) > 0], ids=["list", "slice", "mask"])
+def test_set_array_at_key_reads_any_sequence(form, index):
+    buffer = filled(specguard.guard(ReplayBuffer, spec())(3))
+    assert faults(buffer.set_array_at_key, form([1.0, np.nan]), "rew", index) == [("non_finite", "rew")]
+    assert faults(buffer.set_array_at_key, form([0.5, 1.0]), "act", index) == [("dtype", "act")]
+    assert faults(buffer.set_array_at_key, form([1.0]), "rew", index) != []
+    buffer.set_array_at_key(form([2.0, 2.0]), "rew", index)
+    assert buffer.rew.sum() == 4
+
+
+def test_set_array_at_key_takes_plain_numbers_one_row_and_a_whole_column():
+    buffer = filled(specguard.guard(ReplayBuffer, spec())(4))
+    buffer.set_array_at_key([[2.5] * 3], "obs", [0])
+    buffer.set_array_at_key([3, 3, 3], "obs", 1)
+    buffer.set_array_at_key(4, "obs", [2])
+    buffer.set_array_at_key([1.0, 1.0, 1.0, np.nan], "rew")  # the last slot is not filled
+    assert buffer[:].obs[:, 0].tolist() == [2.5, 3, 4]
+    assert faults(buffer.set_array_at_key, 10, "obs", [2]) == [("bounds", "obs")]
+    assert faults(buffer.set_array_at_key, [np.nan] * 4, "rew") == [("non_finite", "rew")]
+
+
+def test_a_guarded_buffer_can_be_the_main_one_of_a_cached_buffer():
+    main = specguard.guard(ReplayBuffer(9), spec())
+    cached = CachedReplayBuffer(main, 1, 5)
+    cached.add(Batch.stack([step(terminated=1)]))
+    assert (len(main), specguard.stats(main).inserts) == (1, 1)
+
+
+def test_buffers_made_of_others_are_guarded_automatically_as_a_whole():
+    with guarding() as rows:
+        for buffer in CachedReplayBuffer(ReplayBuffer(9), 2, 5), ReplayBufferManager([ReplayBuffer(9)]):
+            buffer.add(Batch.stack([step(terminated=1)]), buffer_ids=[0])
+            assert faults(buffer.add, Batch.stack([step(rew=np.nan)]), [0]) == [("non_finite", "rew")]
+    assert counts(rows) == [("CachedReplayBuffer", 1, 0), ("ReplayBufferManager", 1, 0)]
+
+
+@pytest.mark.parametrize("options", [{}, {"stack_num": 2, "save_only_last_obs": True}])
+def test_a_buffer_that_is_only_sampled_is_checked_by_its_first_step(options):
+    steps = [step(value, (2, 3)) for value in (1, 2, np.nan)]
+    buffer = specguard.guard(filled(ReplayBuffer(9, **options), *steps))
+    assert len(buffer[:2]) == 2
+    assert ("non_finite", "obs") in faults(buffer.sample, 0)
+    assert specguard.stats(buffer).unchecked == 0
+    buffer.add(step(1, (2, 3), act=np.int32(1)))  # what was loaded does not bind what is added
+
+
+def test_with_no_spec_random_actions_may_follow_a_policys_floats():
+    guessed, written = specguard.guard(ReplayBuffer(9)), specguard.guard(ReplayBuffer(9), spec(act="float64"))
+    filled(guessed, step(act=1.0, policy={}), step(act=1, policy={}))
+    assert faults(written.add, step(act=1, policy={})) == [("dtype", "act")]
