@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
+from specguard.arrays import containers
 from specguard.checking import Leading
 from specguard.libraries._classes import is_a
 from specguard.libraries.torchrl.records import entry, first_shape, is_tensordict, named_axes
@@ -23,6 +24,19 @@ def reads_sequences(buffer: Any) -> bool:
 
 def is_collected(data: Any) -> bool:
     return entry(data, "collector", "traj_ids") is not None
+
+
+def is_placeholder(buffer: Any, rows: Any) -> bool:
+    """Whether a multiprocess collector is laying out the storage with zeros, which it then removes.
+
+    That is one step, alone or repeated along time without a copy, in which the env has returned nothing but zeros.
+    """
+    if item_shape(buffer.storage) is not None or not is_collected(rows):
+        return False
+    ids, outcome = entry(rows, "collector", "traj_ids"), entry(rows, "next")
+    if outcome is None or not ids.ndim or (ids.shape[-1] != 1 and ids.stride(-1) != 0):
+        return False
+    return not any(leaf.any() for _, leaf in containers.leaves(outcome) if is_a(leaf, "Tensor"))
 
 
 def of_add(buffer: Any, data: Any, has_spec: bool) -> Leading:

@@ -13,10 +13,18 @@ from specguard.arrays import containers, sketch
 from specguard.checking import Form, Layout, Leading, Order, hints
 from specguard.expecting import learning
 from specguard.guarding import Call, Guard, Interceptor, intercepts
-from specguard.guarding.guard import NO_ADAPTERS, UNSPLIT
+from specguard.guarding.guard import UNSPLIT
 from specguard.libraries._classes import is_a
 from specguard.libraries.custom.steps import as_record
-from specguard.libraries.torchrl import axes, records, storages, transforms, views
+from specguard.libraries.torchrl import (
+    axes,
+    ensembles,
+    records,
+    samples,
+    storages,
+    transforms,
+    views,
+)
 from specguard.report import Report, Violation
 from specguard.spec import Field, Spec
 from specguard.spec.editing import unbounded
@@ -27,16 +35,17 @@ _Write = Callable[[Any], Any]
 class Buffer(Interceptor):
     """`write_all`, `load` and iteration need no intercept: they call `[i] =`, `loads` and `sample`."""
 
-    attributes = ("initialized", "storage", "sampler", "writer", "transform", "dim_extend")
+    attributes = ("storage", "sampler", "writer", "dim_extend")
+    optional = ("set_", "set_at_", "update_")
     empties = ("empty",)
 
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
         self._parts: tuple[int, int] | None = None
+        ensembles.watch()
 
     def setup(self, buffer: Any) -> None:
-        # A buffer with a delayed start builds its parts at first use, perhaps in another process.
-        if buffer.initialized:
+        if _is_started(buffer):
             self._storage(buffer)
 
     def emptied(self) -> None:
@@ -44,13 +53,10 @@ class Buffer(Interceptor):
         self.shortcuts.clear()
 
     def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
-        if not buffer.initialized:
-            return
-        # What an inverse transform stores, such as n-step returns, need not follow on.
-        writer = None if transforms.changes_inserts(buffer.transform) else buffer.writer
-        for data, layout in storages.in_order(buffer.storage, getattr(writer, "_cursor", None)):
-            steps, leading, _ = records.opened(data, layout.leading, self._root)
-            yield from ((step, layout._replace(leading=leading, ignore=views.ADDED)) for step in steps)
+        if _is_started(buffer):
+            yield from storages.contents(
+                buffer.storage, getattr(buffer.writer, "_cursor", None), self.guard.spec
+            )
 
     # New steps.
 
@@ -70,7 +76,7 @@ class Buffer(Interceptor):
             listed = _is_listed(buffer, rows)
             leading = axes.of_extend(buffer, rows, listed)
             layout = self._layout(buffer, leading, axes.continues(rows, leading))
-            if not _is_placeholder(buffer, rows):
+            if not axes.is_placeholder(buffer, rows):
                 self._expect_like(buffer, call, rows, layout)
                 return self._insert(buffer, rows, layout, write, listed)
             if self.guard.spec is None:
@@ -131,21 +137,30 @@ class Buffer(Interceptor):
     # The ways out.
 
     @intercepts
-    def sample(self, buffer: Any, call: Call, batch_size: Any = None, return_info: bool = False) -> Any:
+    def sample(self, buffer: Any, call: Call) -> Any:
         result = call()
-        if return_info:
-            return self._sampled(buffer, result[0], False), result[1]
-        return self._sampled(buffer, result, False)
+        self._storage(buffer)
+        # Subclasses differ in where they take `return_info`.
+        if type(result) is tuple and (any(call.args[1:]) or call.keywords.get("return_info")):
+            return samples.check(self.guard, buffer, result[0]), *result[1:]
+        return samples.check(self.guard, buffer, result)
 
     @intercepts
     def on_getitem(self, buffer: Any, call: Call, index: Any) -> Any:
-        result, path = call(), records.path_of(index)
+        result, path, storage = call(), records.path_of(index), self._storage(buffer)
         if not path:
-            return self._sampled(buffer, result, axes.is_single(index))
+            return samples.check(self.guard, buffer, result, axes.is_single(index))
         if isinstance(result, list | str):  # an entry that is no tensor, which comes without its batch axes
             return result
-        leading = records.named_axes(len(storages.item_shape(self._storage(buffer)) or ()) + 1)
-        return containers.get(self._sampled(buffer, records.under(path, result), False, leading), path)
+        leading = records.named_axes(len(storages.item_shape(storage) or ()) + 1)
+        checked = samples.check(self.guard, buffer, records.under(path, result), of_key=leading)
+        return containers.get(checked, path)
+
+    def check_share(self, buffer: Any, data: Any, transform: Any) -> Any:
+        """What an ensemble has drawn from this buffer's storage, put through `transform` and not yet collated."""
+        self._storage(buffer)
+        self.guard.method = "sample"
+        return samples.check_uncollated(self.guard, buffer, data, transform)
 
     # The inside.
 
@@ -170,26 +185,29 @@ class Buffer(Interceptor):
 
     def _read_spec(self, storage: Any) -> None:
         guard = self.guard
-        if not storages.is_laid_out(storage) or guard.is_learned:
+        ragged = storages.form(storage) is Form.RAGGED
+        # One row of a ragged storage binds no other, so it cannot contradict a spec.
+        found = None if guard.is_learned or (ragged and guard.spec is not None) else storages.one_row(storage)
+        if found is None:
             return
-        row, rank = storages.one_row(storage)
+        steps, leading, _ = records.opened(found[0], records.named_axes(found[1]), self._root)
         try:
-            spec, opaque = learning.learn(
-                as_record(row, self._root)[0], Layout(records.named_axes(rank), ignore=views.ADDED)
-            )
+            spec, opaque = learning.learn(steps[0], Layout(leading, ignore=views.ADDED))
         except ValueError:  # it holds nothing that a field can describe
             return
         # A tensor storage takes on new keys.
         stored = Spec(views.with_extras(spec.root))
-        if guard.settings.spec is None and is_a(storage, "LazyTensorStorage"):
+        if guard.settings.spec is None and (ragged or is_a(storage, "LazyTensorStorage")):
             guard.use(stored, "the first insert", opaque)
         else:
             guard.declare(stored, "the storage")
 
     def _layout(self, buffer: Any, leading: Leading, ordered: bool) -> Layout:
         # What an inverse transform stores, such as n-step returns, need not follow on.
-        order = Order.live(ordered and not transforms.changes_inserts(buffer.transform))
-        return Layout(leading, order=order, ignore=views.ADDED, form=storages.form(buffer.storage))
+        ordered = ordered and not transforms.changes_inserts(buffer._transform)
+        return Layout(
+            leading, order=Order.live(ordered), ignore=views.ADDED, form=storages.form(buffer.storage)
+        )
 
     def _patch_layout(self, buffer: Any, leading: Leading, partial: bool = True) -> Layout:
         """Stored steps may gain keys that the first insert did not have, such as advantages."""
@@ -198,7 +216,7 @@ class Buffer(Interceptor):
 
     def _expect_like(self, buffer: Any, call: Call, data: Any, layout: Layout) -> None:
         plain = type(data).__name__ == "TensorDict" or (type(data) is dict and call.name == "add")
-        if plain and len(buffer.storage) and not transforms.changes_inserts(buffer.transform):
+        if plain and len(buffer.storage) and not transforms.changes_inserts(buffer._transform):
             usual = _circumstances(buffer, data)
             self.expect(call, layout, lambda own, _, new: new if _circumstances(own, new) == usual else None)
 
@@ -207,12 +225,12 @@ class Buffer(Interceptor):
     ) -> Any:
         """`insert` of what will be stored, which is what the spec describes."""
         self._storage(buffer)
-        if not transforms.changes_inserts(buffer.transform):
+        if not transforms.changes_inserts(buffer._transform):
             return write(data) if data is None else insert(data, write)
         data = transforms.inverted(buffer, data, method)
         if data is None:
             return _no_rows(buffer)
-        with transforms.already_inverted(buffer.transform):
+        with transforms.already_inverted(buffer._transform):
             return insert(data, write)
 
     def _insert(
@@ -226,8 +244,10 @@ class Buffer(Interceptor):
             adapters = ADAPTERS if split else UNSPLIT
             return guard.insert(steps[0], layout, lambda new: write(closed([new])), adapters, dropped=dropped)
         # The members of a list or a stack follow each other if they are single steps along time, or runs.
-        order = layout.order if layout.leading == ("time",) or "time" in leading else Order.NONE
-        layout = layout._replace(leading=leading, order=order)
+        follow = layout.leading == ("time",) or "time" in leading
+        layout = layout._replace(leading=leading, order=layout.order if follow else Order.NONE)
+        if not listed and getattr(data, "stack_dim", 0) and not storages.is_laid_out(buffer.storage):
+            layout = layout._replace(form=Form.RAGGED)  # the storage will be such a stack too
         return guard.insert_steps(steps, layout, lambda new: write(closed(new)), dropped)
 
     def _one_step(self, buffer: Any, fields: Any, layout: Layout, write: _Write) -> Any:
@@ -272,29 +292,12 @@ class Buffer(Interceptor):
     def _load(self, buffer: Any, saved: Iterator[storages.Part], load: Call) -> Any:
         for data, rank in saved if self.guard.spec is not None else ():
             steps, leading, _ = records.opened(data, records.named_axes(rank), self._root)
-            if not all(
-                self.guard.check(step, self._patch_layout(buffer, leading, partial=False)) for step in steps
-            ):
+            layout = self._patch_layout(buffer, leading, partial=False)
+            layout = layout._replace(view=views.as_sampled if layout.view else views.anywhere)
+            if not all(self.guard.check(step, layout) for step in steps):
                 return None
         self.emptied()
         return load()
-
-    def _sampled(self, buffer: Any, data: Any, single: bool, of_key: Leading | None = None) -> Any:
-        """`of_key` gives the leading axes of a record that holds one key of every stored step."""
-        storage, guard, root = self._storage(buffer), self.guard, self._root
-        if root is not None and transforms.changes_samples(buffer):
-            listed = type(data) is list and storages.is_list(storage) and not single
-            leading = records.named_axes(1 if listed else len(records.first_shape(data)))
-            for number, step in enumerate(records.opened(data, leading, root, listed).records):
-                record, layout = views.converted(step, root)
-                if number:  # the call is counted once
-                    guard.check(record, layout, "sample")
-                else:
-                    guard.sample(record, layout, NO_ADAPTERS)
-            return data
-        steps, leading, closed = records.opened(data, of_key or axes.of_sample(buffer, data, single), root)
-        layout = Layout(leading, views.with_extras, partial=bool(of_key), form=storages.form(storage))
-        return closed(guard.sample_steps(steps, layout))
 
 
 class Delegating(Interceptor):
@@ -306,6 +309,11 @@ class Delegating(Interceptor):
         raise TypeError(
             f"{self.guard.policy.subject} holds no steps itself. Guard the buffers that it is made of."
         )
+
+
+def _is_started(buffer: Any) -> bool:
+    """A buffer with a delayed start builds its parts at first use, perhaps in another process."""
+    return getattr(buffer, "initialized", True)
 
 
 def _is_multi_axis(index: Any) -> bool:
@@ -324,19 +332,6 @@ def _circumstances(buffer: Any, data: Any) -> tuple[Any, ...]:
     parts = id(own.get("_storage")), id(own.get("_sampler")), *getattr(children, "_modules", ()), id(children)
     batch = given.get("_batch_size"), tuple(given.get("_td_dim_names") or ())
     return type(data), parts, batch, "collector" in given.get("_tensordict", ())
-
-
-def _is_placeholder(buffer: Any, rows: Any) -> bool:
-    """Whether a multiprocess collector is laying out the storage with zeros, which it then removes.
-
-    That is one step, alone or repeated along time without a copy, in which the env has returned nothing but zeros.
-    """
-    if storages.item_shape(buffer.storage) is not None or not axes.is_collected(rows):
-        return False
-    ids, outcome = records.entry(rows, "collector", "traj_ids"), records.entry(rows, "next")
-    if outcome is None or not ids.ndim or (ids.shape[-1] != 1 and ids.stride(-1) != 0):
-        return False
-    return not any(leaf.any() for _, leaf in containers.leaves(outcome) if is_a(leaf, "Tensor"))
 
 
 def _no_rows(buffer: Any) -> Any:

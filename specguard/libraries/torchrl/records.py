@@ -9,6 +9,7 @@ from specguard.arrays import containers, describe
 from specguard.checking import Leading
 from specguard.libraries._classes import is_a
 from specguard.libraries.custom.steps import as_record
+from specguard.libraries.torchrl import padding
 from specguard.spec import Field
 
 
@@ -56,9 +57,10 @@ def opened(data: Any, leading: Leading, root: Field | None, listed: bool = False
             return type(data)(*members, stack_dim=axis, stack_dim_name=name)
 
         return _members(data, data.tensordicts, (*leading[:axis], *leading[axis + 1 :]), root, stack)
-    record, back = as_record(data, root)
+    given, back = as_record(data, root)
+    record, restore = padding.hidden(given, root)
     return Opened(
-        [record], leading, lambda new: data if new[0] is record else rebatched(back(new[0]), leading)
+        [record], leading, lambda new: data if new[0] is record else rebatched(back(restore(new[0])), leading)
     )
 
 

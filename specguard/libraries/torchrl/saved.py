@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from specguard.checking import Leading
+from specguard.libraries.torchrl import order, padding
 from specguard.libraries.torchrl.views import ADDED
 from specguard.report import Path
-from specguard.sources import pickles, python_objects
+from specguard.sources import nesting, pickles, python_objects
 from specguard.sources.base import Request, Source, SourceError
-from specguard.sources.columns import Column
+from specguard.sources.columns import Column, Key
 from specguard.sources.rings import ring
 from specguard.sources.tables import Table
+from specguard.spec import Field
+from specguard.spec.editing import at
 
 #: Which trajectory a step belongs to is worth a place in an inferred spec.
 _NOT_INFERRED = frozenset(path for path in ADDED if path[0] != "collector")
@@ -36,7 +42,35 @@ def source(
     # A storage with ndim > 1 puts time first, and counts every element in its length.
     rows = length // max(math.prod(batch[1:]), 1) if leading[0] == "time" else length
     ignore = _NOT_INFERRED if request.spec is None else ADDED
-    return Table(columns, request.spec, leading, ring(rows, cursor or 0), ignore, skipped).source(kind)
+    mask = padding.mask_of(nesting.assemble(columns, None))
+    if mask is not None and request.spec is not None:
+        columns = {path: _unpadded(c, mask, at(request.spec._sized, path)) for path, c in columns.items()}
+    table = Table(columns, request.spec, leading, ring(rows, cursor or 0), ignore, skipped)
+    return _in_found_order(lambda: table.source(kind), request, mask is not None)
+
+
+def _in_found_order(read: Callable[[], Source], request: Request, padded: bool) -> Source:
+    """The source, with the order that a first reading of its rows shows. `--leading` overrules that."""
+    if request.leading is not None:
+        return read()
+    first = read()
+    parts = ((chunk.record, first.layout_of(chunk)) for chunk in first.chunks if chunk.rows)
+    layout = first.layout._replace(order=order.of_rows(parts, request.spec, padded))
+    return dataclasses.replace(read(), layout=layout)
+
+
+def _unpadded(column: Column, mask: Column, field: Field | None) -> Column:
+    value = padding.stand_in(field)
+    if value is None or column.dtype.kind not in "fiu" or not padding.fits(column.shape, mask.shape, value):
+        return column
+
+    def read(key: Key) -> Any:
+        rows = column.read(key)
+        return np.where(
+            padding.padded(rows, mask.read(key[: len(mask.shape)])), value.astype(rows.dtype), rows
+        )
+
+    return dataclasses.replace(column, read=read)
 
 
 def stored_axes(batch: tuple[int, ...], length: int, cursor: int | None) -> Leading:
@@ -63,7 +97,10 @@ def read_state_dict(found: tuple[Any, python_objects.Unwrap], request: Request) 
     data = unwrap(storage["_storage"])
     if isinstance(data, list):
         steps = [_nested(unwrap(step)) for step in data]
-        result = python_objects.list_of_steps(kind, steps, unwrap, request, skipped, cursor or 0)
+        read = functools.partial(
+            python_objects.list_of_steps, kind, steps, unwrap, request, skipped, cursor or 0
+        )
+        result = _in_found_order(read, request, padded=False)
         return dataclasses.replace(result, layout=result.layout._replace(ignore=ADDED))
     columns, _ = python_objects.contents(_nested(data), unwrap, skipped)
     columns = {path or ("data",): column for path, column in columns.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import json
 import math
 from collections.abc import Iterator
@@ -12,9 +13,11 @@ from typing import Any
 from specguard.arrays import containers
 from specguard.checking import Form, Layout, Order
 from specguard.libraries._classes import is_a
-from specguard.libraries.torchrl.records import first_shape, is_tensordict, named_axes
+from specguard.libraries.torchrl import order, padding, views
+from specguard.libraries.torchrl.records import first_shape, is_tensordict, named_axes, opened
 from specguard.libraries.torchrl.saved import stored_axes
 from specguard.sources import rings
+from specguard.spec import Spec
 
 #: Data, and the number of leading axes that it has.
 Part = tuple[Any, int]
@@ -25,7 +28,9 @@ def is_list(storage: Any) -> bool:
 
 
 def form(storage: Any) -> Form:
-    return Form.RAGGED if is_list(storage) else Form.FIXED
+    """A tensor storage that began with a lazy stack, as of unlike agents, keeps each member's own sizes."""
+    ragged = is_list(storage) or is_a(getattr(storage, "_storage", None), "LazyStackedTensorDict")
+    return Form.RAGGED if ragged else Form.FIXED
 
 
 def is_laid_out(storage: Any) -> bool:
@@ -42,8 +47,11 @@ def item_shape(storage: Any) -> tuple[int, ...] | None:
     return None
 
 
-def one_row(storage: Any) -> Part:
-    return _rows(storage._storage, 1), _rank(storage._storage, storage.ndim)
+def one_row(storage: Any) -> Part | None:
+    """The first row of a tensor storage that is laid out, or the first item of a list."""
+    if is_laid_out(storage):
+        return _rows(storage._storage, 1), _rank(storage._storage, storage.ndim)
+    return next(held(storage), None) if is_list(storage) else None
 
 
 def held(storage: Any) -> Iterator[Part]:
@@ -54,8 +62,18 @@ def held(storage: Any) -> Iterator[Part]:
         yield from _filled(storage._storage, len(storage), storage.ndim)
 
 
-def in_order(storage: Any, cursor: int | None) -> Iterator[tuple[Any, Layout]]:
-    """The steps in a storage, oldest first, in the layout that its saved form has. `cursor` is its writer's."""
+def contents(storage: Any, cursor: int | None, spec: Spec | None) -> list[tuple[Any, Layout]]:
+    """The records in a storage, oldest first, judged as those of its saved form are. `cursor` is its writer's."""
+    parts: list[tuple[Any, Layout]] = []
+    for data, layout in _in_order(storage, cursor):
+        steps, leading, _ = opened(data, layout.leading, spec and spec._sized)
+        layout = layout._replace(leading=leading, view=views.anywhere, ignore=views.ADDED)
+        parts += [(step, layout) for step in steps]
+    found = order.of_rows(parts, spec, padded=bool(parts) and padding.mask_of(parts[0][0]) is not None)
+    return [(step, layout._replace(order=found)) for step, layout in parts]
+
+
+def _in_order(storage: Any, cursor: int | None) -> Iterator[tuple[Any, Layout]]:
     parts = list(held(storage))
     if cursor is None or not parts:
         yield from ((data, Layout(named_axes(rank))) for data, rank in parts)
@@ -107,7 +125,9 @@ def in_folder(storage: Any, folder: Path) -> Iterator[Part]:
         saved = json.loads((folder / "storage_metadata.json").read_text())
         if saved["len"] and not saved["is_pytree"]:
             # The same call as in TorchRL's own `loads`, which maps the files and copies nothing.
-            yield from _filled(TensorDict.load_memmap(folder, allow_pickle=True), saved["len"], storage.ndim)
+            asks = "allow_pickle" in inspect.signature(TensorDict.load_memmap).parameters
+            data = TensorDict.load_memmap(folder, **({"allow_pickle": True} if asks else {}))
+            yield from _filled(data, saved["len"], storage.ndim)
         elif saved["len"] and storage.initialized:
             yield from _filled(
                 _pytree(storage._storage, folder, saved["metadata"]), saved["len"], storage.ndim

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from specguard.libraries._classes import is_a
-from specguard.libraries.torchrl.records import is_tensordict
+from specguard.libraries.torchrl.records import is_tensordict, path_of
+from specguard.report import Path
 
 _LOCK = threading.Lock()
 
@@ -16,7 +17,20 @@ _LOCK = threading.Lock()
 def changes_samples(buffer: Any) -> bool:
     """Whether a sample may differ from the stored rows in any way."""
     collate = getattr(buffer._collate_fn, "__module__", None) or ""
-    return len(buffer.transform) > 0 or collate.partition(".")[0] not in ("torchrl", "tensordict")
+    return len(buffer._transform) > 0 or collate.partition(".")[0] not in ("torchrl", "tensordict")
+
+
+def members(transform: Any) -> list[Any]:
+    """The single transforms in one that may be composed of others, or None."""
+    if is_a(transform, "Compose"):
+        return [inner for member in transform.transforms for inner in members(member)]
+    return [] if transform is None else [transform]
+
+
+def rebuilt_keys(transform: Any) -> list[Path]:
+    """The next states that are copied from the following row, with NaN by design where a slice has none."""
+    rebuilders = (member for member in members(transform) if is_a(member, "NextStateReconstructor"))
+    return [("next", *path_of(key)) for member in rebuilders for key in member.keys]
 
 
 def changes_inserts(transform: Any) -> bool:
@@ -36,8 +50,8 @@ def inverted(buffer: Any, data: Any, method: str) -> Any:
     getattr(vars(buffer.transform).get("inv"), "threads", set()).discard(threading.get_ident())
     with _set_dispatch_td_nn_modules(is_tensordict(data)):
         if method != "add" or not is_tensordict(data) or is_a(buffer, "TensorDictReplayBuffer"):
-            return buffer.transform.inv(data)
-        result = buffer.transform.inv(data.unsqueeze(-1))
+            return buffer._transform.inv(data)
+        result = buffer._transform.inv(data.unsqueeze(-1))
         return None if result is None else result.squeeze(-1)
 
 

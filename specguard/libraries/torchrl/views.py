@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from specguard.arrays import containers, describe, dtypes
 from specguard.checking import Form, Layout
 from specguard.report import Path
 from specguard.spec import Field
-from specguard.spec.editing import at, changed, map_arrays, map_fields, without_leading
+from specguard.spec.editing import at, changed, map_arrays, map_fields, unbounded, without_leading
 
 #: What collectors and writers add, and what comes back with a sample that is stored again.
 ADDED: frozenset[Path] = frozenset(
@@ -28,21 +29,43 @@ def with_extras(root: Field) -> Field:
     )
 
 
+def anywhere(root: Field) -> Field:
+    """Stored steps are on the storage's device, wherever they were when they went in."""
+    return map_fields(root, lambda _, field: changed(field, device=None) if field.device else field)
+
+
+def as_sampled(root: Field) -> Field:
+    return with_extras(anywhere(root))
+
+
+class Relabelled(NamedTuple):
+    """A hindsight sample, which has goals that were achieved in place of the desired ones."""
+
+    goal: Path
+
+    def __call__(self, root: Field) -> Field:
+        goals = (self.goal, ("next", *self.goal))
+        return map_fields(as_sampled(root), lambda path, field: unbounded(field) if path in goals else field)
+
+
 def as_fill(root: Field) -> Field:
     """For one number that is written into every element of a field."""
     return map_arrays(root, lambda array: without_leading(array, len(array.shape)))
 
 
-def converted(sample: Any, root: Field) -> tuple[Any, Layout]:
+def converted(sample: Any, root: Field, rebuilt: Collection[Path]) -> tuple[Any, Layout]:
     """A record and a layout for a sample that went through a transform.
 
-    Its dtypes, shapes and ranges are the transform's own affair. The spec's fields must still be finite.
+    Its dtypes, shapes and ranges are the transform's own affair. The spec's fields must still be finite, other
+    than the `rebuilt` ones.
     """
     record: dict[str, Any] = {}
     form = []
     for path, leaf in containers.leaves(sample):
         array, field = describe(leaf), at(root, path)
         if array is None or array.dtype not in dtypes.FLOAT_MAX or field is None or not field.finite:
+            continue
+        if any(path[: len(key)] == key for key in rebuilt):
             continue
         *groups, name = names = tuple(map(str, path)) or ("sample",)
         functools.reduce(lambda inner, key: inner.setdefault(key, {}), groups, record)[name] = leaf

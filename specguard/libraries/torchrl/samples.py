@@ -1,0 +1,56 @@
+"""Checking what comes out of a TorchRL buffer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from specguard.checking import Layout, Leading
+from specguard.guarding import Guard
+from specguard.guarding.guard import NO_ADAPTERS
+from specguard.libraries._classes import is_a
+from specguard.libraries.torchrl import axes, records, storages, transforms, views
+from specguard.spec import Field
+
+
+def check(guard: Guard, buffer: Any, data: Any, single: bool = False, of_key: Leading | None = None) -> Any:
+    """Return the sample, or what the adapters made of it.
+
+    `single` says that one item was asked for. `of_key` gives the leading axes of a record that holds one key of
+    every stored step.
+    """
+    if guard.spec is not None and transforms.changes_samples(buffer):
+        listed = type(data) is list and storages.is_list(buffer.storage) and not single
+        return _check_converted(guard, guard.spec._sized, data, listed, buffer._transform)
+    return _check_stored(guard, buffer, data, of_key or axes.of_sample(buffer, data, single), bool(of_key))
+
+
+def check_uncollated(guard: Guard, buffer: Any, data: Any, transform: Any) -> Any:
+    """The same for rows as the storage gave them, after `transform`."""
+    listed = type(data) is list and storages.is_list(buffer.storage)
+    if guard.spec is not None and transforms.members(transform):
+        return _check_converted(guard, guard.spec._sized, data, listed, transform)
+    if listed:
+        leading = records.named_axes(len(storages.item_shape(buffer.storage) or ()) + 1)
+        return _check_stored(guard, buffer, data, leading, listed=True)
+    return _check_stored(guard, buffer, data, axes.of_sample(buffer, data, False))
+
+
+def _check_stored(
+    guard: Guard, buffer: Any, data: Any, leading: Leading, partial: bool = False, listed: bool = False
+) -> Any:
+    steps, leading, closed = records.opened(data, leading, guard.spec and guard.spec._sized, listed)
+    relabels = is_a(buffer, "HERReplayBuffer")
+    view = views.Relabelled(records.path_of(buffer.goal_key)) if relabels else views.as_sampled
+    layout = Layout(leading, view, partial=partial, form=storages.form(buffer.storage))
+    return closed(guard.sample_steps(steps, layout))
+
+
+def _check_converted(guard: Guard, root: Field, data: Any, listed: bool, transform: Any) -> Any:
+    leading = records.named_axes(1 if listed else len(records.first_shape(data)))
+    for number, step in enumerate(records.opened(data, leading, root, listed).records):
+        record, layout = views.converted(step, root, transforms.rebuilt_keys(transform))
+        if number:  # the call is counted once
+            guard.check(record, layout, "sample")
+        else:
+            guard.sample(record, layout, NO_ADAPTERS)
+    return data
