@@ -24,7 +24,7 @@ _CHUNK = 1024
 
 
 class Buffer(Interceptor):
-    attributes = ("_meta", "_size", "last_index", "_save_obs_next", "_save_only_last_obs", "stack_num")
+    attributes = ("_meta", "last_index", "_save_obs_next", "_save_only_last_obs", "stack_num")
     optional = ("hasnull", "isnull", "set_array_at_key")
     empties = ("reset",)
     loaders = ("load_hdf5", "from_data")
