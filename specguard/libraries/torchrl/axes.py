@@ -53,7 +53,7 @@ def of_add(buffer: Any, data: Any, has_spec: bool) -> Leading:
 def of_extend(buffer: Any, data: Any, listed: bool) -> Leading:
     storage, along = buffer.storage, buffer.dim_extend
     held = item_shape(storage)
-    item = data[0] if listed and data else data
+    item = next(iter(data), data) if listed else data
     own = item.batch_dims + listed if is_tensordict(item) else 0
     rank = max(storage.ndim, along + 1, own if held is None else len(held) + 1)
     time = _time(item)

@@ -322,7 +322,7 @@ def _is_multi_axis(index: Any) -> bool:
 
 def _is_listed(buffer: Any, rows: Any) -> bool:
     """A tensor storage takes a tuple for a pytree of batches, and a list storage for its steps."""
-    return type(rows) is list or (type(rows) is tuple and storages.is_list(buffer.storage))
+    return type(rows) is list or (type(rows) in (tuple, range, set) and storages.is_list(buffer.storage))
 
 
 def _circumstances(buffer: Any, data: Any) -> tuple[Any, ...]:

@@ -49,7 +49,7 @@ def opened(data: Any, leading: Leading, root: Field | None, listed: bool = False
     odd dtype or key.
     """
     if listed:
-        return _members(data, list(data), leading[1:], root, type(data))
+        return _members(data, list(data), leading[1:], root, tuple if type(data) is tuple else list)
     if is_a(data, "LazyStackedTensorDict") and data.batch_dims == len(leading) and data.tensordicts:
         axis, name = data.stack_dim, data.names[data.stack_dim]
 

@@ -51,6 +51,8 @@ def _check_converted(guard: Guard, root: Field, data: Any, listed: bool, transfo
         record, layout = views.converted(step, root, transforms.rebuilt_keys(transform))
         if number:  # the call is counted once
             guard.check(record, layout, "sample")
-        else:
-            guard.sample(record, layout, NO_ADAPTERS)
+            continue
+        if not record and views.is_unrelated(step, root):
+            guard.policy.note_unchecked("its transform or collate_fn gives none of the spec's fields")
+        guard.sample(record, layout, NO_ADAPTERS)
     return data

@@ -73,6 +73,11 @@ def converted(sample: Any, root: Field, rebuilt: Collection[Path]) -> tuple[Any,
     return record, _finite_layout(tuple(form))
 
 
+def is_unrelated(sample: Any, root: Field) -> bool:
+    """Whether a converted sample has none of the spec's fields."""
+    return all(at(root, path) is None for path, _ in containers.leaves(sample) if path[:1] not in ADDED)
+
+
 @functools.lru_cache(maxsize=64)
 def _finite_layout(form: tuple[tuple[tuple[str, ...], int], ...]) -> Layout:
     def field(members: list[tuple[tuple[str, ...], int]]) -> Field:

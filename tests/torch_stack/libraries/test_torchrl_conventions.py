@@ -174,3 +174,18 @@ def test_unlike_agents_in_a_lazy_stack_are_stored_and_watched():
     assert buffer.sample(3).shape == (3, 2)
     with pytest.raises(ValidationError, match="non_finite"):
         buffer.extend(agents(torch.nan))
+
+
+@pytest.mark.parametrize("items", [range(3), {0, 1, 2}])
+def test_a_list_storage_takes_a_range_or_a_set_item_by_item(items):
+    buffer = guard(rl.ReplayBuffer(storage=rl.ListStorage(9)), Spec(Field("int", max=2)))
+    buffer.extend(items)
+    assert (len(buffer), stats(buffer).unchecked) == (3, 0)
+    with pytest.raises(ValidationError, match="bounds"):
+        buffer.extend(range(4))
+
+
+def test_a_sample_with_none_of_the_fields_counts_as_unchecked():
+    buffer = guard(buffer_of(episodes(4), kind=rl.ReplayBuffer, collate_fn=lambda rows: [rows["obs"]]), SPEC)
+    buffer.sample(2)
+    assert stats(buffer).unchecked == 1
