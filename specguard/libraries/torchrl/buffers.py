@@ -11,22 +11,12 @@ from typing import Any
 from specguard.adapting import ADAPTERS
 from specguard.arrays import containers, sketch
 from specguard.checking import Form, Layout, Leading, Order, hints
-from specguard.expecting import learning
 from specguard.guarding import Call, Guard, Interceptor, intercepts
 from specguard.guarding.guard import UNSPLIT
-from specguard.libraries._classes import is_a
 from specguard.libraries.custom.steps import as_record
-from specguard.libraries.torchrl import (
-    axes,
-    ensembles,
-    records,
-    samples,
-    storages,
-    transforms,
-    views,
-)
+from specguard.libraries.torchrl import axes, ensembles, records, samples, specs, storages, transforms, views
 from specguard.report import Report, Violation
-from specguard.spec import Field, Spec
+from specguard.spec import Field
 from specguard.spec.editing import unbounded
 
 _Write = Callable[[Any], Any]
@@ -177,30 +167,11 @@ class Buffer(Interceptor):
                 guard.refuse_drop("its rows are consecutive steps, and a dropped insert would leave a gap")
             if storages.is_list(storage):
                 guard.may_keep_references(buffer)
-            self._read_spec(storage)
+            specs.read(guard, storage)
             self._parts = parts
         elif guard.spec is None:  # a load, or another process, may have filled it since
-            self._read_spec(storage)
+            specs.read(guard, storage)
         return storage
-
-    def _read_spec(self, storage: Any) -> None:
-        guard = self.guard
-        ragged = storages.form(storage) is Form.RAGGED
-        # One row of a ragged storage binds no other, so it cannot contradict a spec.
-        found = None if guard.is_learned or (ragged and guard.spec is not None) else storages.one_row(storage)
-        if found is None:
-            return
-        steps, leading, _ = records.opened(found[0], records.named_axes(found[1]), self._root)
-        try:
-            spec, opaque = learning.learn(steps[0], Layout(leading, ignore=views.ADDED))
-        except ValueError:  # it holds nothing that a field can describe
-            return
-        # A tensor storage takes on new keys.
-        stored = Spec(views.with_extras(spec.root))
-        if guard.settings.spec is None and (ragged or is_a(storage, "LazyTensorStorage")):
-            guard.use(stored, "the first insert", opaque)
-        else:
-            guard.declare(stored, "the storage")
 
     def _layout(self, buffer: Any, leading: Leading, ordered: bool) -> Layout:
         # What an inverse transform stores, such as n-step returns, need not follow on.
@@ -240,6 +211,8 @@ class Buffer(Interceptor):
         if listed and records.is_one_step(data, root, stacked=layout.form is Form.FIXED):
             return self._one_step(buffer, data, layout, write)
         steps, leading, closed = records.opened(data, layout.leading, root, listed)
+        if steps and guard.is_learned and layout.form is Form.FIXED:
+            specs.admit_new_keys(guard, steps[0], layout._replace(leading=leading))
         if leading == layout.leading:
             adapters = ADAPTERS if split else UNSPLIT
             return guard.insert(steps[0], layout, lambda new: write(closed([new])), adapters, dropped=dropped)

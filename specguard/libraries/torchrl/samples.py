@@ -47,12 +47,13 @@ def _check_stored(
 
 def _check_converted(guard: Guard, root: Field, data: Any, listed: bool, transform: Any) -> Any:
     leading = records.named_axes(1 if listed else len(records.first_shape(data)))
-    for number, step in enumerate(records.opened(data, leading, root, listed).records):
-        record, layout = views.converted(step, root, transforms.rebuilt_keys(transform))
+    steps, rebuilt = records.opened(data, leading, root, listed).records, transforms.rebuilt_keys(transform)
+    found = [views.converted(step, root, rebuilt) for step in steps]
+    for number, (record, layout) in enumerate(filter(None, found)):
         if number:  # the call is counted once
             guard.check(record, layout, "sample")
-            continue
-        if not record and views.is_unrelated(step, root):
-            guard.policy.note_unchecked("its transform or collate_fn gives none of the spec's fields")
-        guard.sample(record, layout, NO_ADAPTERS)
+        else:
+            guard.sample(record, layout, NO_ADAPTERS)
+    if not all(found):
+        guard.policy.note_unchecked("its samples have none of the spec's fields")
     return data

@@ -80,13 +80,11 @@ def _in_order(storage: Any, cursor: int | None) -> Iterator[tuple[Any, Layout]]:
     elif not is_a(storage, "TensorStorage"):
         for run in rings.ring(len(parts), cursor):
             for data, rank in parts[run.start : run.stop]:
-                yield data, Layout(named_axes(rank), order=Order.NONE if rank else Order.GUESSED)
+                yield data, Layout(named_axes(rank), order=Order.stored(rank == 0))
     else:
         ((data, rank),) = parts
         leading = stored_axes(first_shape(storage._storage)[:rank], len(storage), cursor)
-        layout = Layout(
-            leading, order=Order.GUESSED if rank == 1 else Order.STORED, follows=leading[0] == "time"
-        )
+        layout = Layout(leading, order=Order.STORED, follows=leading[0] == "time")
         for run in rings.ring(first_shape(data)[0], cursor):
             yield _rows(data, run.stop, run.start), layout
 

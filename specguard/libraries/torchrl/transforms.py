@@ -47,7 +47,7 @@ def inverted(buffer: Any, data: Any, method: str) -> Any:
     from tensordict.nn.utils import _set_dispatch_td_nn_modules
 
     # An interrupt may have kept `already_inverted` from tidying up.
-    getattr(vars(buffer.transform).get("inv"), "threads", set()).discard(threading.get_ident())
+    getattr(vars(buffer._transform).get("inv"), "threads", set()).discard(threading.get_ident())
     with _set_dispatch_td_nn_modules(is_tensordict(data)):
         if method != "add" or not is_tensordict(data) or is_a(buffer, "TensorDictReplayBuffer"):
             return buffer._transform.inv(data)

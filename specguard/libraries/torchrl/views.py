@@ -11,6 +11,7 @@ from specguard.checking import Form, Layout
 from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import at, changed, map_arrays, map_fields, unbounded, without_leading
+from specguard.spec.field import children
 
 #: What collectors and writers add, and what comes back with a sample that is stored again.
 ADDED: frozenset[Path] = frozenset(
@@ -53,19 +54,22 @@ def as_fill(root: Field) -> Field:
     return map_arrays(root, lambda array: without_leading(array, len(array.shape)))
 
 
-def converted(sample: Any, root: Field, rebuilt: Collection[Path]) -> tuple[Any, Layout]:
-    """A record and a layout for a sample that went through a transform.
+def converted(sample: Any, root: Field, rebuilt: Collection[Path]) -> tuple[Any, Layout] | None:
+    """A record and a layout for a sample that went through a transform. None if nothing can be said of it.
 
     Its dtypes, shapes and ranges are the transform's own affair. The spec's fields must still be finite, other
-    than the `rebuilt` ones.
+    than the `rebuilt` ones. If all of them were renamed or merged, that goes for whatever was made of them.
     """
+    leaves = [(path, leaf, at(root, path)) for path, leaf in containers.leaves(sample)]
+    renamed = all(field is None for path, _, field in leaves if path[:1] not in ADDED)
+    if renamed and not _is_finite(root):
+        return None
     record: dict[str, Any] = {}
     form = []
-    for path, leaf in containers.leaves(sample):
-        array, field = describe(leaf), at(root, path)
-        if array is None or array.dtype not in dtypes.FLOAT_MAX or field is None or not field.finite:
-            continue
-        if any(path[: len(key)] == key for key in rebuilt):
+    for path, leaf, field in leaves:
+        array, finite = describe(leaf), renamed if field is None else field.finite
+        is_rebuilt = any(path[: len(key)] == key for key in rebuilt)
+        if array is None or array.dtype not in dtypes.FLOAT_MAX or not finite or is_rebuilt:
             continue
         *groups, name = names = tuple(map(str, path)) or ("sample",)
         functools.reduce(lambda inner, key: inner.setdefault(key, {}), groups, record)[name] = leaf
@@ -73,9 +77,8 @@ def converted(sample: Any, root: Field, rebuilt: Collection[Path]) -> tuple[Any,
     return record, _finite_layout(tuple(form))
 
 
-def is_unrelated(sample: Any, root: Field) -> bool:
-    """Whether a converted sample has none of the spec's fields."""
-    return all(at(root, path) is None for path, _ in containers.leaves(sample) if path[:1] not in ADDED)
+def _is_finite(field: Field) -> bool:
+    return field.finite if field.kind == "array" else all(map(_is_finite, children(field).values()))
 
 
 @functools.lru_cache(maxsize=64)

@@ -185,7 +185,25 @@ def test_a_list_storage_takes_a_range_or_a_set_item_by_item(items):
         buffer.extend(range(4))
 
 
-def test_a_sample_with_none_of_the_fields_counts_as_unchecked():
-    buffer = guard(buffer_of(episodes(4), kind=rl.ReplayBuffer, collate_fn=lambda rows: [rows["obs"]]), SPEC)
-    buffer.sample(2)
-    assert stats(buffer).unchecked == 1
+def test_a_sample_with_none_of_the_fields_is_still_checked_or_else_counted():
+    def renaming(finite):
+        spec = Spec({"obs": Field("float32[2]", finite=finite)}, extra="allow")
+        steps = episodes(4, value=torch.nan)
+        return guard(buffer_of(steps, kind=rl.ReplayBuffer, collate_fn=lambda rows: {"x": rows["obs"]}), spec)
+
+    with pytest.raises(ValidationError, match="non_finite"):
+        renaming(finite=True).sample(2)
+    lenient = renaming(finite=False)
+    lenient.sample(2)
+    assert stats(lenient).unchecked == 1
+
+
+@pytest.mark.parametrize("filled_before", [False, True])
+def test_with_no_spec_a_tensor_storage_takes_on_new_keys_and_they_are_checked(filled_before):
+    buffer = guard(buffer_of(*[episodes(2)] * filled_before))
+    buffer.extend(episodes(2))
+    buffer.extend(episodes(2).set(("next", "value"), torch.ones(2)))
+    buffer.extend(episodes(2))
+    for key in (("next", "value"), "logits"):
+        with pytest.raises(ValidationError, match="non_finite"):
+            buffer.extend(episodes(2).set(key, torch.full((2,), torch.nan)))
