@@ -16,7 +16,6 @@ from specguard.guarding.guard import UNSPLIT
 from specguard.libraries.custom.steps import as_record
 from specguard.libraries.torchrl import axes, ensembles, records, samples, specs, storages, transforms, views
 from specguard.report import Report, Violation
-from specguard.spec import Field
 from specguard.spec.editing import unbounded
 
 _Write = Callable[[Any], Any]
@@ -154,10 +153,6 @@ class Buffer(Interceptor):
 
     # The inside.
 
-    @property
-    def _root(self) -> Field | None:
-        return None if self.guard.spec is None else self.guard.spec._sized
-
     def _storage(self, buffer: Any) -> Any:
         """The buffer's storage. It and the sampler can be replaced at any time, and are then read anew."""
         storage, guard = buffer.storage, self.guard
@@ -207,7 +202,8 @@ class Buffer(Interceptor):
     def _insert(
         self, buffer: Any, data: Any, layout: Layout, write: _Write, listed: bool = False, split: bool = False
     ) -> Any:
-        guard, root, dropped = self.guard, self._root, functools.partial(_no_rows, buffer)
+        guard, dropped = self.guard, functools.partial(_no_rows, buffer)
+        root = records.root_of(guard.spec)
         if listed and records.is_one_step(data, root, stacked=layout.form is Form.FIXED):
             return self._one_step(buffer, data, layout, write)
         steps, leading, closed = records.opened(data, layout.leading, root, listed)
@@ -219,13 +215,13 @@ class Buffer(Interceptor):
         # The members of a list or a stack follow each other if they are single steps along time, or runs.
         follow = layout.leading == ("time",) or "time" in leading
         layout = layout._replace(leading=leading, order=layout.order if follow else Order.NONE)
-        if not listed and getattr(data, "stack_dim", 0) and not storages.is_laid_out(buffer.storage):
+        if not listed and data.stack_dim and not storages.is_laid_out(buffer.storage):
             layout = layout._replace(form=Form.RAGGED)  # the storage will be such a stack too
         return guard.insert_steps(steps, layout, lambda new: write(closed(new)), dropped)
 
     def _one_step(self, buffer: Any, fields: Any, layout: Layout, write: _Write) -> Any:
         """The fields of one step, where a list of steps belongs. TorchRL would store each field as a step."""
-        record, back = as_record(fields, self._root)
+        record, back = as_record(fields, records.root_of(self.guard.spec))
 
         def write_step(new: Any) -> Any:
             return write(fields if new is record else [tuple(field[0] for field in back(new))])
@@ -264,7 +260,9 @@ class Buffer(Interceptor):
 
     def _load(self, buffer: Any, saved: Iterator[storages.Part], load: Call) -> Any:
         for data, rank in saved if self.guard.spec is not None else ():
-            steps, leading, _ = records.opened(data, records.named_axes(rank), self._root)
+            steps, leading, _ = records.opened(
+                data, records.named_axes(rank), records.root_of(self.guard.spec)
+            )
             layout = self._patch_layout(buffer, leading, partial=False)
             layout = layout._replace(view=views.as_sampled if layout.view else views.anywhere)
             if not all(self.guard.check(step, layout) for step in steps):

@@ -10,7 +10,7 @@ from specguard.checking import Leading
 from specguard.libraries._classes import is_a
 from specguard.libraries.custom.steps import as_record
 from specguard.libraries.torchrl import padding
-from specguard.spec import Field
+from specguard.spec import Field, Spec
 
 
 def is_tensordict(x: Any) -> bool:
@@ -32,6 +32,10 @@ def first_shape(x: Any) -> tuple[Any, ...]:
 def named_axes(rank: int, time: int | None = None) -> Leading:
     names = ["batch" if axis == 0 else f"batch{axis + 1}" for axis in range(rank)]
     return tuple("time" if axis == time else name for axis, name in enumerate(names))
+
+
+def root_of(spec: Spec | None) -> Field | None:
+    return None if spec is None else spec._sized
 
 
 class Opened(NamedTuple):

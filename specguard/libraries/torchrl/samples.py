@@ -38,7 +38,7 @@ def check_uncollated(guard: Guard, buffer: Any, data: Any, transform: Any) -> An
 def _check_stored(
     guard: Guard, buffer: Any, data: Any, leading: Leading, partial: bool = False, listed: bool = False
 ) -> Any:
-    steps, leading, closed = records.opened(data, leading, guard.spec and guard.spec._sized, listed)
+    steps, leading, closed = records.opened(data, leading, records.root_of(guard.spec), listed)
     relabels = is_a(buffer, "HERReplayBuffer")
     view = views.Relabelled(records.path_of(buffer.goal_key)) if relabels else views.as_sampled
     layout = Layout(leading, view, partial=partial, form=storages.form(buffer.storage))
