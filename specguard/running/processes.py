@@ -24,13 +24,35 @@ join(plan)
 def join(plan: dict[str, Any]) -> tuple[RunLog, Session]:
     """Guard this process for the rest of its life, and write its log where the supervisor will look."""
     log = RunLog(plan["folder"])
+    spec = plan["spec"] and _SpecFile(plan)
     classes = [Named(*named) for named in plan["classes"]]
-    session = Session(log, plan["libraries"], plan["spec"], plan["on_violation"], classes, **plan["levels"])
+    session = Session(log, plan["libraries"], spec, plan["on_violation"], classes, **plan["levels"])
     session.start()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=log.restart)
     ImportWatch("multiprocessing.spawn".__eq__, lambda _, module: _invite_workers(module, plan)).start()
     return log, session
+
+
+class _SpecFile:
+    """The path of the supervisor's copy of the spec. A worker that outlives that copy writes its own."""
+
+    def __init__(self, plan: dict[str, Any]) -> None:
+        if "spec_content" not in plan:  # new interpreters get it with the plan
+            with open(plan["spec"], "rb") as file:
+                plan["spec_content"] = file.read()
+        self._path: str = plan["spec"]
+        self._content = plan["spec_content"]
+
+    def __fspath__(self) -> str:
+        if not os.path.exists(self._path):
+            import tempfile
+
+            self._folder = tempfile.TemporaryDirectory(prefix="specguard-", ignore_cleanup_errors=True)
+            self._path = os.path.join(self._folder.name, os.path.basename(self._path))
+            with open(self._path, "wb") as file:
+                file.write(self._content)
+        return self._path
 
 
 class _Invitation:

@@ -219,6 +219,27 @@ def test_the_script_does_not_outlive_a_supervisor_that_is_killed(tmp_path, monke
     assert process.communicate(timeout=90)[0] == ""
 
 
+def test_a_worker_that_outlives_the_script_still_has_the_spec():
+    spec = write("fields: {obs: 'float32[4, 2]', reward: {dtype: float32, max: 0}}", name="step.yaml")
+    ending = """
+    import os, sys, time
+    if os.fork():
+        sys.exit()
+    while not os.path.exists("ended"):
+        time.sleep(0.05)
+    print(len(fill(Memory(), reward=-1.0).steps))
+    fill(Memory())
+    """
+    command = [*RUN, *OWN, "--spec", spec, write(MEMORY, ending)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as supervisor:
+        try:
+            assert supervisor.wait(60) == 0
+        finally:
+            write("", name="ended")
+        out, err = supervisor.communicate(timeout=60)
+    assert out == "1\n" and "does not match step.yaml" in err
+
+
 def test_a_class_that_never_appears_is_named():
     done = completed(*RUN, "--class", "Memroy:push", write(MEMORY))
     assert done.returncode == 0
