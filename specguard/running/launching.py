@@ -22,22 +22,22 @@ _Defined = Callable[[Any, Named], None]
 _own_classes: dict[str, Callable[[Any], None]] = {}
 
 
-def launch(module: bool, classes: list[Named], defined: _Defined) -> None:
+def launch(module: bool, classes: list[Named], defined: _Defined, loaded: set[str]) -> None:
     target, main = sys.argv[0], vars(sys.modules["__main__"])
     path, spec = os.path.abspath(target), None
     if module:
-        _search_first(os.getcwd())
+        _search_first(os.getcwd(), loaded)
         sys.argv[0] = "-m"
         spec = _module(target)
         sys.argv[0] = path = spec.origin
     elif pkgutil.get_importer(path) is not None:  # a folder or a zip file
-        _search_first(path, always=True)
+        _search_first(path, loaded, always=True)
         spec = importlib.machinery.PathFinder.find_spec("__main__", [path]) or _refuse(
             f"{target} has no __main__ module"
         )
         path = spec.origin or path
     else:
-        _search_first(os.path.dirname(os.path.realpath(target)))
+        _search_first(os.path.dirname(os.path.realpath(target)), loaded)
     loaders = importlib.machinery.SourceFileLoader, importlib.machinery.SourcelessFileLoader
     loader: Any = spec.loader if spec else loaders[path.endswith(".pyc")]("__main__", path)
     main.update(__file__=path, __cached__=spec and spec.cached, __loader__=loader, __spec__=spec)
@@ -55,11 +55,25 @@ def own_class(cls: Any) -> Any:
     return cls
 
 
-def _search_first(folder: str, always: bool = False) -> None:
+def _search_first(folder: str, loaded: set[str], always: bool = False) -> None:
     if sys.path[:1] == [""]:  # python -c put it there, unless told to keep the path safe
         sys.path[0] = folder
     elif always:
         sys.path.insert(0, folder)
+    forget_shadowed(sys.path[:1], loaded)
+
+
+def forget_shadowed(folders: list[str], loaded: set[str]) -> None:
+    """Let the program import its own `signal.py`, say, although specguard has imported the standard one.
+
+    `loaded` names the modules that were there before specguard. Those win under `python` too.
+    """
+    for name in sys.stdlib_module_names & (sys.modules.keys() - loaded):
+        own = importlib.machinery.PathFinder.find_spec(name, folders)
+        ours = getattr(sys.modules[name].__spec__, "origin", None)
+        if own and own.origin and ours not in (own.origin, "built-in", "frozen"):
+            for part in [part for part in sys.modules if part.partition(".")[0] == name]:
+                del sys.modules[part]
 
 
 def _module(name: str) -> Any:

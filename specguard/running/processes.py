@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from typing import Any
 
 from specguard.running.imports import ImportWatch
@@ -14,10 +15,13 @@ from specguard.running.session import Session
 #: A new interpreter runs this before it has the script's `sys.path`.
 _JOIN = """
 import sys
+loaded = set(sys.modules)
 sys.path.append(plan["root"])
+from specguard.running.launching import forget_shadowed
 from specguard.running.processes import join
 sys.path.pop()
 join(plan)
+forget_shadowed(folders, loaded)
 """
 
 
@@ -62,7 +66,7 @@ class _Invitation:
         self._plan = plan
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return exec, (_JOIN, {"plan": self._plan})
+        return exec, (_JOIN, {"plan": self._plan, "folders": sys.path[:1]})
 
 
 def _invite_workers(spawn: Any, plan: dict[str, Any]) -> None:

@@ -16,7 +16,8 @@ from specguard.running import launching, processes, tracebacks
 _PR_SET_PDEATHSIG = 1
 
 
-def main() -> None:
+def main(path: list[str], loaded: set[str]) -> None:
+    """`path` and `loaded` are `sys.path` and the names in `sys.modules` as Python started."""
     plan = json.loads(sys.argv[2])
     del sys.argv[:3]
     _die_with_parent()
@@ -26,6 +27,7 @@ def main() -> None:
         if hasattr(os, "register_at_fork"):  # a worker's crash is not the script's
             os.register_at_fork(after_in_child=faulthandler.disable)
     log, session = processes.join(plan)
+    sys.path[:] = path
 
     @atexit.register
     def name_the_missing() -> None:
@@ -33,7 +35,7 @@ def main() -> None:
             log.refused(escape(named), "", "the program defined no such class")
 
     try:
-        launching.launch(plan["module"], session.named, session.defined)
+        launching.launch(plan["module"], session.named, session.defined, loaded)
     except BaseException:
         tracebacks.hide_own_frames()
         raise  # Python itself then reports it, and sets the exit status

@@ -24,8 +24,9 @@ from specguard.spec.model import label
 _PACKAGE = Path(__file__).parents[1]
 #: It binds no name, since its namespace becomes the script's, and no user's file can shadow its imports.
 _BOOT = (
-    "exec('import sys; path = sys.path[:]; sys.path[:] = [*filter(None, path), sys.argv[1]]; "
-    "from specguard.running.script import main; sys.path[:] = path; main()', {})"
+    "exec('import sys; path, loaded = sys.path[:], set(sys.modules); "
+    "sys.path[:] = [*filter(None, path), sys.argv[1]]; "
+    "from specguard.running.script import main; main(path, loaded)', {})"
 )
 _FRAMES_SHOWN = 6
 _NONE_SEEN = "  For a hand-written buffer, name its class and methods: --class module.Memory:push,sample"

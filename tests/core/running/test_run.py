@@ -240,6 +240,38 @@ def test_a_worker_that_outlives_the_script_still_has_the_spec():
     assert out == "1\n" and "does not match step.yaml" in err
 
 
+@pytest.mark.parametrize("target", [["app/train.py"], ["app"]])
+def test_a_script_imports_its_own_modules_that_have_standard_names(target):
+    for name in ("signal.py", "json/__init__.py", "json/decoder.py", "ctypes.py", "time.py", "ast/notes.txt"):
+        write("own = True", name=f"app/{name}")
+    for name in ("app/train.py", "app/__main__.py"):
+        script = "import ast, ctypes, json.decoder, signal, time\n"
+        write(
+            script, "print([hasattr(m, 'own') for m in (signal, json.decoder, ctypes, time, ast)])", name=name
+        )
+    plain, guarded = (completed(*start, *target) for start in ([sys.executable], RUN))
+    assert guarded.stdout == plain.stdout == "[True, True, True, False, False]\n"
+
+
+def test_a_spawned_worker_imports_the_scripts_own_modules_too():
+    write("own = True", name="app/mmap.py")
+    script = """
+    import mmap, multiprocessing
+    print(hasattr(mmap, "own"), flush=True)
+    if __name__ == "__main__":
+        multiprocessing.get_context("spawn").Process().start()
+    """
+    write(script, name="app/train.py")
+    plain, guarded = (completed(*start, "app/train.py") for start in ([sys.executable], RUN))
+    assert guarded.stdout == plain.stdout == "True\nTrue\n"
+
+
+def test_a_script_with_a_signal_module_of_its_own_is_still_guarded():
+    write("own = True", name="app/signal.py")
+    script = write(MEMORY, "import signal\nfill(Memory(), 2, signal.own * np.nan)", name="app/train.py")
+    assert "[non_finite]" in completed(*RUN, *OWN, script).stderr
+
+
 def test_a_class_that_never_appears_is_named():
     done = completed(*RUN, "--class", "Memroy:push", write(MEMORY))
     assert done.returncode == 0
