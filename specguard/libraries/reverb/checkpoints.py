@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import pathlib
 import zlib
@@ -35,6 +36,12 @@ class _Span(NamedTuple):
     item: Any
     #: Steps at its start that an earlier item has covered.
     repeated: int = 0
+    #: The same for items that continue one another.
+    series: int = 0
+
+    @property
+    def end(self) -> int:
+        return self.start + self.length
 
 
 def _find(folder: pathlib.Path) -> pathlib.Path | None:
@@ -139,20 +146,42 @@ def _spans(items: list[Any], chunks: dict[int, Any], whole: bool) -> list[_Span]
         episode, start, _ = min(places)
         aligned = len(set(places)) == 1 and not sparse and not whole
         spans.append(_Span(episode, start, max(place[2] for place in places), aligned, item))
-    # Sliding windows share their steps. Each is checked, and counted, once.
-    covered: dict[tuple[int, ...], int] = {}
-    result = []
-    for span in sorted(spans, key=lambda span: span[:2]):
+    return _without_repeats(sorted(spans, key=lambda span: span[:2]))
+
+
+def _without_repeats(spans: list[_Span]) -> list[_Span]:
+    """Sliding windows share their steps. Each is checked, and counted, once.
+
+    Items over the same steps may yet hold other columns, as with one item for each agent. Those are other series.
+    """
+    result: list[_Span] = []
+    #: For each series that reaches this far, the item that reaches furthest.
+    latest: dict[int, _Span] = {}
+    for span in spans:
+        series = len(result)
         if span.aligned:
-            key = (
-                span.episode,
-                *(column.chunk_slices[0].index for column in span.item.flat_trajectory.columns),
-            )
-            span = span._replace(repeated=max(covered.get(key, 0) - span.start, 0))
-            covered[key] = max(covered.get(key, 0), span.start + span.length)
+            latest = {n: s for n, s in latest.items() if s.episode == span.episode and s.end >= span.start}
+            here = _chunks_at(span, span.start)
+            earlier = [s for s in latest.values() if s.end > span.start and _chunks_at(s, span.start) == here]
+            if not earlier and [s.end for s in latest.values()] == [span.start]:
+                earlier = list(latest.values())
+            if earlier:
+                series, span = earlier[0].series, span._replace(repeated=earlier[0].end - span.start)
         if span.repeated < span.length:
-            result.append(span)
-    return result
+            result.append(span._replace(series=series))
+            if span.aligned:
+                latest[series] = result[-1]
+    return sorted(result, key=lambda span: span.series)
+
+
+def _chunks_at(span: _Span, step: int) -> list[tuple[int, int]]:
+    """Where each of the item's columns keeps this step."""
+    found = []
+    for column in span.item.flat_trajectory.columns:
+        ends = itertools.accumulate(part.length for part in column.chunk_slices)
+        part = column.chunk_slices[sum(end <= step - span.start for end in ends)]
+        found.append((part.chunk_key, part.index))
+    return found
 
 
 def _steps(
@@ -172,8 +201,8 @@ def _steps(
                 skip = max(skip - part.length, 0)
             columns.append(np.concatenate(parts))
         chunk = reader.chunk(columns, {"episode": span.episode}, span.start + span.repeated)
-        chunk.follows = span.aligned and reached == (span.episode, span.start + span.repeated)
-        reached = (span.episode, span.start + span.length) if span.aligned else None
+        chunk.follows = span.aligned and reached == (span.series, span.start + span.repeated)
+        reached = (span.series, span.end) if span.aligned else None
         yield chunk
 
 

@@ -13,10 +13,11 @@ from specguard.arrays import describe, dtypes
 from specguard.checking import Leading
 from specguard.checking.axes import fits
 from specguard.conversion import as_spec
+from specguard.libraries.reverb import signatures
 from specguard.libraries.reverb.columns import spec_columns
 from specguard.report import Path
 from specguard.sources import nesting
-from specguard.sources.base import Chunk, Request, Scope, require
+from specguard.sources.base import Chunk, Request, Scope, SourceError, require
 from specguard.spec import Field, Spec
 from specguard.spec.editing import at
 
@@ -47,7 +48,15 @@ class ItemReader:
         return Chunk(nesting.assemble(stand_ins, self._root), leading, scope=Scope.SIGNATURE)
 
     def declared(self) -> Spec:
-        return as_spec(self._signature, self._signature_axes())
+        leading, signature = self._signature_axes(), self._signature
+        if signatures.has_open_rank(signature):
+            if self._root is None:
+                raise SourceError(
+                    "the table's signature leaves a rank open; pass --sample N to read its items"
+                )
+            ranks = [self._stand_in(path, leaf, len(leading)).ndim for path, leaf in self._leaves]
+            signature = signatures.with_ranks(signature, ranks)
+        return as_spec(signature, leading)
 
     def _signature_axes(self) -> Leading:
         """A signature has a time axis if items are trajectories, and none if they are single steps."""

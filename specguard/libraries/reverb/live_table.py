@@ -43,21 +43,33 @@ def read(location: str, request: Request) -> Source | None:
             "Reverb table", spec, 0, chunks, skipped=skipped, declared=reader.declared(), empty=empty
         )
     count = _samples(info, request)
-    skipped["items that were not drawn"] = f"{plural(count, 'sample')} of {plural(info.current_size, 'item')}"
     source = Source("Reverb table", spec, count, (), Layout(order=Order.STORED), skipped)
 
     def sampled() -> Iterator[Chunk]:
-        steps = 0
-        for number, columns in enumerate(_drawn(client, info.name, count, request.timeout)):
-            chunk = reader.chunk(columns, {"sample": number})
+        steps, keys = 0, set[int]()
+        for number, sample in enumerate(_drawn(client, info.name, count, request.timeout)):
+            is_new = sample.info.key not in keys
+            keys.add(sample.info.key)
+            skipped["items that were not drawn"] = _coverage(info, number + 1, len(keys))
+            if not is_new:
+                continue
+            chunk = reader.chunk(sample.data, {"sample": number})
             steps += chunk.rows
             source.rows = steps * count // (number + 1)  # an estimate, until the last item
             yield chunk
+        source.rows = steps
         if info.signature is not None:
             yield reader.signature_chunk()
 
     source.chunks = sampled()
     return source
+
+
+def _coverage(info: Any, samples: int, items: int) -> str:
+    text = f"{plural(samples, 'sample')} gave {items:,} of {plural(info.current_size, 'item')}"
+    if items < min(samples, info.current_size) and info.sampler_options.is_deterministic:
+        return f"{text}, since the table's sampler repeats its choice; check a checkpoint to read them all"
+    return text
 
 
 def _knock(address: str, timeout: float) -> None:
@@ -109,7 +121,7 @@ def _drawn(client: Any, table: str, count: int, timeout: float) -> Iterator[Any]
 
     def draw() -> None:
         try:
-            results.put(next(samples).data)
+            results.put(next(samples))
         except Exception as error:
             results.put(error)
 

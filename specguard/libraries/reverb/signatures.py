@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
+import itertools
 import os
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeGuard
 
 from specguard.report.text import escape, quote, unknown
 
@@ -21,11 +24,16 @@ def _timeout() -> int:
     return int(text)
 
 
+def is_address(value: Any) -> TypeGuard[str]:
+    """Only real text is connected to. A mock may pass for text under `isinstance`."""
+    return issubclass(type(value), str) and bool(value)
+
+
 def of_client(client: Any, table: str) -> Any:
     """The table's signature, as far as anything that stands in for a client can tell it."""
-    if address := getattr(client, "server_address", None):
-        return fetch(str(address), table)
-    if not hasattr(client, "server_info"):
+    if is_address(address := getattr(client, "server_address", None)):
+        return fetch(address, table)
+    if not inspect.isroutine(getattr(client, "server_info", None)):  # a mock would record the call
         return None
     try:
         tables = client.server_info(timeout=_timeout())
@@ -52,3 +60,23 @@ def fetch(address: str, table: str) -> Any:
     if table not in tables:
         raise ValueError(f"{escape(address)}: {unknown('Reverb table', table, tables)}")
     return tables[table]
+
+
+def has_open_rank(signature: Any) -> bool:
+    import tree
+
+    return any(leaf is not None and leaf.shape.rank is None for leaf in tree.flatten(signature))
+
+
+def with_ranks(signature: Any, ranks: Iterable[int]) -> Any:
+    """The signature with a rank, and open sizes, for each column that has none. `ranks` is in Reverb's order."""
+    import tensorflow as tf
+    import tree
+
+    flat = [
+        tf.TensorSpec([None] * rank, leaf.dtype) if has_open_rank(leaf) else leaf
+        for leaf, rank in zip(
+            tree.flatten(signature), itertools.chain(ranks, itertools.repeat(0)), strict=False
+        )
+    ]
+    return tree.unflatten_as(signature, flat)

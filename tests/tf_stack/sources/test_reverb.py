@@ -93,6 +93,28 @@ def test_overlapping_items_count_each_step_once_and_place_it_in_its_episode(tmp_
     assert (result.rows, [v["first"] for v in result.faults.values()]) == (15, [[{"episode": 1, "step": 4}]])
 
 
+@pytest.mark.parametrize("window", [2, 6])
+@pytest.mark.parametrize("bad", [(), (3,)])
+def test_items_over_the_same_steps_may_hold_other_columns(tmp_path, window, bad):
+    spec = specguard.loads(
+        "fields: {obs: float32, next_obs: float32}\nroles: {observation: obs, next_observation: next_obs}"
+    )
+
+    def fill(address):
+        with reverb.Client(address).trajectory_writer(6) as writer:
+            for n in range(6):
+                red, blue = np.float32([n, n + 1]), np.float32([np.nan if n in bad else 50 + n, 51 + n])
+                writer.append({"red": tuple(red), "blue": tuple(blue)})
+                for obs, next_obs in writer.history.values() if n + 1 >= window else ():
+                    writer.create_item("table", 1.0, {"obs": obs[-window:], "next_obs": next_obs[-window:]})
+            writer.flush(timeout_ms=reverb_server.TIMEOUT_MS)
+
+    table = reverb_server.table(signature=specguard.export(spec, "reverb", ("time",)))
+    result = Checked(tmp_path, spec, checkpoint(tmp_path, fill, table))
+    assert (result.rows, result.status) == (12, len(bad))
+    assert [v["rows"] for (code, _), v in result.faults.items() if code == "non_finite"] == [1] * len(bad)
+
+
 def test_delta_encoded_chunks_and_text_are_decoded(tmp_path):
     def fill(address):
         with reverb.Client(address).writer(4, delta_encoded=True, chunk_length=2) as writer:
@@ -169,11 +191,27 @@ def test_sampled_items_have_their_values_checked(tmp_path, signature):
     with reverb_server.serving(reverb_server.table(signature=signature)) as address:
         write(address, [step(n, bad=[1]) for n in range(3)])
         result = Checked(tmp_path, SPEC, f"reverb://{address}", "--sample", "2")
-        assert (result.rows, list(result.faults)) == (6, [("non_finite", "obs")])
-        assert result.faults["non_finite", "obs"]["first"] == [
-            {"sample": 0, "step": 1},
-            {"sample": 1, "step": 1},
-        ]
+        assert (result.rows, list(result.faults)) == (3, [("non_finite", "obs")])
+        assert result.faults["non_finite", "obs"]["first"] == [{"sample": 0, "step": 1}]
+
+
+def test_an_item_that_is_drawn_again_counts_once(tmp_path):
+    table = reverb_server.table(signature=SIGNATURE, sampler=reverb.selectors.Fifo())
+    with reverb_server.serving(table) as address:
+        write(address, [step(n, bad=range(1, 5)) for n in range(5)], window=1)
+        result = Checked(tmp_path, SPEC, f"reverb://{address}", "--sample", "5")
+        assert result.rows == 1
+        assert "5 samples gave 1 of 5 items, since" in result.skipped["items that were not drawn"]
+
+
+def test_a_signature_may_leave_a_rank_open(tmp_path):
+    with reverb_server.serving(
+        reverb_server.table(signature={**SIGNATURE, "obs": tf.TensorSpec(None)})
+    ) as address:
+        write(address, [step(0), step(1)])
+        assert Checked(tmp_path, SPEC, f"reverb://{address}").status == 0
+        assert Checked(tmp_path, SPEC, f"reverb://{address}", "--sample", "1").outcome == 2
+        assert "pass --sample" in command("infer", f"reverb://{address}").err
 
 
 def test_a_queue_is_sampled_only_with_consume_and_loses_no_more_than_was_asked(tmp_path):
