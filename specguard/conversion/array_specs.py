@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from specguard.arrays import dtypes
 from specguard.checking import Leading
 from specguard.conversion import common
-from specguard.report import SpecError
+from specguard.report import Path, SpecError
 from specguard.spec import Field
+from specguard.spec.editing import changed, map_fields
+from specguard.spec.field import children
 
 #: The fields of TF-Agents' Trajectory, in its order.
 TRAJECTORY = ("step_type", "observation", "action", "policy_info", "next_step_type", "reward", "discount")
@@ -26,6 +29,24 @@ def read(source: Any, inner: Callable[[Any], Field]) -> Field | None:
     return common.bounded(
         dtype, source.shape, getattr(source, "minimum", None), getattr(source, "maximum", None)
     )
+
+
+def as_stored(root: Field, of_tf_agents: bool = False) -> Field:
+    """A declared spec, less the bounds that TF-Agents' policies declare and do not keep to.
+
+    PPO leaves the clipping of actions to the environment. Nothing enforces the bounds of a policy's info, and
+    every log-probability is declared as at most 0, which a density need not be.
+    """
+
+    def loosened(path: Path, field: Field) -> Field:
+        if field.kind != "array":
+            return field
+        top = path[1:2] if path[:1] == ("action_step",) else path[:1]  # a Transition holds a PolicyStep
+        is_info = top == ("policy_info",) or path[:2] == ("action_step", "info") or "log_probability" in path
+        unclipped = top == ("action",) and field.dtype is not None and field.dtype[0] in dtypes.FLOAT_MAX
+        return changed(field, min=None, max=None) if is_info or unclipped else field
+
+    return map_fields(root, loosened) if of_tf_agents or children(root).keys() == set(TRAJECTORY) else root
 
 
 def write(field: Field, leading: Leading, target: str) -> Any:

@@ -8,7 +8,7 @@ from specguard.arrays import tf_graph
 from specguard.guarding import Interceptor
 from specguard.guarding.subclass import bare
 from specguard.libraries.reverb import signatures
-from specguard.libraries.reverb.tables import Table
+from specguard.libraries.reverb.open_ranks import table_for
 
 
 class Dataset(Interceptor):
@@ -18,7 +18,7 @@ class Dataset(Interceptor):
         import tree
 
         self.guard.policy.subject = signatures.subject(buffer._table)
-        table = Table(buffer._table, buffer.element_spec.data, self.guard)
+        table = table_for(buffer._table, buffer.element_spec.data, self.guard)
         # tf.data never calls back into a dataset's methods, so the check goes into its graph: the dataset
         # takes over the graph of a bare twin, mapped.
         twin: Any = object.__new__(bare(type(buffer)))

@@ -57,7 +57,9 @@ class Observer(Interceptor):
         }
         signed = {table: signature for table, signature in found.items() if signature is not None}
         specs = {
-            table: declared.of_signature(signature, table, length) for table, signature in signed.items()
+            table: declared.of_signature(signature, table, length)
+            for table, signature in signed.items()
+            if not signatures.has_open_rank(signature)  # the first step then says more than it does
         }
         self._orders = [order for order in map(columns, signed.values()) if is_named(order)]
         named = {table: spec for table, spec in specs.items() if is_named(columns(signed[table]))}

@@ -33,7 +33,7 @@ class Reverb(Buffer):
         if guard.settings.spec is None:  # an observer may pad episodes with zeros
             guard.use(Spec(map_arrays(guard.spec.root, _with_zero)), name)
         signature = buffer._table_info.signature
-        if signature is not None:
+        if signature is not None and not signatures.has_open_rank(signature):
             stored = declared.of_signature(signature, table, buffer._sequence_length)
             own = declared.of_data_spec(buffer.data_spec)
             if is_named(columns(signature)) == is_named(columns(buffer.data_spec)):

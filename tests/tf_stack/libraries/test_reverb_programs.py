@@ -84,6 +84,18 @@ class TestCorrectPrograms:
             writer.flush(timeout_ms=TIMEOUT_MS)
             assert size(address) == 1
 
+    def test_a_structured_writer_with_no_signature_learns_each_column_when_it_first_has_data(self):
+        with serving(table()) as address:
+            writer = pairs_writer(client_of(address), ("obs", "reward", "unused"))
+            for _ in range(4):
+                writer.append({**good(), "reward": None, "unused": np.nan})
+            with pytest.raises(ValidationError, match="non_finite"):
+                writer.append({**good(), "reward": np.nan, "unused": None})
+            for _ in range(2):
+                writer.append({**good(), "unused": None})
+            writer.flush(timeout_ms=TIMEOUT_MS)
+            assert size(address) == 1
+
     @pytest.mark.parametrize("spec", [None, SPEC])
     def test_datasets_may_be_made_under_interleave(self, spec):
         with serving(table(signature=SEQUENCES, sampler=reverb.selectors.Lifo())) as address:
