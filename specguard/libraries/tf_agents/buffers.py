@@ -28,6 +28,7 @@ class Buffer(Interceptor):
 
     attributes: ClassVar[tuple[str, ...]] = ("data_spec",)
     empties = ("clear",)
+    _converts = True
 
     def setup(self, buffer: Any) -> None:
         import tensorflow as tf
@@ -69,8 +70,8 @@ class Buffer(Interceptor):
         num_steps: Any = None,
         time_stacked: Any = True,
     ) -> Any:
-        result = call()
-        if self._is_empty(buffer):
+        was_empty, result = self._is_empty(buffer), call()
+        if was_empty or self._is_empty(buffer):  # another thread may fill or clear it meanwhile
             return result
         rank = sample_batch_size is not None
         if num_steps is None or time_stacked:
@@ -101,13 +102,27 @@ class Buffer(Interceptor):
         dataset = call()
         rank = sum(given.get(name) is not None for name in ("sample_batch_size", "num_steps"))
         spread = type(dataset.element_spec) is tuple  # tf.data passes a plain tuple as several arguments
-        return dataset.map(
+        checked = dataset.map(
             tf_graph.unconverted(lambda *parts: self._checked(parts if spread else parts[0], rank))
         )
+        return self._unless_empty(buffer, checked, dataset)
+
+    def _unless_empty(self, buffer: Any, checked: Any, bare: Any) -> Any:
+        return checked
 
     def _add(self, call: Call, items: Any, layout: Layout) -> Any:
         self.expect(call, layout, lambda buffer, call, items: items)
-        return self.guard.insert(items, layout, lambda new: call.using(items=new))
+        return self._add_converted(call, items, layout)
+
+    def _add_converted(self, call: Call, items: Any, layout: Layout) -> Any:
+        """For a method that converts NumPy arrays to the dtypes of the data_spec."""
+        record, settings = items, self.guard.settings
+        if self._converts and settings.spec is None and "cast" not in settings.adapt:
+            assert self.guard.spec is not None
+            record = declared.converted_exactly(items, self.guard.spec.root)
+        return self.guard.insert(
+            record, layout, lambda new: call() if new is record else call.using(items=new)
+        )
 
 
 class TFUniform(Buffer):
@@ -136,6 +151,7 @@ class PyUniform(Buffer):
         super().setup(buffer)
         if hasattr(buffer, "_frame_buffer"):  # PyHashed keeps views of the caller's frames
             self.guard.may_keep_references(buffer)
+            self._converts = False
 
     @intercepts
     def add_batch(self, buffer: Any, call: Call, items: Any) -> Any:
@@ -143,6 +159,18 @@ class PyUniform(Buffer):
 
     def _is_empty(self, buffer: Any) -> bool:
         return bool(buffer.size == 0)  # it then samples uninitialised memory, for its shapes
+
+    def _unless_empty(self, buffer: Any, checked: Any, bare: Any) -> Any:
+        """Each element comes from `bare` if the buffer is empty when it is asked for."""
+        import tensorflow as tf
+
+        if checked.element_spec != bare.element_spec:  # adapted, so the two cannot be mixed
+            return checked
+        choices = tf.data.Dataset.from_generator(
+            lambda: iter(lambda: int(self._is_empty(buffer)), None),
+            output_signature=tf.TensorSpec((), tf.int64),
+        )
+        return tf.data.Dataset.choose_from_datasets([checked, bare], choices)
 
     def _unstacked(self, result: Any, rank: int) -> Any:
         return self._checked_steps(result, rank)

@@ -5,22 +5,41 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from specguard.arrays import dtypes
+import numpy as np
+
+from specguard.adapting.casting import cast
+from specguard.adapting.names import Refusal
+from specguard.arrays import NUMPY, containers, dtypes
 from specguard.conversion import as_spec
+from specguard.conversion.array_specs import as_stored
 from specguard.guarding import Guard
 from specguard.report import Path, SpecError
 from specguard.spec import Field, Spec
-from specguard.spec.editing import changed, map_fields
+from specguard.spec.editing import at
 from specguard.spec.field import walk
 
 
 def of_data_spec(data_spec: Any, leading: Any = ()) -> Spec:
-    def as_stored(path: Path, field: Field) -> Field:
-        # PPO's collect policy leaves clipping to the environment, so its actions may lie outside their spec.
-        unclipped = path[:1] == ("action",) and field.dtype is not None and field.dtype[0] in dtypes.FLOAT_MAX
-        return changed(field, min=None, max=None) if unclipped else field
+    return Spec(as_stored(as_spec(data_spec, leading).root, of_tf_agents=True))
 
-    return Spec(map_fields(as_spec(data_spec, leading).root, as_stored))
+
+def converted_exactly(items: Any, root: Field) -> Any:
+    """`items` as the buffer will store them, where that changes no value. Floats keep their width."""
+
+    def convert(path: Path, value: Any) -> Any:
+        field = at(root, path)
+        if field is None or not field.dtype or not isinstance(value, np.ndarray):
+            return value
+        target = field.dtype[0]
+        whole = target in dtypes.INT_RANGE or (target in dtypes.FLOAT_MAX and value.dtype.kind in "biu")
+        if not whole or value.dtype.kind not in "biuf" or value.dtype.name == target:
+            return value
+        try:
+            return cast(NUMPY.describe(value), field)
+        except Refusal:
+            return value
+
+    return containers.map_leaves(items, convert)
 
 
 def of_signature(signature: Any, table: str, length: int | None) -> Spec:

@@ -26,11 +26,7 @@ class Episodic(Buffer):
     @intercepts
     def add_sequence(self, buffer: Any, call: Call, items: Any) -> Any:
         # Sequences of different episodes come in any order, so each is judged alone.
-        return self.guard.insert(
-            items,
-            Layout(("time",), order=Order.LIVE, follows=False),
-            lambda checked: call.using(items=checked),
-        )
+        return self._add_converted(call, items, Layout(("time",), order=Order.LIVE, follows=False))
 
     @intercepts
     def extend_episodes(

@@ -8,12 +8,17 @@ import numpy as np
 import pytest
 import reverb
 import tensorflow as tf
+from tf_agents.policies.random_tf_policy import RandomTFPolicy
 from tf_agents.replay_buffers import (
     ReverbAddEpisodeObserver,
     ReverbAddTrajectoryObserver,
     ReverbReplayBuffer,
     TFUniformReplayBuffer,
 )
+from tf_agents.replay_buffers.episodic_replay_buffer import EpisodicReplayBuffer
+from tf_agents.replay_buffers.py_uniform_replay_buffer import PyUniformReplayBuffer
+from tf_agents.specs import ArraySpec, BoundedArraySpec, tensor_spec
+from tf_agents.trajectories import Transition, time_step, trajectory
 
 import specguard
 from specguard import Field, Spec, SpecError, SpecWarning, ValidationError
@@ -177,6 +182,71 @@ class TestBuffers:
         buffer = filled(subject, subject.guarded(), 5)
         buffer.get_next(2, 3, time_stacked=False)
         assert specguard.stats(buffer).samples == 1
+
+
+class TestWhatTheLibraryDeclares:
+    @pytest.mark.parametrize(
+        "form", [trajectory.from_transition, Transition], ids=["trajectory", "transition"]
+    )
+    def test_a_log_density_may_be_positive(self, form):
+        narrow = tensor_spec.BoundedTensorSpec([1], tf.float32, -0.1, 0.1)
+        policy = RandomTFPolicy(
+            time_step.time_step_spec(tf.TensorSpec([2])), narrow, emit_log_probability=True
+        )
+        first = time_step.restart(tf.ones([1, 2]), batch_size=1)
+        data_spec = policy.collect_data_spec
+        if form is Transition:
+            data_spec = form(policy.time_step_spec, policy.policy_step_spec, policy.time_step_spec)
+        action = policy.action(first)
+        buffer = specguard.guard(TFUniformReplayBuffer(data_spec, 1, 4))
+        buffer.add_batch(form(first, action, first))
+        broken = action._replace(info=action.info._replace(log_probability=tf.constant([np.nan])))
+        with pytest.raises(ValidationError, match="non_finite"):
+            buffer.add_batch(form(first, broken, first))
+
+    def test_a_policys_info_has_bounds_only_in_a_written_spec(self):
+        spec = Spec({**STEP.fields, "policy_info": Field("int32", min=1, max=2)})
+        record = row(1, 0)._replace(policy_info=np.int32(4))
+        with serving(table(signature=signature_of(spec))) as address:
+            client = specguard.guard(reverb.Client(address))
+            observer = specguard.guard(ReverbAddTrajectoryObserver(client, "table", 1))
+            observer(record)
+            observer.flush()
+            next(client.sample("table"))
+            with pytest.raises(ValidationError, match="bounds"):
+                specguard.guard(observer, spec)(record)
+
+    @pytest.mark.parametrize("kind", ["py", "tf", "episodic"])
+    def test_numpy_values_that_the_buffer_stores_exactly_are_accepted(self, kind):
+        def adder(spec=None):
+            if kind == "episodic":
+                never = dict.fromkeys(("begin_episode_fn", "end_episode_fn"), lambda _: False)
+                buffer = specguard.guard(EpisodicReplayBuffer(tf.TensorSpec([], tf.int32), **never), spec)
+                return lambda x: buffer.add_sequence(x, buffer.create_episode_ids())
+            if kind == "py":
+                return specguard.guard(PyUniformReplayBuffer(ArraySpec((), np.int32), 9), spec).add_batch
+            return specguard.guard(TFUniformReplayBuffer(tf.TensorSpec([], tf.int32), 1, 9), spec).add_batch
+
+        add = adder()
+        for value in (7, 7.0, 7, 7.0):
+            add(np.array([value]))
+        for value in (0.7, 2**40, np.nan):
+            with pytest.raises(ValidationError, match="dtype"):
+                add(np.array([value]))
+        with pytest.raises(ValidationError, match="dtype"):
+            adder(Spec(Field("int32")))(np.array([7]))
+
+    @pytest.mark.parametrize("sizes", [(None, None), (2, None), (2, 1)])
+    def test_an_empty_py_buffers_dataset_is_checked_only_once_it_has_data(self, sizes):
+        bounded = BoundedArraySpec((64,), np.int32, 1234, 1235)
+        buffer = specguard.guard(PyUniformReplayBuffer({"action": bounded}, 1))
+        samples = iter(buffer.as_dataset(*sizes))
+        next(samples)
+        assert specguard.stats(buffer).samples == 0
+        buffer._add_batch({"action": np.zeros((1, 64), np.int32)})
+        with pytest.raises(tf.errors.InvalidArgumentError, match="bounds"):
+            for _ in range(200):  # past whatever was prefetched
+                next(samples)
 
 
 PREFETCHING = """
