@@ -12,28 +12,12 @@ from specguard.checking import Leading, parse_leading
 from specguard.report import Path, warn
 from specguard.report.text import brackets, dotted, listing
 from specguard.spec import Field, Spec
-from specguard.spec.editing import at
 from specguard.spec.field import MAX_LEVELS
+from specguard.spec.roles import by_name
 
 #: A longer list is taken for data, not for a tuple of fields.
 _LONGEST_TUPLE = 64
 _PYTHON_DTYPES = {"bool": "bool", "int": "int", "float": "float", "complex": "complex128"}
-_USUAL_NAMES = {
-    "observation": ("observation", "observations", "obs", "state", "states"),
-    "next_observation": (
-        *("next_observation", "next_observations", "next_obs", "obs_next", "new_obs"),
-        *("next_state", "next_states", "next.observation"),
-    ),
-    "action": ("action", "actions", "act"),
-    "reward": ("reward", "rewards", "rew", "next.reward"),
-    "terminated": ("next.terminated", "terminated", "terminals", "terminations", "terminateds"),
-    "truncated": ("next.truncated", "truncated", "timeouts", "truncations", "truncateds"),
-    "done": ("next.done", "done", "dones"),
-    "discount": ("discount",),
-    "step_type": ("step_type",),
-    "next_step_type": ("next_step_type",),
-    "episode_id": ("episode_id", "eps_id", "collector.traj_ids"),
-}
 
 
 class _Seen:
@@ -122,7 +106,7 @@ class Inference:
         root = self._field(self._root, (), optional=False)
         if root is None:
             raise ValueError("the data holds no arrays or numbers to infer a spec from")
-        return Spec(root, roles=_usual_roles(root) if self._roles else None)
+        return Spec(root, roles=by_name(root) if self._roles else None)
 
     def _field(self, seen: _Seen, path: Path, optional: bool) -> Field | None:
         if len(seen.kinds) != 1 or "opaque" in seen.kinds:
@@ -163,19 +147,6 @@ def _round_up(number: float) -> int:
     """The first of 1, 2, 5, 10, 20 ... that is not below `number`."""
     scale = 10 ** max(len(str(int(number))) - 1, 0) if number > 0 else 1
     return next(step * scale for step in (1, 2, 5, 10) if step * scale >= number)
-
-
-def _usual_roles(root: Field) -> dict[str, str]:
-    roles = {}
-    for role, names in _USUAL_NAMES.items():
-        for name in names:
-            field = at(root, tuple(name.split(".")))
-            if field is not None and (
-                "observation" in role or role == "action" or field.dtype not in (None, ("string",))
-            ):
-                roles[role] = name
-                break
-    return roles
 
 
 def infer(data: Any, leading: Any = (), *, bounds: bool = False, roles: bool = False) -> Spec:

@@ -22,6 +22,7 @@ from specguard.report.text import dotted
 from specguard.spec import Spec
 from specguard.spec.field import walk
 from specguard.spec.model import RULES
+from specguard.spec.roles import by_name
 
 _MOST_PLANS = 64
 _MOST_ATTEMPTS = 8
@@ -151,6 +152,9 @@ class Checker:
         if not values:
             unchecked["values"], idle = "values=False", idle or dict.fromkeys(RULES, why)
         return Coverage(tuple(fields), unchecked, ran, idle)
+
+    def trusted_roles(self) -> dict[str, Path]:
+        return {**by_name(self.spec.root), **self.spec.roles}
 
     def check(
         self, record: Any, layout: Layout, values: bool = True, report: Report | None = None

@@ -36,6 +36,7 @@ def guard(
     sample: _Methods = None,
     strict: bool = False,
     ignore: str | Sequence[str] = (),
+    trace_samples: bool = False,
 ) -> _T:
     """Check everything that goes into and comes out of a buffer.
 
@@ -52,8 +53,11 @@ def guard(
             mapping of names to their leading axes.
         strict: whether warnings are faults.
         ignore: causes to silence, each a code or a rule's name and perhaps a field, as in "dtype:action".
+        trace_samples: whether to check that each sampled row went in, at a few bytes for each stored step.
     """
-    settings = options.parse(spec, on_violation, adapt, values, quarantine, insert, sample, strict, ignore)
+    settings = options.parse(
+        spec, on_violation, adapt, values, quarantine, insert, sample, strict, ignore, trace_samples
+    )
     if isinstance(buffer, type):
         return stored.guarded_class(buffer, settings)  # type: ignore[return-value]
     return guard_object(buffer, settings)

@@ -77,6 +77,11 @@ class Guard:
         return self.expectation.spec if self.expectation else None
 
     @property
+    def roles(self) -> dict[str, Path]:
+        """The written roles, and the guessed ones that could be written down without making a fault of good data."""
+        return self.expectation.inserts.trusted_roles() if self.expectation else {}
+
+    @property
     def is_learned(self) -> bool:
         return self.expectation is not None and self.expectation.learned is not None
 

@@ -13,7 +13,7 @@ from specguard.expecting import Expectation
 from specguard.guarding.counters import Counters
 from specguard.guarding.settings import Settings
 from specguard.report import Path, Report, ValidationError, Violation, warn
-from specguard.report.errors import compose
+from specguard.report.errors import calling_line, compose
 from specguard.report.results import how_to_ignore
 from specguard.report.text import dotted, escape, listing
 
@@ -105,8 +105,14 @@ class Policy:
                 fate = _ALREADY_WRITTEN if written else _OUTCOMES[direction, action]
                 flag = prefix.removesuffix("spec") + "ignore" if prefix else ""
                 silence = "" if action == "raise" else how_to_ignore(found, flag)
+                of_rules = any(finding.rule for finding in found)
+                line = (
+                    f"{'Inserted' if direction == 'insert' else 'Sampled'} at {calling_line()}"
+                    if of_rules
+                    else ""
+                )
                 advice = (self._advice(find_remedy()), self.explain(direction, report), doubt)
-                outcome = "\n".join(filter(None, (*advice, fate, silence, saved)))
+                outcome = "\n".join(filter(None, (*advice, line, fate, silence, saved)))
                 if action == "raise":
                     raise ValidationError(report, title, outcome)
                 warn(compose(Report(found, (), report.unchecked, report._fields), title, outcome))

@@ -29,6 +29,7 @@ class Settings:
     insert: Methods = ()
     sample: Methods = ()
     levels: Levels = dataclasses.field(default_factory=Levels)
+    trace_samples: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return parse, tuple(self.arguments().values())
@@ -45,6 +46,7 @@ class Settings:
             "sample": dict(self.sample),
             "strict": self.levels.strict,
             "ignore": list(self.levels.ignore),
+            "trace_samples": self.trace_samples,
         }
 
 
@@ -63,12 +65,15 @@ def parse(
     sample: Any = None,
     strict: Any = False,
     ignore: Any = (),
+    trace_samples: Any = False,
 ) -> Settings:
     # Stored pickles call this function by name, with its arguments in this order.
     if on_violation not in _POLICIES:
         raise ValueError(unknown("on_violation", on_violation, _POLICIES))
     if not isinstance(values, int) or (values < 1 and values is not False):
         raise ValueError(f"values is True, False or a whole number from 1, got {values!r}")
+    if not isinstance(trace_samples, bool):
+        raise TypeError(f"trace_samples is True or False, got {type(trace_samples).__name__}")
     folder = None if quarantine is None else os.path.abspath(os.fsdecode(quarantine))
     return Settings(
         None if spec is None else as_spec(spec),
@@ -79,6 +84,7 @@ def parse(
         _methods("insert", insert, ()),
         _methods("sample", sample, ("batch",)),
         Levels.parse(strict, ignore),
+        trace_samples,
     )
 
 

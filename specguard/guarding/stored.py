@@ -17,7 +17,7 @@ from specguard.guarding.attachment import attached, connect
 from specguard.guarding.settings import Settings, settings_of
 from specguard.guarding.subclass import GuardedType, bare, make_class, unguarded
 
-#: Format 2 adds `strict` and `ignore` to the settings, and notes to the counters.
+#: Format 2 adds `strict`, `ignore` and `trace_samples` to the settings, and notes to the counters.
 FORMAT = 2
 #: Stands for the object's own class among the parts of its pickle.
 _OWN_CLASS = ...

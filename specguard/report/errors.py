@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import linecache
+import os
 import sys
 import textwrap
 import warnings
@@ -13,6 +15,9 @@ from specguard.report.text import Path, dotted, escape
 
 #: Once torch has loaded its compiler, a guarded call passes through a wrapper of that too.
 OWN_FRAMES = ("specguard.", "torch._dynamo.eval_frame")
+_OWN_FOLDER, _STANDARD_FOLDER = (
+    os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), textwrap.__file__)
+)
 
 
 def compose(report: Report, title: str, outcome: str = "") -> str:
@@ -64,8 +69,29 @@ class SpecWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Give a `SpecWarning` at the nearest line outside specguard."""
-    level = 1
+    warnings.warn(message, SpecWarning, stacklevel=_nearest_caller()[1])
+
+
+def calling_line() -> str:
+    """The place and the text of the nearest line in the user's own code, or else in any code outside specguard."""
+    nearest = frame = _nearest_caller()[0]
+    while frame is not None and _is_installed(frame.f_code.co_filename):
+        frame = frame.f_back
+    if (frame := frame or nearest) is None:
+        return ""
+    file, number = frame.f_code.co_filename, frame.f_lineno
+    text = linecache.getline(file, number).strip()
+    return f"{escape(os.path.basename(file))}:{number}" + (f": {escape(text[:200])}" if text else "")
+
+
+def _is_installed(file: str) -> bool:
+    return "-packages" in file or file.startswith((_OWN_FOLDER, _STANDARD_FOLDER, "<frozen", "<specguard"))
+
+
+def _nearest_caller() -> tuple[FrameType | None, int]:
+    """The first frame outside specguard, and its `stacklevel` for the function that asks."""
+    level = 0
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__name__", "").startswith(OWN_FRAMES):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, SpecWarning, stacklevel=level)
+    return frame, level

@@ -27,6 +27,9 @@ ROLES = (
     "step_type",
     "next_step_type",
     "episode_id",
+    "first",
+    "timestamp",
+    "step_index",
 )
 RULES = (
     "done_flags",
@@ -37,6 +40,15 @@ RULES = (
     "episode_ids",
     "shared_memory",
     "reused_array",
+    "filler_steps",
+    "time_limit",
+    "same_seed",
+    "episode_bounds",
+    "dead_field",
+    "unwritten_rows",
+    "capacity",
+    "priorities",
+    "sample_origin",
 )
 _TOP_KEYS = ("name", "dims", "roles", "rules", "sources")
 
@@ -126,7 +138,7 @@ def label(spec: Spec) -> str:
 
 def with_root(spec: Spec, root: Field) -> Spec:
     """`spec` with other fields. Roles whose field is gone go too."""
-    roles = {role: path for role, path in spec.roles.items() if _may_play(role, at(root, path))}
+    roles = {role: path for role, path in spec.roles.items() if may_play(role, at(root, path))}
     result = Spec(root, name=spec.name, dims=spec.dims, roles=roles, rules=spec.rules, sources=spec.sources)
     vars(result)["_file"] = spec._file
     return result
@@ -211,12 +223,12 @@ def _role(root: Field, role: str, value: Any) -> Path:
         raise SpecError(
             f"{quote(value)} could be {dotted(found[0])} or {dotted(found[1])}; give a list of keys"
         )
-    if not _may_play(role, at(root, found[0])):
+    if not may_play(role, at(root, found[0])):
         raise SpecError(f"{role} must be an array of numbers or booleans")
     return found[0]
 
 
-def _may_play(role: str, field: Field | None) -> bool:
+def may_play(role: str, field: Field | None) -> bool:
     if field is None or role in ("observation", "next_observation", "action", "reward"):
         return field is not None
     return (

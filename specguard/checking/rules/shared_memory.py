@@ -19,14 +19,8 @@ from specguard.checking.rules.base import Rule, Window
 from specguard.checking.steps import END_FLAGS
 from specguard.report import Path, Violation
 from specguard.report.text import dotted
-from specguard.spec import Spec
-from specguard.spec.editing import at
+from specguard.spec import Spec, roles
 
-_USUAL_PAIRS: tuple[tuple[Path, Path], ...] = tuple(
-    ((name,), later)
-    for name in ("obs", "observation", "observations", "state", "states")
-    for later in ((f"next_{name}",), (f"{name}_next",), (f"new_{name}",), ("next", name))
-)
 #: A part of an observation, such as a goal, may rightly be shared and be rewritten now and then. It is a fault
 #: once it has changed this many times within an episode, with no more than `_QUIET` inserts in between.
 _CHANGES, _QUIET = 3, 8
@@ -47,9 +41,9 @@ class SharedMemory(Rule):
 
     def __init__(self, spec: Spec, buffer: weakref.ref[Any] | None) -> None:
         super().__init__(spec, buffer)
-        pairs = [(spec.roles.get("observation"), spec.roles.get("next_observation")), *_USUAL_PAIRS]
-        found = ((a, b) for a, b in pairs if a and b and at(spec.root, a) and at(spec.root, b))
-        self._first, self._second = next(found, ((), ()))
+        pair = ("observation", "next_observation")
+        known = (found for found in (spec.roles, roles.by_name(spec.root)) if found.keys() >= set(pair))
+        self._first, self._second = map(next(known, dict.fromkeys(pair, ())).__getitem__, pair)
         self._end_flags = [spec.roles.get(role, (role,)) for role in END_FLAGS]
 
     def why_idle(self) -> str | None:

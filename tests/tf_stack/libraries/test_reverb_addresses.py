@@ -23,7 +23,9 @@ def connect():
 
 
 @pytest.mark.parametrize("cls", [ReverbAddEpisodeObserver, ReverbAddTrajectoryObserver])
-@pytest.mark.parametrize("address", [mock.MagicMock(), mock.MagicMock(spec=str), 8000, None, ""], ids=range(5))
+@pytest.mark.parametrize(
+    "address", [mock.MagicMock(), mock.MagicMock(spec=str), 8000, None, ""], ids=range(5)
+)
 def test_an_observer_on_a_mock_client_is_guarded_with_no_connection(connect, cls, address):
     client = mock.MagicMock(server_address=address)
     observer = specguard.guard(cls(client, "table", 5))

@@ -1,0 +1,128 @@
+"""The roles that fields usually have, by their names and their order. The whole project uses this one table."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from specguard.report import Path
+from specguard.spec.field import Field, children
+from specguard.spec.model import may_play
+
+Roles = dict[str, Path]
+_OBSERVATIONS = "observation obs state s o ob obses obss old_state prev_state prev_obs last_obs last_state"
+#: From the name of an observation to that of its successor.
+_SUCCESSORS = (
+    "next.{} next_{} {}_next next{} new_{} {}_new {}_prime {}prime {}_ {}2 {}_2 {}1 {}_1 {}_tp1 n_{} n{} {}p"
+)
+#: For each role its names, the likeliest first. A dot stands for a group. Plurals go without saying.
+NAMES = {
+    role: tuple(names.split())
+    for role, names in {
+        "observation": _OBSERVATIONS,
+        "next_observation": "next_obs obs_next next_observation next_state new_obs new_state next.observation",
+        "action": "action act a u ac",
+        "reward": "next.reward reward rew r rwd",
+        "terminated": "next.terminated terminated terminal termination is_terminal is_terminated term dw",
+        "truncated": "next.truncated truncated timeout time_out truncation is_truncated trunc",
+        "done": "next.done done is_done is_last d",
+        "discount": "discount",
+        "step_type": "step_type",
+        "next_step_type": "next_step_type",
+        "episode_id": "episode_id eps_id collector.traj_id episode_index traj_id trajectory_id",
+        "first": "is_first first episode_start is_init",
+        "timestamp": "timestamp",
+        "step_index": "step_index frame_index step_count",
+    }.items()
+}
+#: What a name may end in without changing its meaning: the time step, a plural, or the container.
+_ENDINGS = re.compile(r"(_t|_tm1|_0|(?<=[a-z])0|_batch|_buf|_buffer|_memory|_list|_n)$")
+#: Where the successor is in (s, a, r, s', done), and what the others are.
+_USUAL_ORDER = ("observation", "action", "reward", "next_observation", "done")
+
+
+def by_name(root: Field) -> Roles:
+    """The roles of the fields that have a usual name."""
+    fields, roles = dict(_named_fields(root)), Roles()
+    if pair := _observation_pair(fields):
+        roles["observation"], roles["next_observation"] = pair
+    for role, names in NAMES.items():
+        spellings = (spelling for name in names for spelling in (name, f"{name}s"))
+        for path, field in filter(None, map(_by_stem(fields).get, spellings)):
+            if role not in roles and path not in roles.values() and may_play(role, field):
+                roles[role] = path
+    return {role: roles[role] for role in NAMES if role in roles}
+
+
+def by_order(root: Field, known: Roles) -> Roles:
+    """More roles, for a step that may be (s, a, r, s', done). The `known` ones must agree with that order."""
+    paths: list[Path] = [(key,) for key in children(root)]
+    fields = list(children(root).values())
+    if len(paths) not in (4, 5, 6) or not is_alike(fields[0], fields[3]) or fields[2].kind != "array":
+        return {}
+    usual = dict(zip(_USUAL_ORDER, paths, strict=False))
+    if any(known.get(role, usual[role]) != usual[role] for role in ("observation", "next_observation")):
+        return {}
+    taken = set(known.values())
+    if any(usual[role] in taken and role not in known for role in ("observation", "next_observation")):
+        return {}
+    has_flag = not known.keys().isdisjoint(("done", "terminated"))
+    return {
+        role: path
+        for (role, path), field in zip(usual.items(), fields, strict=False)
+        if role not in known
+        and path not in taken
+        and may_play(role, field)
+        and not (role == "done" and has_flag)
+    }
+
+
+def is_alike(a: Field, b: Field) -> bool:
+    """Whether two fields have the same keys and shapes."""
+    inside, other = children(a), children(b)
+    same_keys = a.shape == b.shape and inside.keys() == other.keys()
+    return same_keys and all(is_alike(inside[key], other[key]) for key in inside)
+
+
+_Fields = dict[str, tuple[Path, Field]]
+
+
+def _named_fields(root: Field) -> Iterator[tuple[str, tuple[Path, Field]]]:
+    """The fields at the top and one level down, by their dotted names in lower case."""
+    for key, field in children(root).items():
+        yield _lower(key), ((key,), field)
+        for inner, child in children(field).items():
+            yield f"{_lower(key)}.{_lower(inner)}", ((key, inner), child)
+
+
+def _lower(key: str | int) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(key)).lower()
+
+
+def _by_stem(fields: _Fields) -> _Fields:
+    return {_ENDINGS.sub("", name): found for name, found in reversed(fields.items())} | fields
+
+
+def _observation_pair(fields: _Fields) -> tuple[Path, Path] | None:
+    """An observation and its successor: `obs` and `next_obs`, `s` and `s2`, or any `pixels` and `next.pixels`."""
+    usual = [spelling for name in NAMES["observation"] for spelling in (name, f"{name}s")]
+    pairs = [(name, form.format(name)) for name in usual for form in _SUCCESSORS.split()]
+    # The one that comes first may carry the mark instead.
+    for name in usual:
+        pairs += [(f"{before}_{name}", name) for before in ("prev", "previous", "old", "last")]
+        pairs += [(f"{name}_tm1", f"{name}_t"), (f"{name}1", f"{name}2")]
+    taken = {
+        f"{name}{end}"
+        for role in NAMES
+        if "observation" not in role
+        for name in NAMES[role]
+        for end in ("", "s")
+    }
+    others = [name for name in fields if name not in taken and "observation" in name]
+    others += [name for name in fields if "pixels" in name or "image" in name]
+    pairs += [(name, form.format(name)) for name in others for form in ("next.{}", "next_{}")]
+    for known in (fields, _by_stem(fields)):
+        for first, second in pairs:
+            if first in known and second in known and known[first][0] != known[second][0]:
+                return known[first][0], known[second][0]
+    return None
