@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from specguard.arrays import tf_graph
-from specguard.checking import Checker, Layout, Leading, Levels, Order, parse_leading, rules
+from specguard.checking import Checker, Layout, Leading, Levels, Order, Pace, parse_leading, rules
 from specguard.conversion import as_spec
 from specguard.report import OK, Report, ValidationError, warn
 from specguard.report.text import dotted, listing
-from specguard.spec import Spec
+from specguard.spec import Spec, roles
 from specguard.spec.model import label
 
 _Texts = str | Iterable[str]
@@ -37,7 +37,9 @@ class Validator:
         self.values = bool(values)
         self._layout = Layout(self.leading, order=Order.SEQUENCE if "time" in self.leading else Order.NONE)
         # Nothing is ever committed, so each record is judged alone.
-        self._checker = Checker(self.spec, rules.ALL if self.values else ())
+        guessed = roles.completed(self.spec._sized, self.spec.roles)
+        pace = Pace.AT_ONCE if "time" in self.leading and guessed.keys() - {"action", "reward"} else None
+        self._checker = Checker(self.spec, rules.ALL if self.values else (), pace=pace)
         self._plan = self._checker.plan(self._layout, self.values)
         self._engine = self._plan.engine
         self._clean = Report(coverage=self._checker.coverage(self._layout, self.values))

@@ -12,8 +12,9 @@ from specguard.arrays import containers, describe
 from specguard.checking import fast
 from specguard.checking.engine import Engine
 from specguard.checking.history import History
-from specguard.checking.layout import Layout, Order
+from specguard.checking.layout import Layout
 from specguard.checking.quick import Accept, QuickTest
+from specguard.checking.reviewer import Pace, Reviewer
 from specguard.checking.rules import ReusedArray, Rule, Window
 from specguard.checking.steps import Unreadable, holds_numbers
 from specguard.report import OK, Path, Report, Violation
@@ -22,7 +23,7 @@ from specguard.report.text import dotted
 from specguard.spec import Spec
 from specguard.spec.field import walk
 from specguard.spec.model import RULES
-from specguard.spec.roles import by_name
+from specguard.spec.roles import Roles
 
 _MOST_PLANS = 64
 _MOST_ATTEMPTS = 8
@@ -37,6 +38,8 @@ class Verdict(NamedTuple):
     positions: Mapping[Violation, list[tuple[int, ...]]] = {}
     #: Whether a fault in a field that has a role kept the trajectory rules from running.
     rules_blocked: bool = False
+    #: The positions for the findings of a review, each with how many records before this one it lies.
+    earlier: Mapping[Violation, list[tuple[int, tuple[int, ...]]]] = {}
 
 
 class ThreadState(threading.local):
@@ -52,16 +55,11 @@ class Plan:
 
     def __init__(self, spec: Spec, layout: Layout, values: bool, rules: Sequence[Rule]) -> None:
         self.engine = Engine(layout.apply_view(spec), layout, values)
-        readable, ordered = values and not layout.partial, layout.order is not Order.NONE
         #: The rules that run, by their position among the checker's.
-        self.rules = {
-            at: rule
-            for at, rule in enumerate(rules)
-            if not rule.needs or (readable and (ordered or not rule.across_steps))
-        }
+        self.rules = {at: rule for at, rule in enumerate(rules) if rule.runs_on(layout, values)}
         self.across_steps = any(rule.across_steps for rule in self.rules.values())
         needed = {role for rule in self.rules.values() for role in rule.needs}
-        unread = {"action"} | (
+        unread = {"action", "first", "timestamp", "step_index"} | (
             set() if "observation" in needed else {"observation", "next_observation", "reward"}
         )
         self.roles = {role: path for role, path in spec.roles.items() if needed and role not in unread}
@@ -102,15 +100,26 @@ class Checker:
         ignore: frozenset[Path] = frozenset(),
         autograd: bool = True,
         more_rules: Sequence[Rule] = (),
+        pace: Pace | None = None,
     ) -> None:
-        """`buffer` is for one that may keep inserted arrays. `ignore` and `autograd` hold for every layout."""
+        """`buffer` is for one that may keep inserted arrays. `ignore` and `autograd` hold for every layout.
+
+        With a `pace`, the rules also review many steps at a time.
+        """
         self.spec, self._ignore, self._autograd = spec, ignore, autograd
         wanted = [kind(spec, buffer) for kind in rules]
-        off = {rule.name: "turned off in the spec" for rule in wanted if not spec.rules.get(rule.name, True)}
+        on = [rule for rule in wanted if spec.rules.get(rule.name, True)]
+        self._rules = [rule for rule in on if rule.checks and not rule.why_idle()]
+        reviewing = [rule for rule in on if rule.reviews and rule not in self._rules]
+        self._reviewer = Reviewer(spec, reviewing, pace) if pace and reviewing else None
         self._idle = {
-            rule.name: reason for rule in wanted if (reason := off.get(rule.name) or rule.why_idle())
+            rule.name: "turned off in the spec"
+            if rule not in on
+            else rule.why_idle() or "the steps have no known order"
+            for rule in wanted
+            if rule not in self._rules and not (self._reviewer and rule in reviewing)
         }
-        self._rules = [*(rule for rule in wanted if rule.name not in self._idle), *more_rules]
+        self._rules += [*more_rules, *filter(None, [self._reviewer])]
         self.reuse = next((rule for rule in self._rules if isinstance(rule, ReusedArray)), None)
         self._reuse_at = self._rules.index(self.reuse) if self.reuse else 0
         self._plans: dict[tuple[Layout, bool], Plan] = {}
@@ -146,15 +155,26 @@ class Checker:
             if layout.partial
             else "the steps have no known order"
         )
-        idle = {
-            rule.name: why for rule in self._rules if rule.name in RULES and rule.name not in ran
-        } | self._idle
+        idle = {rule.name: why for rule in self._rules if rule.name in RULES and rule.name not in ran}
+        if (reviewer := self._reviewer) is not None:
+            runs, root = reviewer.runs_on(layout, values), plan.engine.spec._sized
+            reasons = {r.name: reviewer.why_idle_on(r, root, layout) if runs else why for r in reviewer.rules}
+            ran += tuple(name for name, reason in reasons.items() if reason is None)
+            idle |= {name: reason for name, reason in reasons.items() if reason}
+        idle |= self._idle
         if not values:
             unchecked["values"], idle = "values=False", idle or dict.fromkeys(RULES, why)
-        return Coverage(tuple(fields), unchecked, ran, idle)
+        return Coverage(tuple(fields), unchecked, tuple(sorted(ran, key=RULES.index)), idle)
 
-    def trusted_roles(self) -> dict[str, Path]:
-        return {**by_name(self.spec.root), **self.spec.roles}
+    @property
+    def outlook(self) -> object:
+        """It changes whenever the steps so far change the coverage."""
+        return self._reviewer and (self._reviewer.obstacle, len(self._reviewer.roles_seen))
+
+    def trusted_roles(self) -> Roles:
+        """The written roles, and the guessed ones that the steps so far have borne out."""
+        confirmed = self._reviewer.confirmed_roles(self._latest.states[-1]) if self._reviewer else {}
+        return {**confirmed, **self.spec.roles}
 
     def check(
         self, record: Any, layout: Layout, values: bool = True, report: Report | None = None
@@ -211,6 +231,14 @@ class Checker:
                 self.reuse.commit(history.states[self._reuse_at])
             self.thread.stored = self.thread.offered = self._latest = history
 
+    def finish(self, layout: Layout) -> Verdict:
+        """Review the committed steps that are still waiting. `layout` is that of the last record."""
+        history, window = self.thread.stored, Window(None, self.spec._sized, layout)
+        if self._reviewer is not None:
+            tape = self._reviewer.finish(window, history.states[-1])
+            history = history._replace(states=(*history.states[:-1], tape))
+        return Verdict(window.added_to(OK), history, earlier=window.earlier)
+
     def forget(self) -> None:
         """Mark a gap in the streams of every thread, as after the buffer is emptied or loaded."""
         self.era += 1
@@ -255,7 +283,7 @@ class Checker:
     def _apply_rules(
         self, record: Any, plan: Plan, history: History, report: Report, streams: Sequence[int] | None
     ) -> Verdict:
-        window, steps = Window(record, plan.engine.spec._sized, plan.engine.layout), None
+        window, steps = Window(record, plan.engine.spec._sized, plan.engine.layout, streams), None
         roles = {role: path for role, path in plan.roles.items() if not _is_blocked(path, report, record)}
         blocked = len(roles) < len(plan.roles)
         try:
@@ -274,12 +302,8 @@ class Checker:
         for at, rule in plan.rules.items():
             if not rule.needs or not (steps is None or blocked):
                 states[at] = rule.check(window, states[at])
-        if window.unchecked:
-            report = dataclasses.replace(report, unchecked=(*report.unchecked, *window.unchecked))
-        if window.faults or window.warnings:
-            faults, warnings = (*report.violations, *window.faults), (*report.warnings, *window.warnings)
-            report = dataclasses.replace(report, violations=faults, warnings=warnings)
-        return Verdict(report, history._replace(states=tuple(states)), window.positions, blocked)
+        history = history._replace(states=tuple(states))
+        return Verdict(window.added_to(report), history, window.positions, blocked, window.earlier)
 
 
 def _trajectory_findings(verdicts: list[Verdict]) -> int:

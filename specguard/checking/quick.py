@@ -63,7 +63,7 @@ class QuickTest(fast.Writer):
             self.before = {key: f"history[0][2][{at}]" for at, key in enumerate(self.now)}
         else:
             self._others = "{}"
-        self._last = self._tuple(LastSteps, "streams", columns, fast.tuple_of(self.now.values()))
+        self._last = self.named_tuple(LastSteps, "streams", columns, fast.tuple_of(self.now.values()))
 
     def _allow_no_other_arrays(self, place: Path) -> None:
         """The spec may allow extra keys, and under a role those would be columns that the example lacks."""
@@ -118,10 +118,10 @@ class QuickTest(fast.Writer):
         if types := self.before.get(("next_step_type", ())):
             self.require(f"{types} == {self.all_equal('next_step_type', MID)}")
 
-    def _tuple(self, cls: type, *items: str) -> str:
+    def named_tuple(self, cls: type, *items: str) -> str:
         """A named tuple, built without the Python call that its constructor costs."""
         return f"tuple.__new__({self.constant(cls)}, {fast.tuple_of(items)})"
 
     def finish(self, states: list[str]) -> fast.Generated:
-        history = self._tuple(History, self._last, self._others, fast.tuple_of(states), "history[3]")
+        history = self.named_tuple(History, self._last, self._others, fast.tuple_of(states), "history[3]")
         return self.compile("record, history, streams", history)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from specguard.adapting import Mended, mend
-from specguard.checking import Checker, Engine, Form, Layout, Levels, Order, rules
+from specguard.checking import Checker, Engine, Form, Layout, Levels, Order, Pace, rules
 from specguard.checking.history import History
 from specguard.expecting import differences, learning
 from specguard.expecting.unlisted import UnlistedNan, find_nan, is_info
@@ -66,6 +66,7 @@ class Expectation:
             ignore=ignore,
             autograd=autograd,
             more_rules=more,
+            pace=Pace.LIVE,
         )
         self.samples = Checker(spec, ignore=ignore, autograd=False)
         #: For data that is loaded, or changed where it lies.

@@ -67,7 +67,7 @@ class Guard:
         #: None until a spec is given, declared or learned.
         self.expectation: Expectation | None = None
         self._buffer: weakref.ref[Any] | None = None
-        self._covered: tuple[Expectation, Layout] | None = None
+        self._covered: tuple[Expectation, Layout, object] | None = None
         self._turns = {"insert": itertools.count(), "sample": itertools.count()}
         if settings.spec is not None:
             self.use(settings.spec, label(settings.spec))
@@ -269,8 +269,8 @@ class Guard:
         following = expectation.commit(assessment, layout)
         if self.expectation in (None, expectation):  # only a stored insert teaches a spec
             self.expectation = following
-        if inserting and self._covered != (following, layout):
-            self._covered = following, layout
+        if inserting and self._covered != (covered := (following, layout, following.inserts.outlook)):
+            self._covered = covered
             self.counters.cover(following.coverage(layout))
         self.counters.count(direction)
         if assessment.changes:

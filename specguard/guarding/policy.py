@@ -38,6 +38,8 @@ def _needs_no_spec(fault: Violation) -> bool:
 
 
 def _as_sentence(note: Violation) -> str:
+    if note.rule is not None:
+        return f"{dotted(note.path)} has {note.problem}: {note.actual}"
     if note.code == "autograd":
         return f"{dotted(note.path)} keeps its autograd graph, which is right only if gradients are to flow through it"
     if note.code in ("missing_field", "unexpected_field"):
@@ -74,7 +76,7 @@ class Policy:
         for _ in report.ignored:
             counters.count("ignored")
         for note in report.notes if action == "warn" else ():
-            counters.note((note.code, note.path), _as_sentence(note))
+            counters.note((note.rule or note.code, note.path), _as_sentence(note))
         if found := (*report.violations, *report.warnings):
             guessed = expectation is not None and expectation.learned is not None
             doubted = expectation is None or guessed or all(fault._is_certain for fault in found)
@@ -82,6 +84,8 @@ class Policy:
             verb = "may not match" if report.ok else "does not match"
             name = expectation.name if expectation else "the spec"
             finding = "has a fault" if certain else f"{verb} {name}"
+            if report.ok and all(warning.rule for warning in found):  # no spec has a say in these
+                finding, guessed = "shows the signs of a mistake", False
             preposition = "into" if direction == "insert" else "from"
             title = (
                 f"{direction} {counters.number(direction) - written:,} {preposition} {self.subject} {finding}"

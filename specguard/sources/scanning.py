@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import itertools
 import math
@@ -11,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.checking import Checker, Levels, Order, rules
+from specguard.checking import Checker, Levels, Order, Pace, Verdict, rules
 from specguard.checking.limits import limits_of
+from specguard.checking.reviewer import MOST_STEPS
 from specguard.checking.structure import Leaf, Walk
 from specguard.checking.values import judged_as, on_host
 from specguard.report import Violation
@@ -25,6 +27,7 @@ from specguard.sources.results import FIRST_FEW, STRETCHES, Audit, Tally
 
 _OF_VALUES = ("non_finite", "bounds")
 _NEED_ORDER = {rule.name for rule in rules.TRAJECTORY if rule.across_steps}
+_BLOCKED = "a field that they need is missing or of the wrong kind"
 _OTHER_AXES = (
     "If the file's arrays have other leading axes than one of rows, name them: --leading batch,time."
 )
@@ -47,6 +50,7 @@ def scan(
             for chunk in source.chunks:
                 scanner.take(chunk)
                 progress(audit.rows, source.rows)
+            scanner.finish()
             if not audit.rows and source.declared is None:
                 raise SourceError("it holds no rows, so nothing was checked")
             if source.empty and not audit.violations:
@@ -72,7 +76,7 @@ class _Scanner:
         self._spec = conventions.anywhere(source.spec)
         if self._spec is not source.spec:
             audit.skipped["devices"] = "saved data is read on the CPU"
-        self._checker = Checker(self._spec, rules.TRAJECTORY)
+        self._checker = Checker(self._spec, rules.TRAJECTORY, pace=Pace.STORED)
         #: For chunks that hold no whole steps.
         self._without_rules = Checker(self._spec)
         self._tallies: dict[Any, Tally] = {}
@@ -80,6 +84,9 @@ class _Scanner:
             audit.skipped["rules across steps"] = "the rows have no known order"
         #: The fields that the latest outline found fault with, by code.
         self._outlined: set[Any] = set()
+        #: The chunks that a review may still point to, without their data, each with the rows before it.
+        self._recent = collections.deque[tuple[Chunk, int]](maxlen=4 * MOST_STEPS)
+        self._rules_blocked = False
 
     def take(self, chunk: Chunk) -> None:
         layout, values = self._source.layout_of(chunk), chunk.scope not in (Scope.OUTLINE, Scope.SIGNATURE)
@@ -87,17 +94,18 @@ class _Scanner:
         ragged = chunk.leading == (None,) and layout.order is not Order.NONE
         has_steps = chunk.rows and chunk.layout is None and not ragged
         checker = self._checker if has_steps else self._without_rules
-        report, history, positions, rules_blocked = checker.check(chunk.record, layout, values)
-        checker.commit(history)
+        verdict = checker.check(chunk.record, layout, values)
+        report, positions = verdict.report, verdict.positions
+        checker.commit(verdict.history)
+        if has_steps:
+            self._recent.append((dataclasses.replace(chunk, record=None), self._audit.rows))
+        self._rules_blocked |= verdict.rules_blocked
         if chunk.rows and self._audit.coverage is None:
             self._audit.coverage = checker.coverage(layout)
         if ragged:
             self._checker.forget()
-        if rules_blocked and (coverage := self._audit.coverage):
-            idle = dict.fromkeys(coverage.rules, "a field that they need is missing or of the wrong kind")
-            self._audit.coverage = dataclasses.replace(coverage, rules=(), idle=coverage.idle | idle)
-        if rules_blocked:
-            self._audit.skipped["trajectory rules"] = "a field that they need is missing or of the wrong kind"
+        if verdict.rules_blocked:
+            self._audit.skipped["trajectory rules"] = _BLOCKED
         for path, reason in report.unchecked:
             self._audit.skipped[dotted(path)] = reason
         seen = {(fault.code, fault.path) for fault in report.violations}
@@ -112,8 +120,9 @@ class _Scanner:
                 self._count(fault, chunk, _rows_with(fault, by_path[fault.path], len(chunk.leading)))
             elif self._is_news(fault, chunk):
                 self._count(fault, chunk, None)
-        for warning in report.warnings:
-            self._count(warning, chunk, np.array(positions[warning], np.intp), weak=True)
+        for warning in filter(positions.__contains__, report.warnings):
+            self._count(warning, chunk, np.array(positions[warning], np.intp), "warnings")
+        self._count_reviewed(verdict)
         for fault in chunk.recorded:
             if (fault.code, fault.path) not in seen:
                 self._count(fault, chunk, None)
@@ -121,21 +130,55 @@ class _Scanner:
             self._describe(len(layout.leading), leaves, seen, values)
         self._audit.rows += chunk.rows
 
+    def finish(self) -> None:
+        if self._recent:
+            layout = self._source.layout_of(self._recent[-1][0])
+            self._count_reviewed(self._checker.finish(layout))
+            self._audit.coverage = self._checker.coverage(layout)
+        if self._rules_blocked and (coverage := self._audit.coverage):
+            idle = coverage.idle | dict.fromkeys(coverage.rules, _BLOCKED)
+            self._audit.coverage = dataclasses.replace(coverage, rules=(), idle=idle)
+
+    def _count_reviewed(self, verdict: Verdict) -> None:
+        for level in ("warnings", "notes"):
+            for finding in getattr(verdict.report, level):
+                if finding in verdict.positions:
+                    continue
+                if finding not in verdict.earlier:
+                    self._tally(finding, self._recent[-1][0], level)
+                for back, places in itertools.groupby(
+                    verdict.earlier.get(finding, ()), lambda place: place[0]
+                ):
+                    chunk, before = self._recent[max(len(self._recent) - 1 - back, 0)]
+                    self._count(finding, chunk, np.array([at for _, at in places], np.intp), level, before)
+
     def _is_news(self, fault: Violation, chunk: Chunk) -> bool:
         if chunk.scope in (Scope.VALUES, Scope.TAIL):
             # An object array's first cell may be text and a later one not.
             return fault.code == "dtype" and (fault.code, fault.path) not in self._outlined
         return True
 
-    def _count(
-        self, violation: Violation, chunk: Chunk, rows: NDArray[np.intp] | None, weak: bool = False
-    ) -> None:
-        """Add `rows`, each a position along the leading axes, or with None all rows of the chunk."""
-        key = (violation.code, violation.path, violation.rule, weak)
+    def _tally(self, violation: Violation, chunk: Chunk, level: str) -> Tally:
+        """`level` names one of the audit's lists."""
+        key = (violation.code, violation.path, violation.rule, level)
         if key not in self._tallies:
             self._tallies[key] = Tally(self._reworded(violation, chunk))
-            (self._audit.warnings if weak else self._audit.violations).append(self._tallies[key])
-        fault = self._tallies[key]
+            getattr(self._audit, level).append(self._tallies[key])
+        return self._tallies[key]
+
+    def _count(
+        self,
+        violation: Violation,
+        chunk: Chunk,
+        rows: NDArray[np.intp] | None,
+        level: str = "violations",
+        before: int | None = None,
+    ) -> None:
+        """Add `rows`, each a position along the leading axes, or with None all rows of the chunk.
+
+        `before` counts the rows before the chunk, if it is not the latest.
+        """
+        fault = self._tally(violation, chunk, level)
         if chunk.scope is Scope.SIGNATURE:
             return
         if rows is None:
@@ -148,9 +191,9 @@ class _Scanner:
             count, stops, few = len(rows), starts + 1, map(tuple, rows)
         fault.rows += count
         fault.first += map(chunk.place, itertools.islice(few, FIRST_FEW - len(fault.first)))
-        total = max(self._source.rows, 1)
-        low = np.clip((self._audit.rows + starts) * STRETCHES // total, 0, STRETCHES - 1)
-        high = np.maximum(-((self._audit.rows + stops) * STRETCHES // -total), low + 1)
+        total, before = max(self._source.rows, 1), self._audit.rows if before is None else before
+        low = np.clip((before + starts) * STRETCHES // total, 0, STRETCHES - 1)
+        high = np.maximum(-((before + stops) * STRETCHES // -total), low + 1)
         low, firsts = np.unique(low, return_index=True)
         for start, stop in zip(low, np.maximum.reduceat(high, firsts), strict=True):
             fault.stretches[start:stop] = True

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from specguard.report import Path
+from specguard.spec.editing import at
 from specguard.spec.field import Field, children
 from specguard.spec.model import may_play
 
@@ -37,8 +38,7 @@ NAMES = {
 }
 #: What a name may end in without changing its meaning: the time step, a plural, or the container.
 _ENDINGS = re.compile(r"(_t|_tm1|_0|(?<=[a-z])0|_batch|_buf|_buffer|_memory|_list|_n)$")
-#: Where the successor is in (s, a, r, s', done), and what the others are.
-_USUAL_ORDER = ("observation", "action", "reward", "next_observation", "done")
+_USUAL_ORDER = ("observation", "action", "reward", "next_observation")
 
 
 def by_name(root: Field) -> Roles:
@@ -54,27 +54,37 @@ def by_name(root: Field) -> Roles:
     return {role: roles[role] for role in NAMES if role in roles}
 
 
-def by_order(root: Field, known: Roles) -> Roles:
-    """More roles, for a step that may be (s, a, r, s', done). The `known` ones must agree with that order."""
-    paths: list[Path] = [(key,) for key in children(root)]
-    fields = list(children(root).values())
-    if len(paths) not in (4, 5, 6) or not is_alike(fields[0], fields[3]) or fields[2].kind != "array":
-        return {}
-    usual = dict(zip(_USUAL_ORDER, paths, strict=False))
-    if any(known.get(role, usual[role]) != usual[role] for role in ("observation", "next_observation")):
-        return {}
-    taken = set(known.values())
-    if any(usual[role] in taken and role not in known for role in ("observation", "next_observation")):
-        return {}
-    has_flag = not known.keys().isdisjoint(("done", "terminated"))
-    return {
-        role: path
-        for (role, path), field in zip(usual.items(), fields, strict=False)
-        if role not in known
-        and path not in taken
-        and may_play(role, field)
-        and not (role == "done" and has_flag)
+def completed(root: Field, written: Mapping[str, Path]) -> Roles:
+    """The `written` roles, then those that the names give, then those that the order gives."""
+    roles = {role: path for role, path in written.items() if may_play(role, at(root, path))}
+    guessed = by_name(root)
+    if roles.get("observation", guessed.get("observation")) != guessed.get("observation"):
+        guessed.pop("next_observation", None)
+    roles |= {
+        role: path for role, path in guessed.items() if role not in roles and path not in roles.values()
     }
+    return roles | by_order(root, roles)
+
+
+def by_order(root: Field, known: Roles) -> Roles:
+    """More roles, for a step that begins (s, a, r, s'). The `known` ones must agree with that order."""
+    fields = children(root)
+    usual: Roles = {role: (key,) for role, key in zip(_USUAL_ORDER, fields, strict=False)}
+    if not 4 <= len(fields) <= 7 or any(known.get(role, path) != path for role, path in usual.items()):
+        return {}
+    more = {role: path for role, path in usual.items() if role not in known}
+    observation, _, reward, successor = list(fields.values())[:4]
+    if (
+        not is_alike(observation, successor)
+        or reward.kind != "array"
+        or set(more.values()) & set(known.values())
+    ):
+        return {}
+    # Where the others have telling names, a fourth field such as `value` or `goal` is not meant as a successor.
+    is_named = "observation" in known and not re.search(
+        r"^\d+$|next|new|succ|after", str(usual["next_observation"][0])
+    )
+    return {role: path for role, path in more.items() if not (is_named and role == "next_observation")}
 
 
 def is_alike(a: Field, b: Field) -> bool:

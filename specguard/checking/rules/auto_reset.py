@@ -9,14 +9,17 @@ from __future__ import annotations
 
 import dataclasses
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from specguard.checking import fast
+from specguard.checking.evidence import ends as evidence
+from specguard.checking.evidence.chance import stands_out
+from specguard.checking.evidence.excerpt import Excerpt, previous
 from specguard.checking.quick import QuickTest
-from specguard.checking.rules.base import Rule, Window
-from specguard.checking.steps import STEP_TYPES, Steps, comparable
+from specguard.checking.rules.base import Finding, Rule, Window, how_many
+from specguard.checking.steps import END_FLAGS, STEP_TYPES, Steps, comparable
 
 #: Observations remembered, to learn whether the environment repeats its states.
 _REMEMBERED = 256
@@ -58,13 +61,17 @@ Seen = frozenset[int] | None
 class AutoReset(Rule):
     name = "auto_reset"
     needs = ("observation", "next_observation")
-    across_steps = True
+    reviews = across_steps = True
     problem = "the next episode's first observation in place of the last one"
     hint = (
         "An environment that resets by itself returns the new episode's observation on the last step.\n"
         "Fix: store the final observation from info (`final_obs` or `terminal_observation`)."
     )
     start = (frozenset[int](), _Ends())
+
+    def why_idle(self) -> str | None:
+        knows_ends = not self.spec.roles.keys().isdisjoint((*END_FLAGS, *STEP_TYPES))
+        return super().why_idle() or (None if knows_ends else "the spec lacks a role that they need")
 
     def check(self, window: Window, state: tuple[Seen, _Ends]) -> tuple[Seen, _Ends]:
         now, same = window.now, window.follows_on
@@ -104,6 +111,36 @@ class AutoReset(Rule):
         parts = fast.tuple_of(code.now["observation", path] for path in code.steps.parts("observation"))
         more = f"({code.constant(_remember)}({state}[0], {parts}, {code.steps.size[1]}), {state}[1])"
         return f"({state} if {state}[0] is None or len({state}[0]) >= {_REMEMBERED} else {more})"
+
+    def review(self, excerpt: Excerpt) -> Iterator[Finding]:
+        if not (excerpt.has_next and excerpt.in_order):
+            return
+        path, name = excerpt.roles["next_observation"], excerpt.name("next_observation")
+        fix = (
+            "Fix: insert before you reset. If the env resets by itself, take the last observation from info:\n"
+            f'  {name} = info["final_obs"]  # or "final_observation", or "terminal_observation"'
+        )
+        expected = "the episode's last observation"
+        # Some loops fetch the last observation for one kind of end, and forget the other.
+        for among in (None, excerpt.flag("truncated")):
+            ends = evidence.unbroken_ends(excerpt, among)
+            if (
+                ends is None
+                or not stands_out(excerpt.resets, ends)
+                or evidence.are_fillers(excerpt, previous(ends))
+            ):
+                continue
+            harm = "Wherever the learner bootstraps from it, as at a time limit, it learns a leap that never happened."
+            actual = f"the following step's {excerpt.name('observation')}, at {how_many(ends, 'episode end')}"
+            yield self.finding(path, ends, expected, actual, f"{harm}\n{fix}")
+            return
+        steps = evidence.unflagged_resets(excerpt)
+        if steps is not None and not evidence.have_no_reward(excerpt, steps):
+            harm = "The env is reset at its time limit, and the learner takes that leap for the effect of an action."
+            actual = (
+                f"a leap to a start state every {excerpt.age[steps][0]:,} steps, {how_many(steps, 'time')}"
+            )
+            yield self.finding(path, steps, expected, actual, f"{harm}\n{fix}")
 
 
 def _has_step_types(steps: Steps) -> bool:

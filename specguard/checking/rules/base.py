@@ -2,33 +2,59 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import weakref
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from specguard.checking.layout import Layout
+from specguard.checking.evidence.excerpt import Excerpt
+from specguard.checking.layout import Layout, Order
 from specguard.checking.quick import QuickTest
 from specguard.checking.steps import Mask, StepReader, Steps
-from specguard.report import Path, Violation
+from specguard.report import Path, Report, Violation
+from specguard.report.text import plural
 from specguard.spec import Field, Spec
+
+NO_ROLE = "no field is known to have a role that they need"
+
+
+class Finding(NamedTuple):
+    """What a review has found: a warning or a note, and the steps that show it."""
+
+    violation: Violation
+    where: Mask | None
+    is_note: bool = False
+
+
+def how_many(steps: Mask, noun: str = "step") -> str:
+    return plural(int(np.count_nonzero(steps)), noun)
 
 
 class Rule:
-    """One rule, for one spec.
+    """One rule, for one spec. It judges in one of two ways, and may have both.
 
-    What it remembers between steps is a value that it is handed and hands back. It never changes that value in
-    place, since the step may yet go unstored.
+    `check` judges each record as it comes, by roles that the user has written, and may find a fault. What it remembers
+    between steps is a value that it is handed and hands back. It never changes that value in place, since the step
+    may yet go unstored.
+
+    `review` is used where `check` cannot be. It weighs many steps at a time, by roles that may be guessed. It
+    remembers nothing, and finds only warnings and notes.
     """
 
     #: As in `rules: {NAME: false}`.
     name: ClassVar[str]
-    #: The roles that the spec must have. A rule that needs none looks at the record itself, not at its steps.
+    #: Which of the two ways it has.
+    checks: ClassVar[bool] = True
+    reviews: ClassVar[bool] = False
+    #: The roles that it needs. A rule that needs none looks at the record itself, not at its steps.
     needs: ClassVar[tuple[str, ...]] = ()
     #: Whether it compares a step with the one before, and so needs the steps in order.
     across_steps: ClassVar[bool] = False
+    #: Whether it has something to say on steps that turn out not to be in order.
+    judges_order: ClassVar[bool] = False
     #: The cause in a few words, to follow "the field has", and the advice.
     problem: ClassVar[str]
     hint: ClassVar[str]
@@ -39,11 +65,18 @@ class Rule:
         """`buffer` is given where it may keep the very arrays that are inserted."""
         self.spec = spec
 
+    # Record by record.
+
     def why_idle(self) -> str | None:
-        """What keeps it from applying to this spec and buffer, if anything does."""
+        """What keeps `check` from applying to this spec and buffer, if anything does."""
         if not self.spec.roles.keys() >= set(self.needs):
             return "the spec lacks a role that they need" if self.spec.roles else "the spec has no roles"
         return None
+
+    def runs_on(self, layout: Layout, values: bool) -> bool:
+        """Whether `check` applies to records with this layout."""
+        readable = values and not layout.partial
+        return not self.needs or (readable and (layout.order is not Order.NONE or not self.across_steps))
 
     def check(self, window: Window, state: Any) -> Any:
         """Report what breaks the rule to `window`, and return the new state."""
@@ -64,6 +97,30 @@ class Rule:
         """The state when the step before may instead have been one that was lost, or one of another thread."""
         return state
 
+    # Many steps at a time.
+
+    def why_no_review(self, roles: Mapping[str, Path]) -> str | None:
+        return None if roles.keys() >= set(self.needs) else NO_ROLE
+
+    def review(self, excerpt: Excerpt) -> Iterator[Finding]:
+        raise NotImplementedError
+
+    def finding(
+        self,
+        path: Path,
+        where: Mask | None,
+        expected: str,
+        actual: str,
+        hint: str = "",
+        problem: str = "",
+        is_note: bool = False,
+    ) -> Finding:
+        """The `hint` and the `problem` are by default the rule's own."""
+        hint, problem = hint or self.hint, problem or self.problem
+        return Finding(
+            Violation("trajectory", path, expected, actual, hint, None, problem, self.name), where, is_note
+        )
+
 
 class Window:
     """One record as the rules see it, and what they found in it."""
@@ -75,19 +132,38 @@ class Window:
     before: Steps
     linked: Mask
 
-    def __init__(self, record: Any, root: Field, layout: Layout) -> None:
+    def __init__(
+        self, record: Any, root: Field, layout: Layout, numbers: Sequence[int] | None = None
+    ) -> None:
+        """`numbers` are those of the record's streams, where it holds only some."""
+        self.numbers = numbers
         self.record, self.root, self.layout, self.order = record, root, layout, layout.order
         self.reader = StepReader(layout.leading)
         self.faults: list[Violation] = []
         self.warnings: list[Violation] = []
+        self.notes: list[Violation] = []
         self.unchecked: list[tuple[Path, str]] = []
         #: For each finding, the position along the leading axes of every step that shows it, in order of time.
         self.positions: dict[Violation, list[tuple[int, ...]]] = {}
+        #: The same for the findings of a review, each position with how many records ago it was.
+        self.earlier: dict[Violation, list[tuple[int, tuple[int, ...]]]] = {}
 
     @functools.cached_property
     def follows_on(self) -> Mask | None:
         """Whether each step starts where the one before ended; None if the observations do not compare."""
         return self.now.starts_where_ended(self.before)
+
+    def added_to(self, report: Report) -> Report:
+        """The report with what the rules have found."""
+        if not (self.faults or self.warnings or self.notes or self.unchecked):
+            return report
+        return dataclasses.replace(
+            report,
+            violations=(*report.violations, *self.faults),
+            warnings=(*report.warnings, *self.warnings),
+            notes=(*report.notes, *self.notes),
+            unchecked=(*report.unchecked, *self.unchecked),
+        )
 
     def report(
         self,
@@ -98,6 +174,7 @@ class Window:
         actual: str,
         weak: bool = False,
         back: int = 0,
+        hint: str = "",
     ) -> None:
         """Report the steps that `where` marks, if any. `weak` evidence only warns.
 
@@ -106,7 +183,7 @@ class Window:
         if not np.count_nonzero(where):
             return
         positions = [self.reader.index(time - back, stream) for time, stream in np.argwhere(where).tolist()]
-        hint = f"{rule.hint}\nIf this is intended, put `rules: {{{rule.name}: false}}` in the spec."
+        hint = f"{hint or rule.hint}\nIf this is intended, put `rules: {{{rule.name}: false}}` in the spec."
         path, first = rule.spec.roles[role], tuple(max(at, 0) for at in positions[0])
         violation = Violation("trajectory", path, expected, actual, hint, first, rule.problem, rule.name)
         (self.warnings if weak else self.faults).append(violation)

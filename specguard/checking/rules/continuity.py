@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from specguard.checking import fast
+from specguard.checking.evidence.excerpt import Excerpt, following, previous, runs
 from specguard.checking.layout import Order
 from specguard.checking.quick import QuickTest
-from specguard.checking.rules.base import Rule, Window
+from specguard.checking.rules.base import Finding, Rule, Window, how_many
 from specguard.checking.steps import Mask, comparable
+from specguard.report.text import dotted
 
 #: Breaks in a row that neither a reset nor a ring buffer's wrap point explains.
 _RUN = 3
@@ -22,12 +24,30 @@ Runs = Mapping[int, int]
 #: steps that followed on outnumber the breaks.
 _BREAKS, _LEAD = -1, -2
 _EXPECTED = "the previous step's next observation"
+#: With guessed roles: the steps in a row that must show one mistake; the steps after which their order is judged;
+#: and those after which no end flag is waited for.
+_LONG_RUN, _ENOUGH, _NO_FLAG = 16, 32, 600
+_STALE = (
+    "{0} is never moved on, so the agent acts on an old observation and learns from steps that never happened.\n"
+    "Fix: after each insert,\n"
+    "  {0} = {1}"
+)
+_EARLY = (
+    "{0} was moved on before the insert, or the env changed it in place, so no step seems to change anything.\n"
+    "Fix: insert first, with a copy if the env reuses its array, and only then\n"
+    "  {0} = {1}"
+)
+_SWAPPED = (
+    "{0} and {1} are swapped, so the agent learns from time running backwards.\n"
+    "Fix: check the order of the arguments, or pass them by name:\n"
+    "  {0}=<before the action>, {1}=<after it>"
+)
 
 
 class Continuity(Rule):
     name = "continuity"
     needs = ("observation", "next_observation")
-    across_steps = True
+    reviews = across_steps = judges_order = True
     problem = "steps that do not follow on from each other"
     hint = (
         "Inside an episode, one step's next observation is the following step's observation.\n"
@@ -53,7 +73,9 @@ class Continuity(Rule):
         strong = broken if sure and window.order is Order.SEQUENCE else broken & (run >= _RUN)
         if window.order is not Order.LIVE and strong.any():
             strong = broken
-        window.report(self, "observation", strong, _EXPECTED, "other values")
+        window.report(
+            self, "observation", strong, _EXPECTED, "other values", hint=self._diagnose(window, strong)
+        )
         if sure and window.order is Order.STORED:
             actual = "other values, as after a reset or at a ring buffer's wrap point"
             window.report(self, "observation", broken & ~strong, _EXPECTED, actual, weak=True)
@@ -67,8 +89,24 @@ class Continuity(Rule):
         for time, stream in np.argwhere(inside).tolist():
             run, lead = (run + 1, lead - 1) if broken[time, stream] else (0, lead + 1)
             strong[time, stream] = run >= _RUN and (lead > 0 or repeated[time, stream])
-        window.report(self, "observation", strong, _EXPECTED, "other values")
+        window.report(
+            self, "observation", strong, _EXPECTED, "other values", hint=self._diagnose(window, strong)
+        )
         return {_BREAKS: run, _LEAD: lead}
+
+    def _diagnose(self, window: Window, broken: Mask) -> str:
+        """The hint for the one mistake that explains every break, if there is one."""
+        if not broken.any():
+            return ""
+        now, before = window.now, window.before
+        signs = {
+            _STALE: functools.reduce(operator.and_, now.repeats(before), broken),
+            _EARLY: now.starts_where_ended(now),
+            _SWAPPED: before.starts_where_ended(now),
+        }
+        fitting = [hint for hint, sign in signs.items() if sign is not None and sign[broken].all()]
+        names = [dotted(self.spec.roles[role]) for role in self.needs]
+        return fitting[0].format(*names) if len(fitting) == 1 else ""
 
     def write_quick_test(self, code: QuickTest, state: str) -> str:
         code.require(f"not {state}")
@@ -80,3 +118,45 @@ class Continuity(Rule):
 
     def after_gap(self, state: Runs) -> Runs:
         return {}
+
+    def review(self, excerpt: Excerpt) -> Iterator[Finding]:
+        if not excerpt.has_next or (excerpt.in_order and not excerpt.breaks.any()):
+            return
+        path, names = excerpt.roles["observation"], list(map(excerpt.name, self.needs))
+        given, promised = excerpt.observation, excerpt.next_observation
+        inside = excerpt.linked & ~previous(excerpt.ended)
+        broken = inside & excerpt.breaks
+        stays, is_next, mirrors = given == previous(given), given == promised, promised == previous(given)
+        # Among few states a faulty step may follow on by chance. It then neither counts nor interrupts.
+        mistakes = (
+            (_STALE, f"the previous step's {names[0]}", stays & (promised != previous(promised)), ~stays),
+            (_EARLY, f"this step's {names[1]}", is_next, ~is_next & ~excerpt.ended),
+            (_SWAPPED, f"the following step's {names[1]}", mirrors, ~mirrors),
+        )
+        for hint, actual, sign, against in mistakes:
+            if runs(broken & sign, inside & against).max() < _LONG_RUN:
+                continue
+            if hint is not _SWAPPED or _runs_forwards(excerpt, excerpt.linked & ~mirrors):
+                actual += f", in {how_many(broken & sign)} of {np.count_nonzero(inside):,}"
+                yield self.finding(
+                    path, broken & sign, f"the previous step's {names[1]}", actual, hint.format(*names)
+                )
+                return
+        explained = max(np.count_nonzero(broken & sign) for _, _, sign, _ in mistakes[:2])
+        if not excerpt.in_order and np.count_nonzero(inside) >= _ENOUGH and explained < broken.sum() / 2:
+            hint = "That is right for relabelled, n-step or shuffled steps, and for envs or agents that take turns."
+            actual = f"other values in {how_many(broken)} of {np.count_nonzero(inside):,}"
+            problem = "steps that are not in order, so the rules across steps are idle"
+            yield self.finding(
+                path, None, f"the previous step's {names[1]}", actual, hint, problem, is_note=True
+            )
+
+
+def _runs_forwards(excerpt: Excerpt, parted: Mask) -> bool:
+    """Episodes that are stored last step first look swapped, but have their end flag just after each parting."""
+    first, last = parted | ~excerpt.linked, following(parted)
+    for flag in (excerpt.ended, *excerpt.marks.values()):
+        at_start, at_end = np.count_nonzero(flag & first), np.count_nonzero(flag & last)
+        if max(at_start, at_end) >= max(0.8 * np.count_nonzero(flag), 1) and at_start != at_end:
+            return bool(at_end > at_start)
+    return excerpt.rows >= _NO_FLAG

@@ -5,14 +5,15 @@ A collector that writes a run of steps from each env in turn is fine. Single ste
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
+from specguard.checking.evidence import excerpt as evidence
 from specguard.checking.layout import Order
 from specguard.checking.quick import QuickTest
-from specguard.checking.rules.base import Rule, Window
+from specguard.checking.rules.base import Finding, Rule, Window, how_many
 
 #: Open episodes remembered per stream, which is the most envs whose interleaving is noticed.
 _REMEMBERED = 1024
@@ -24,7 +25,7 @@ State = tuple[Mapping[int, Mapping[Any, bool]], Mapping[int, int], frozenset[int
 class EpisodeIds(Rule):
     name = "episode_ids"
     needs = ("episode_id",)
-    across_steps = True
+    reviews = across_steps = True
     problem = "episodes that are interleaved"
     hint = (
         "Flattening [time, env] into one axis mixes the envs' steps, so slices span episodes.\n"
@@ -69,3 +70,14 @@ class EpisodeIds(Rule):
 
     def after_emptying(self, state: State) -> State:
         return self.start
+
+    def review(self, excerpt: evidence.Excerpt) -> Iterator[Finding]:
+        """Envs that take turns harm only a buffer that samples slices, so this is only a note."""
+        if (ids := excerpt.value("episode_id")) is None or excerpt.size[0] < 12:
+            return
+        changed = excerpt.linked & (ids != evidence.previous(ids)) & ~evidence.previous(excerpt.ended)
+        if changed.mean() > 0.5 and len(np.unique(ids)) < np.count_nonzero(changed) / 2:
+            actual = f"another id at {how_many(changed)} of {excerpt.rows:,}"
+            yield self.finding(
+                excerpt.roles["episode_id"], None, "each episode in one run", actual, is_note=True
+            )

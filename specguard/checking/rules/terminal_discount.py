@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from specguard.checking.evidence.excerpt import Excerpt
 from specguard.checking.quick import QuickTest
-from specguard.checking.rules.base import Rule, Window
+from specguard.checking.rules.base import Finding, Rule, Window, how_many
 
 
 class TerminalDiscount(Rule):
     name = "terminal_discount"
+    reviews = True
     needs = ("terminated", "discount")
     problem = "a non-zero discount on a terminated step"
     hint = (
@@ -23,3 +27,10 @@ class TerminalDiscount(Rule):
     def write_quick_test(self, code: QuickTest, state: str) -> str:
         code.require_unset("terminated")
         return state
+
+    def review(self, excerpt: Excerpt) -> Iterator[Finding]:
+        """A learner that is given both may well multiply the discount by the flag, so this is only a note."""
+        terminated, discount = excerpt.flag("terminated"), excerpt.value("discount")
+        if terminated is not None and discount is not None and (wrong := terminated & (discount != 0)).any():
+            actual = f"a non-zero discount, in {how_many(wrong)}"
+            yield self.finding(excerpt.roles["discount"], wrong, "0", actual, is_note=True)

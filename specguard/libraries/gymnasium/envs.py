@@ -18,19 +18,19 @@ from specguard.libraries._classes import is_a
 from specguard.libraries._spaces import of_space, strays
 from specguard.libraries.gymnasium import wrappers
 from specguard.report import Report, SpecError, Violation
-from specguard.spec import Field, Spec
+from specguard.spec import Field, Spec, roles
 from specguard.spec.editing import changed, map_arrays, map_fields, unbounded, without_leading
 from specguard.spec.field import walk
 from specguard.spec.widening import also, as_float64, widened
 
-#: What a spec may call each role, if its `roles` do not say. The first is the name in a guard with no spec.
+#: The name of each role's field in a guard with no spec.
 _NAMES = {
-    "observation": ("obs", "observation"),
-    "next_observation": ("next_obs", "obs_next", "next_observation"),
-    "action": ("action", "act"),
-    "reward": ("reward", "rew"),
-    "terminated": ("terminated",),
-    "truncated": ("truncated",),
+    "observation": "obs",
+    "next_observation": "next_obs",
+    "action": "action",
+    "reward": "reward",
+    "terminated": "terminated",
+    "truncated": "truncated",
 }
 #: What a spec may hold for the sake of a buffer.
 _ELSEWHERE = ("done", "info", "infos", "episode_start", "value", "log_prob", "advantage", "return", "policy")
@@ -262,9 +262,8 @@ def _same(field: Field) -> Field:
 
 
 def _name(role: str, spec: Spec | None) -> str:
-    if spec is not None and len(path := spec.roles.get(role, ())) == 1:
-        return str(path[0])
-    return next((name for name in _NAMES[role] if spec and name in spec.fields), _NAMES[role][0])
+    known = {**roles.by_name(spec.root), **spec.roles} if spec else {}
+    return str(path[0]) if len(path := known.get(role, ())) == 1 else _NAMES[role]
 
 
 def _taken(action: Field, space: Any) -> Field:

@@ -1,0 +1,270 @@
+"""Runs the rules that weigh many steps. It copies a little of each, and now and then has the rules review it all."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from specguard.arrays import describe
+from specguard.checking import fast
+from specguard.checking.evidence.cuts import MOST_ROWS, Cut, Cutter, Entry
+from specguard.checking.evidence.excerpt import Excerpt
+from specguard.checking.evidence.pieces import Piece, condense
+from specguard.checking.evidence.successors import find_successor
+from specguard.checking.layout import Layout, Order
+from specguard.checking.quick import QuickTest
+from specguard.checking.rules.base import Finding, Rule, Window
+from specguard.report.text import escape
+from specguard.spec import Field, Spec, roles
+from specguard.spec.roles import Roles
+
+#: Live steps are first reviewed after this many, and then each time that their number has grown by a quarter.
+_FIRST_REVIEW, _LONGEST_WAIT = 12, 4096
+#: The most steps of one stream in an excerpt, and the bytes that copied steps may take before they are condensed.
+MOST_STEPS, _MOST_BYTES = 16_384, 2**23
+_NOT_IN_ORDER = "the steps are not in order"
+#: Roles that turn on no rule by themselves.
+_HARMLESS = ("observation", "action", "reward")
+_NOT_ON_HOST = "the values are not on the CPU"
+
+
+class Pace(enum.Enum):
+    #: A buffer's inserts: early and often, and each finding once.
+    LIVE = enum.auto()
+    #: Data that is all there: each step once, when enough have gathered or at `finish`.
+    STORED = enum.auto()
+    #: Each record alone.
+    AT_ONCE = enum.auto()
+
+
+class _Progress(NamedTuple):
+    pieces: tuple[Piece, ...] = ()
+    #: The steps of each stream in the pieces; those since the very first; and how many the next review waits for.
+    steps: int = 0
+    seen: int = 0
+    due: int = _FIRST_REVIEW
+    #: The records that have been condensed or left out.
+    records: int = 0
+    #: The roles as they stand, which the data may have added to.
+    roles: Roles = {}  # noqa: RUF012
+    #: The (rule, level, path) of what has been reported.
+    said: frozenset[Any] = frozenset()
+
+
+class Tape(NamedTuple):
+    #: The steps that may be added before the next full check.
+    left: int = 0
+    #: (newest entry or None for a gap, the same for those before), or None.
+    copied: Any = None
+    cut: Cut | None = None
+    streams: tuple[int, ...] = ()
+    progress: _Progress = _Progress()
+
+
+class Reviewer(Rule):
+    name = "reviewer"
+    start = Tape()
+
+    def __init__(self, spec: Spec, rules: Sequence[Rule], pace: Pace) -> None:
+        super().__init__(spec, None)
+        self.rules, self._pace = rules, pace
+        self._prepared: dict[tuple[Field, Layout], tuple[Roles, Cutter]] = {}
+        #: For the coverage, as of the latest review: why the rules across steps are idle, and the roles that held.
+        self.obstacle: str | None = None
+        self.roles_seen: Roles = {}
+
+    def runs_on(self, layout: Layout, values: bool) -> bool:
+        return values and not layout.partial
+
+    def why_idle_on(self, rule: Rule, root: Field, layout: Layout) -> str | None:
+        known = {**self._prepare(root, layout)[0], **self.roles_seen}
+        may_be_ordered = layout.order is not Order.NONE or (
+            self._pace is Pace.LIVE and "next_observation" in known
+        )
+        if self.obstacle == _NOT_ON_HOST:
+            return _NOT_ON_HOST
+        if rule.across_steps and not may_be_ordered:
+            return "the steps have no known order"
+        return rule.why_no_review(known) or (self.obstacle if rule.across_steps and not rule.judges_order else None)
+
+    def _prepare(self, root: Field, layout: Layout) -> tuple[Roles, Cutter]:
+        key = root, Layout(layout.leading, order=layout.order)
+        if (found := self._prepared.get(key)) is None:
+            known = roles.completed(root, self.spec.roles)
+            if len(self._prepared) > 64:
+                self._prepared = {}
+            found = self._prepared[key] = known, Cutter(root, layout, known, self._pace is Pace.LIVE)
+        return found
+
+    # Gathering.
+
+    def check(self, window: Window, tape: Tape) -> Tape:
+        known, cutter = self._prepare(window.root, window.layout)
+        cut = cutter.cut(window.record)
+        entry = cut and cut.copy(window.record)
+        if cut is None or entry is None or not cut.length(entry):
+            if cutter.is_on_accelerator(window.record):
+                self.obstacle = _NOT_ON_HOST
+            tape = self._condense(tape)
+            return self.after_gap(
+                tape._replace(progress=tape.progress._replace(records=tape.progress.records + 1))
+            )
+        streams = tuple(window.numbers[: cut.streams] if window.numbers else range(cut.streams))
+        if cut != tape.cut or streams != tape.streams:
+            progress = self.finish(window, tape, ahead=1).progress
+            tape = Tape(0, None, cut, streams, progress._replace(roles=known))
+        tape = Tape(tape.left - cut.length(entry), (entry, tape.copied), cut, streams, tape.progress)
+        if tape.left > 0:
+            return tape
+        tape = self._condense(tape)
+        progress = tape.progress
+        if self._pace is Pace.AT_ONCE or progress.steps >= self._capacity(cut):
+            tape = self.finish(window, tape)
+        elif self._pace is Pace.LIVE and progress.seen >= progress.due:
+            tape = self._review(window, tape)
+        progress = tape.progress
+        wait = progress.due - progress.seen if self._pace is Pace.LIVE else MOST_STEPS
+        return tape._replace(
+            left=min(wait, self._capacity(cut) - progress.steps, _MOST_BYTES // cut.step_bytes)
+        )
+
+    def _capacity(self, cut: Cut) -> int:
+        return min(MOST_STEPS, MOST_ROWS // cut.streams)
+
+    def _condense(self, tape: Tape) -> Tape:
+        given, cell, progress = list[Entry | None](), tape.copied, tape.progress
+        while cell is not None:
+            given.append(cell[0])
+            cell = cell[1]
+        count = sum(entry is not None for entry in given)
+        if tape.cut is None or not count:
+            return tape
+        with np.errstate(all="ignore"):
+            piece = condense(tape.cut, given[::-1], progress.roles, progress.records + count)
+        steps = len(piece.columns["linked", ()])
+        progress = progress._replace(
+            pieces=(*progress.pieces, piece),
+            steps=progress.steps + steps,
+            seen=progress.seen + steps,
+            records=progress.records + count,
+        )
+        return tape._replace(copied=(None, None) if given[0] is None else None, progress=progress)
+
+    def after_gap(self, tape: Tape) -> Tape:
+        return tape if tape.copied and tape.copied[0] is None else tape._replace(copied=(None, tape.copied))
+
+    def allow_for(self, tape: Tape, other: Tape) -> Tape:
+        """What was said on an insert that was then refused must not refuse every later one."""
+        said = tape.progress.said | other.progress.said
+        return (
+            tape if said == tape.progress.said else tape._replace(progress=tape.progress._replace(said=said))
+        )
+
+    def write_quick_test(self, code: QuickTest, state: str) -> str:
+        cut = self._prepare(code.root, code.layout)[1].cut(code.example)
+        if self._pace is Pace.AT_ONCE:
+            raise fast.Unsupported
+        if cut is None:
+            return state
+        default = code.constant(tuple(range(cut.streams)))
+        code.require(
+            f"{state}[2] is {code.constant(cut)}",
+            f"{state}[3] == (tuple(streams[:{cut.streams}]) if streams else {default})",
+        )
+        copies = [_write_copy(code, cut, path, shape) for path, shape in cut.arrays]
+        if cut.time is None and None not in copies:
+            entry, steps = fast.tuple_of(map(str, copies)), "1"
+        else:
+            entry = code.let(f"{code.constant(cut.copy)}(record)")
+            steps = f"{code.constant(cut.length)}({entry})"
+        left = code.let(f"{state}[0] - {steps}")
+        code.require(f"0 < {left} < {state}[0]")
+        before = f"{state}[1]" if code.layout.follows else f"(None, {state}[1])"
+        return code.named_tuple(
+            Tape, left, f"({entry}, {before})", f"{state}[2]", f"{state}[3]", f"{state}[4]"
+        )
+
+    # Reviewing.
+
+    def finish(self, window: Window, tape: Tape, ahead: int = 0) -> Tape:
+        """Review what has gathered, and start afresh. `ahead` counts the records that have come since."""
+        tape = self._condense(tape)
+        if tape.progress.steps >= (_FIRST_REVIEW if self._pace is Pace.LIVE else 1):
+            tape = self._review(window, tape, ahead)
+        return tape._replace(progress=tape.progress._replace(pieces=(), steps=0))
+
+    def _review(self, window: Window, tape: Tape, ahead: int = 0) -> Tape:
+        progress, said = tape.progress, tape.progress.said
+        assert tape.cut is not None
+        is_start = progress.seen == progress.steps
+        written = frozenset(self.spec.roles)
+        excerpt = Excerpt(progress.pieces, tape.cut, progress.roles, written, window.order, is_start)
+        with np.errstate(all="ignore"):
+            if more := find_successor(excerpt):
+                self.roles_seen = {**progress.roles, **more}
+                excerpt = Excerpt(progress.pieces, tape.cut, self.roles_seen, written, window.order, is_start)
+            for finding in self._findings(window, excerpt):
+                key = finding.violation.rule, finding.is_note, finding.violation.path
+                if key not in said:
+                    said = said | {key} if self._pace is Pace.LIVE else said
+                    self._report(window, excerpt, finding, progress.records + ahead)
+        wait = min(max(progress.seen // 4, _FIRST_REVIEW - 1), _LONGEST_WAIT)
+        return tape._replace(
+            progress=progress._replace(due=progress.seen + wait, said=said, roles=excerpt.roles)
+        )
+
+    def confirmed_roles(self, tape: Tape) -> Roles:
+        """The roles that the latest steps have borne out."""
+        progress = self._condense(tape).progress
+        if tape.cut is None or not progress.pieces:
+            return {role: path for role, path in progress.roles.items() if role in _HARMLESS}
+        with np.errstate(all="ignore"):
+            return Excerpt(
+                progress.pieces, tape.cut, progress.roles, frozenset(), Order.LIVE, False
+            ).confirmed_roles()
+
+    def _findings(self, window: Window, excerpt: Excerpt) -> Iterator[Finding]:
+        if excerpt.rows >= 2 * _FIRST_REVIEW and self._pace is not Pace.AT_ONCE:
+            self.obstacle = None if excerpt.in_order else _NOT_IN_ORDER
+        for rule in self.rules:
+            if rule.why_no_review(excerpt.roles) is None and (excerpt.cut.ordered or not rule.across_steps):
+                try:
+                    yield from rule.review(excerpt)
+                except Exception as error:  # a review can only warn, so it must not stop the program either
+                    window.unchecked.append(((), f"the rule {rule.name} failed: {escape(repr(error))}"))
+
+    def _report(self, window: Window, excerpt: Excerpt, finding: Finding, newest: int) -> None:
+        violation = finding.violation
+        if self._pace is not Pace.LIVE and finding.where is not None:
+            records, times = (excerpt.column(kind)[finding.where].tolist() for kind in ("record", "time"))
+            streams = np.nonzero(finding.where)[1].tolist()
+            places = [
+                (newest - record, excerpt.cut.position(time, stream))
+                for record, time, stream in zip(records, times, streams, strict=True)
+            ]
+            violation = dataclasses.replace(violation, index=places[0][1] or None)
+            window.earlier[violation] = places
+        (window.notes if finding.is_note else window.warnings).append(violation)
+
+
+def _write_copy(
+    code: QuickTest, cut: Cut, path: tuple[Any, ...], shape: tuple[int, ...] | None
+) -> str | None:
+    """Source for one value of `cut.copy`, which takes no Python call. None where it would need one."""
+    name, example = code.nodes.get(path, ("None", None))
+    if example is None or isinstance(example, int | float | np.generic):
+        return name if example is None or not cut.rank else None
+    array = describe(example)
+    if shape is None or array is None or array.dtype == "bfloat16":
+        return None
+    if not isinstance(example, np.ndarray):
+        name = code.views.get(path) or f"{name}{'' if code.layout.autograd else '.detach()'}.numpy()"
+    if not cut.kept:
+        return f"{name}.copy()"
+    copy = code.let(f"{name}[:{cut.kept[0]}].copy()")
+    code.require(f"{copy}.shape == {code.constant((*cut.kept, *shape))}")
+    return copy

@@ -1,0 +1,88 @@
+"""A field that never carries anything: a blank image, an empty array, a number that never changes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from specguard.checking.evidence.excerpt import Excerpt
+from specguard.checking.evidence.pieces import below
+from specguard.checking.rules.base import Finding, Rule
+from specguard.report import Path
+from specguard.report.text import dotted, listing
+
+#: The steps that it takes for a warning, and for a note.
+_DEAD, _CONSTANT = 100, 200
+_IMAGES = re.compile("pixel|image|img|rgb|cam|frame|depth|screen")
+#: What programs fill with a placeholder when they have no use for it.
+_OPTIONAL = re.compile(r"info|hidden|rnn|lstm|recurrent|memory|extra|mask|goal|policy|(\b|_)[hc]x?(\b|_)")
+
+
+class DeadField(Rule):
+    name = "dead_field"
+    checks, reviews = False, True
+    problem = "an image that is always blank"
+    hint = (
+        "The agent sees nothing. The renderer may be off, or values from 0 to 1 were cast to integers.\n"
+        "Fix: look at one frame as the env returns it, and scale before any cast:\n"
+        "  frame = (frame * 255).astype(np.uint8)"
+    )
+
+    def review(self, excerpt: Excerpt) -> Iterator[Finding]:
+        if excerpt.rows < _DEAD:
+            return
+        observed = below(excerpt.paths("present"), excerpt.roles.get("observation")).values()
+        successors = below(excerpt.paths("present"), excerpt.roles.get("next_observation")).values()
+        dead = [*self._blank(excerpt, [*observed, *successors]), *self._empty(excerpt)]
+        # The next observation only repeats what is said of the observation.
+        repeated = any(finding.violation.path in observed for finding in dead)
+        yield from (finding for finding in dead if not (repeated and finding.violation.path in successors))
+        if excerpt.rows >= _CONSTANT:
+            yield from self._constant(excerpt, [*observed])
+
+    def _blank(self, excerpt: Excerpt, observed: list[Path]) -> Iterator[Finding]:
+        for path in excerpt.paths("blank"):
+            name = dotted(path).lower()
+            if not (path in observed or _IMAGES.search(name)) or _OPTIONAL.search(name):
+                continue
+            present = excerpt.column("present", path)
+            steps = present & (excerpt.column("blank", path) | ~present).all(axis=0)
+            # One colour that changes is a signal.
+            if np.count_nonzero(steps) >= _DEAD and len(np.unique(excerpt.column("hash", path)[steps])) == 1:
+                envs = np.flatnonzero(steps.any(axis=0))
+                which = f" of env {listing(map(str, envs))}" if len(envs) < excerpt.size[1] else ""
+                actual = f"one colour in all {np.count_nonzero(steps):,} steps{which}"
+                yield self.finding(path, steps, "a picture", actual)
+
+    def _empty(self, excerpt: Excerpt) -> Iterator[Finding]:
+        for path in excerpt.paths("size"):
+            present = excerpt.column("present", path)
+            if np.count_nonzero(present) >= _DEAD and not excerpt.column("size", path).any():
+                hint = "Nothing fills it.\nFix: look at the slice or the list that it is made from, or leave it out."
+                actual = f"no element in all {np.count_nonzero(present):,} steps"
+                is_note = bool(_OPTIONAL.search(dotted(path).lower()))
+                yield self.finding(
+                    path, present, "values", actual, hint, "an array that is always empty", is_note
+                )
+
+    def _constant(self, excerpt: Excerpt, observed: list[Path]) -> Iterator[Finding]:
+        """Only notes: one-hot features, contacts, goals and sparse rewards are like this."""
+        steps, ranges = f"in {excerpt.rows:,} steps", excerpt.ranges()
+        for path in (*observed, excerpt.roles.get("action")):
+            if path is None or path not in ranges:
+                continue
+            low, high = ranges[path]
+            if len(still := np.flatnonzero(low == high)):
+                which = (
+                    "one value" if len(still) == len(low) else f"one value at [{listing(map(str, still))}]"
+                )
+                problem = "elements that never change"
+                yield self.finding(path, None, "values that vary", f"{which} {steps}", _USUAL, problem, True)
+        reward = excerpt.roles.get("reward")
+        if reward is not None and reward in ranges and not np.any(ranges[reward]):
+            yield self.finding(reward, None, "some reward", f"0 {steps}", _USUAL, "no reward so far", True)
+
+
+_USUAL = "That is usual for one-hot features, contacts, goals and sparse rewards."
