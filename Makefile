@@ -3,7 +3,7 @@ PYTHON ?= python3
 IN := $(PYTHON) tools/environments.py
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint test-torch test-tf test-pythons test-install test-oldest test-prioritized test-long bench bench-scan clean
+.PHONY: demo test lint test-torch test-tf test-pythons test-install test-oldest test-prioritized test-long gallery bench bench-scan clean
 
 demo:
 	@$(IN) tf -W ignore::RuntimeWarning examples/batched_env_reverb.py
@@ -47,6 +47,10 @@ test-prioritized:
 test-long:
 	@SPECGUARD_PROFILE=long $(IN) torch $(PYTEST) tests/core/properties tests/torch_stack/properties
 	@SPECGUARD_PROFILE=long $(IN) tf $(PYTEST) tests/tf_stack/properties
+
+# `make gallery ONLY=time_limit` runs the programs whose names contain that.
+gallery:
+	@$(IN) torch -m gallery $(if $(ONLY),"$(ONLY)")
 
 bench:
 	@$(IN) torch -m benchmarks.checks
