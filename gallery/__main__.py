@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -38,4 +39,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    os.environ.setdefault("RL_LOGGING_LEVEL", "WARNING")  # TorchRL's
     sys.exit(main())

@@ -8,7 +8,8 @@ import numpy as np
 from gallery import envs, truth
 from gallery.buffers import (
     PER_ENV,
-    ArrayBuffer,
+    Experience,
+    ExperienceBuffer,
     ReplayMemory,
     VectorBuffer,
 )
@@ -72,10 +73,10 @@ def old_loop_sparse_images(run: Run) -> bool:
 
 
 @program()
-def autoreset_wrapper_arrays(run: Run) -> bool:
+def autoreset_wrapper_dataclass(run: Run) -> bool:
     """One env under `Autoreset`. The twin skips the step after each end."""
     env = gym.wrappers.Autoreset(run.env("MountainCarContinuous-v0", max_episode_steps=100))
-    buffer = run.guard(ArrayBuffer(env), insert="store")
+    buffer = run.guard(ExperienceBuffer(), insert="append")
     obs, _ = env.reset(seed=run.seed)
     done = False
     for _ in range(2000):
@@ -83,7 +84,7 @@ def autoreset_wrapper_arrays(run: Run) -> bool:
         next_obs, reward, terminated, truncated, _ = env.step(action)
         done = terminated or truncated
         if run.faulty or not resetting:
-            buffer.store(obs, action, reward, next_obs, done)
+            buffer.append(Experience(obs, action, reward, terminated, truncated, next_obs))
         obs = next_obs
     return truth.made_up(run, buffer.pairs())
 

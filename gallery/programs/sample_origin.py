@@ -19,7 +19,7 @@ from gallery.run import Run
 
 
 def _train(run: Run, env: Any, buffer: Any, steps: int = 800) -> list[dict[str, Any]]:
-    """The batches that a short run draws."""
+    """The batches that a short run draws. `done` tells the samplers where episodes end."""
     batches = []
     for step, (obs, action, reward, next_obs, terminated, truncated) in enumerate(play(env, steps, run.seed)):
         buffer.store(obs, action, reward, next_obs, terminated or truncated)
@@ -55,9 +55,11 @@ def successor_from_next_row_images(run: Run) -> bool:
 
     class Buffer(ArrayBuffer):
         def sample(self, batch_size: int) -> dict[str, Any]:
-            rows = np.arange(self.size - 1)
-            index = np.random.choice(rows if run.faulty else rows[self.done_buf[rows] == 0], batch_size)
-            return {**self.rows(index), "next_obs": self.obs_buf[index + 1]}
+            index = np.random.randint(0, self.size - 1, batch_size)
+            next_obs, ends = self.obs_buf[index + 1], self.done_buf[index] > 0
+            if not run.faulty:
+                next_obs[ends] = self.next_obs_buf[index[ends]]
+            return {**self.rows(index), "next_obs": next_obs}
 
     env = run.env(envs.room)
     buffer = run.guard(Buffer(env, 600), insert="store", sample="sample", trace_samples=True)
