@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
@@ -15,26 +17,44 @@ from specguard.report.text import dotted
 from specguard.spec import Field, Spec, spelling
 from specguard.spec.field import walk
 from specguard.spec.spelling import Dim
-from specguard.strategies import episodes
 from specguard.strategies.domains import CHARACTERS, Numbers, domain_of, draw_array
 from specguard.strategies.drafts import Column, can_make, finished, framework_named
+from specguard.strategies.episodes import arrange
 from specguard.strategies.formats import spelled_out
+from specguard.strategies.timeline_values import write_timeline
+from specguard.strategies.timelines import Timeline
 
 _LEADING_SIZES = st.integers(1, 4)
 _OWN_SIZES = st.sampled_from([1, 2, 3, 5, 0])
+_STREAM_SIZES = st.integers(2, 4)
+_FILLED_SIZES = st.sampled_from([2, 3, 5])
 
 
-def records(spec: Any, leading: Any = (), *, framework: str = "numpy") -> st.SearchStrategy[Any]:
+def records(
+    spec: Any, leading: Any = (), *, framework: str = "numpy", episodes: int | None = None
+) -> st.SearchStrategy[Any]:
     """Records that conform to `spec`, with `leading` axes in front of every field.
 
     `framework` is "numpy", "torch" or "tensorflow". Along an axis named `time`, the steps form one episode.
+    Given `episodes`, they form that many whole ones, with observations that move a little at each step.
     """
-    return _records(Recipe.of(spec, leading, framework))
+    recipe = Recipe.of(spec, leading, framework)
+    if episodes is None:
+        return _records(recipe)
+    if not isinstance(episodes, int) or episodes < 1:
+        raise InvalidArgument(f"episodes must be 1 or more, not {episodes!r}")
+    recipe.require_free_time()
+    return _runs(recipe, episodes)
 
 
 @st.composite
 def _records(draw: st.DrawFn, recipe: Recipe) -> Any:
     return finished(draw_draft(draw, recipe), recipe.framework)
+
+
+@st.composite
+def _runs(draw: st.DrawFn, recipe: Recipe, episodes: int) -> Any:
+    return finished(draw_run(draw, recipe, episodes), recipe.framework)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,12 +77,49 @@ class Recipe:
                 CHARACTERS.validate()
         return cls(spec, axes, framework)
 
+    def require_free_time(self) -> None:
+        """A run of episodes is as long as they are, so nothing else may set the size of `time`."""
+        if self.leading.count("time") != 1:
+            raise InvalidArgument("a run of episodes needs one leading axis named 'time'")
+        if "time" in self.spec.dims or any("time" in field.shape for _, field in walk(self.spec.root)):
+            raise InvalidArgument(
+                "a run of episodes sets the size of 'time', so the spec must not use that name"
+            )
+
 
 def draw_draft(draw: st.DrawFn, recipe: Recipe) -> Any:
     drafter = _Drafter(draw, recipe)
     draft = drafter.node(recipe.spec._sized, (), None)
-    episodes.arrange(draw, draft, recipe.spec, recipe.leading)
+    arrange(draw, draft, recipe.spec, recipe.leading)
     return draft
+
+
+def draw_run(
+    draw: st.DrawFn, recipe: Recipe, episodes: int, change: Callable[[Timeline], None] | None = None
+) -> Any:
+    """A draft with several episodes in each stream. `change` may first spoil the plan of them."""
+    random = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
+    # The other axes get their sizes first, since the plan needs them and then gives the size of `time`.
+    named = dict(recipe.spec.dims)
+    sizes = [_size(draw, dim, _STREAM_SIZES, named) for dim in recipe.leading if dim != "time"]
+    timeline = Timeline.planned(random, math.prod(sizes), episodes)
+    if change is not None:
+        change(timeline)
+    axis = recipe.leading.index("time")
+    sizes.insert(axis, timeline.length)
+    drafter = _Drafter(draw, dataclasses.replace(recipe, run=timeline.length), tuple(sizes), named)
+    draft = drafter.node(recipe.spec._sized, (), None)
+    write_timeline(timeline, draft, recipe.spec, random, axis, len(sizes))
+    return draft
+
+
+def _size(draw: st.DrawFn, dim: Dim, sizes: st.SearchStrategy[int], named: dict[str, int]) -> int:
+    """The size of an axis. That of a named one is drawn once, and kept in `named`."""
+    if not isinstance(dim, str):
+        return draw(sizes) if dim is None else dim
+    if dim not in named:
+        named[dim] = draw(sizes)
+    return named[dim]
 
 
 def fresh_name(taken: Mapping[str, Any]) -> str:
@@ -70,21 +127,22 @@ def fresh_name(taken: Mapping[str, Any]) -> str:
 
 
 class _Drafter:
-    def __init__(self, draw: st.DrawFn, recipe: Recipe) -> None:
+    def __init__(
+        self,
+        draw: st.DrawFn,
+        recipe: Recipe,
+        lead: tuple[int, ...] = (),
+        named: Mapping[str, int] | None = None,
+    ) -> None:
+        """A run of episodes brings its own leading sizes, and has no empty axis unless the spec asks for one."""
         self._draw, self._recipe = draw, recipe
-        self._sizes = dict(recipe.spec.dims)
+        self._sizes = dict(named or recipe.spec.dims)
+        self._own_sizes = _FILLED_SIZES if lead else _OWN_SIZES
         self._dtypes: dict[tuple[str, ...], str] = {}
-        if recipe.run is not None:
-            self._lead: tuple[int, ...] = (recipe.run,)
+        if lead or recipe.run is not None:
+            self._lead = lead or (recipe.run or 0,)
         else:
-            self._lead = tuple(self._size(dim, _LEADING_SIZES) for dim in recipe.leading)
-
-    def _size(self, dim: Dim, sizes: st.SearchStrategy[int]) -> int:
-        if not isinstance(dim, str):
-            return self._draw(sizes) if dim is None else dim
-        if dim not in self._sizes:
-            self._sizes[dim] = self._draw(sizes)
-        return self._sizes[dim]
+            self._lead = tuple(_size(draw, dim, _LEADING_SIZES, self._sizes) for dim in recipe.leading)
 
     def _rarely(self) -> bool:
         # A buffer stores one layout, and is not at fault for dropping what the spec leaves open.
@@ -125,7 +183,7 @@ class _Drafter:
         if (options := tuple(domains)) not in self._dtypes:
             self._dtypes[options] = self._draw(st.sampled_from(options))
         dtype = self._dtypes[options]
-        shape = (*self._lead, *(self._size(dim, _OWN_SIZES) for dim in field.shape))
+        shape = (*self._lead, *(_size(self._draw, dim, self._own_sizes, self._sizes) for dim in field.shape))
         values = draw_array(self._draw, domains[dtype], shape, varied=self._recipe.run is not None)
         if self._recipe.extreme and isinstance(domain := domains[dtype], Numbers):
             for step, ends in zip(range(1, len(values)), domain.extremes(), strict=False):

@@ -16,7 +16,7 @@ from specguard.spec.spelling import Dim
 from specguard.strategies.drafts import Column, columns
 
 FLAGS = ("terminated", "truncated", "done")
-_FIRST, _MID, _LAST = 0, 1, 2
+FIRST, MID, LAST = 0, 1, 2
 
 
 def arrange(draw: st.DrawFn, draft: Any, spec: Spec, leading: tuple[Dim, ...]) -> None:
@@ -27,20 +27,20 @@ def arrange(draw: st.DrawFn, draft: Any, spec: Spec, leading: tuple[Dim, ...]) -
     if "time" in leading and all(column.values.size for column in singles.values()):
         axis = leading.index("time")
         for role in FLAGS:
-            for column in _playing(draft, spec, role).values():
+            for column in playing(draft, spec, role).values():
                 _along(column, axis)[:-1] = 0
-        for column in _playing(draft, spec, "episode_id").values():
+        for column in playing(draft, spec, "episode_id").values():
             _along(column, axis)[1:] = _along(column, axis)[:1]
         _order_step_types(draw, singles, axis)
-        _chain(_playing(draft, spec, "observation"), _playing(draft, spec, "next_observation"), axis)
+        _chain(playing(draft, spec, "observation"), playing(draft, spec, "next_observation"), axis)
     _settle_flags(singles)
     # Bounds such as `min: 1` on a flag can leave no room for the story.
-    assume(all(c.domain.holds(c.values) for role in spec.roles for c in _playing(draft, spec, role).values()))
+    assume(all(c.domain.holds(c.values) for role in spec.roles for c in playing(draft, spec, role).values()))
 
 
 def single_valued(draft: Any, spec: Spec, rank: int) -> dict[str, Column]:
     """The roles whose field is present with one number per step."""
-    found = {role: _playing(draft, spec, role).get(()) for role in spec.roles}
+    found = {role: playing(draft, spec, role).get(()) for role in spec.roles}
     return {
         role: column
         for role, column in found.items()
@@ -48,7 +48,8 @@ def single_valued(draft: Any, spec: Spec, rank: int) -> dict[str, Column]:
     }
 
 
-def _playing(draft: Any, spec: Spec, role: str) -> dict[Path, Column]:
+def playing(draft: Any, spec: Spec, role: str) -> dict[Path, Column]:
+    """The arrays of the field that has this role, by their paths inside it."""
     top = spec.roles.get(role)
     return {path[len(top) :]: column for path, column in columns(draft) if top and path[: len(top)] == top}
 
@@ -59,13 +60,13 @@ def _along(column: Column, axis: int) -> NDArray[Any]:
 
 
 def _order_step_types(draw: st.DrawFn, singles: dict[str, Column], axis: int) -> None:
-    for role, start in (("step_type", _FIRST), ("next_step_type", _MID)):
+    for role, start in (("step_type", FIRST), ("next_step_type", MID)):
         if role in singles:
             types = _along(singles[role], axis)
-            types[:], types[:1] = _MID, start
+            types[:], types[:1] = MID, start
     last = singles.get("next_step_type") or singles.get("step_type")
     if last is not None and draw(st.booleans()):
-        _along(last, axis)[-1:] = _LAST
+        _along(last, axis)[-1:] = LAST
 
 
 def _chain(observations: dict[Path, Column], successors: dict[Path, Column], axis: int) -> None:

@@ -25,6 +25,7 @@ from specguard.strategies.conforming import Recipe, draw_draft, fresh_name
 from specguard.strategies.domains import draw_index
 from specguard.strategies.drafts import Column, columns, finished
 from specguard.strategies.formats import COMPLEX_PARTS, FLOATS, INTEGERS, snapped, spelled_out
+from specguard.strategies.mistakes import Mistake, chosen, draw_mistaken_run
 
 
 class FaultyRecord(NamedTuple):
@@ -33,13 +34,31 @@ class FaultyRecord(NamedTuple):
     path: Path
 
 
+class FaultyRun(FaultyRecord):
+    """Still a triple, so that it unpacks as any other."""
+
+    rule: str
+
+
 def faulty_records(
-    spec: Any, leading: Any = (), *, framework: str = "numpy", codes: Iterable[str] | str | None = None
+    spec: Any,
+    leading: Any = (),
+    *,
+    framework: str = "numpy",
+    codes: Iterable[str] | str | None = None,
+    mistakes: Iterable[str] | str | None = None,
 ) -> st.SearchStrategy[FaultyRecord]:
     """(data, code, path) triples: a record with one fault, and the violation that it must cause.
 
-    `codes` narrows the kinds of fault. The other arguments are those of `records`.
+    `codes` narrows the kinds of fault. `mistakes` names mistakes of a collection loop instead, such as
+    "filler_steps". The record is then a long run along `time`, the finding may be only a warning, and the
+    triple's `rule` names the rule that should give it. The other arguments are those of `records`.
     """
+    if mistakes is not None:
+        if codes is not None:
+            raise InvalidArgument("pass codes or mistakes, not both")
+        recipe = Recipe.of(spec, leading, framework)
+        return _faulty_runs(recipe, chosen([mistakes] if isinstance(mistakes, str) else mistakes, recipe))
     wanted = list(_PLANTERS if codes is None else [codes] if isinstance(codes, str) else codes)
     for code in wanted:
         if code not in _PLANTERS:
@@ -56,6 +75,15 @@ def _faulty_records(draw: st.DrawFn, recipe: Recipe, codes: list[str]) -> Faulty
     path, plant = places[code][draw(st.integers(0, len(places[code]) - 1))]
     plant()
     return FaultyRecord(finished(site.draft, recipe.framework), code, path)
+
+
+@st.composite
+def _faulty_runs(draw: st.DrawFn, recipe: Recipe, mistakes: list[Mistake]) -> FaultyRun:
+    mistake = draw(st.sampled_from(mistakes))
+    draft, path = draw_mistaken_run(draw, recipe, mistake)
+    run = FaultyRun(finished(draft, recipe.framework), "trajectory", path)
+    run.rule = mistake.rule
+    return run
 
 
 Places = Iterator[tuple[Path, Callable[[], None]]]
