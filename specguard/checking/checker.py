@@ -169,7 +169,11 @@ class Checker:
     @property
     def outlook(self) -> object:
         """It changes whenever the steps so far change the coverage."""
-        return self._reviewer and (self._reviewer.obstacle, len(self._reviewer.roles_seen))
+        return self._reviewer and (
+            self._reviewer.obstacle,
+            len(self._reviewer.roles_seen),
+            self._reviewer.warned,
+        )
 
     def trusted_roles(self) -> Roles:
         """The written roles, and the guessed ones that the steps so far have borne out."""

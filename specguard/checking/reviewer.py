@@ -15,6 +15,7 @@ from specguard.checking.evidence.cuts import MOST_ROWS, Cut, Cutter, Entry
 from specguard.checking.evidence.excerpt import Excerpt
 from specguard.checking.evidence.pieces import Piece, condense
 from specguard.checking.evidence.successors import find_successor
+from specguard.checking.evidence.turns import dealt_out
 from specguard.checking.layout import Layout, Order
 from specguard.checking.quick import QuickTest
 from specguard.checking.rules.base import Finding, Rule, Window
@@ -25,7 +26,9 @@ from specguard.spec.roles import Roles
 #: Live steps are first reviewed after this many, and then each time that their number has grown by a quarter.
 _FIRST_REVIEW, _LONGEST_WAIT = 12, 4096
 #: The most steps of one stream in an excerpt, and the bytes that copied steps may take before they are condensed.
-MOST_STEPS, _MOST_BYTES = 16_384, 2**23
+MOST_STEPS, _MOST_BYTES = 8_192, 2**23
+#: Copied steps take several times the room of condensed ones, so a guard holds no more than this many.
+_MOST_COPIED = 256
 _NOT_IN_ORDER = "the steps are not in order"
 #: Roles that turn on no rule by themselves.
 _HARMLESS = ("observation", "action", "reward")
@@ -76,6 +79,8 @@ class Reviewer(Rule):
         #: For the coverage, as of the latest review: why the rules across steps are idle, and the roles that held.
         self.obstacle: str | None = None
         self.roles_seen: Roles = {}
+        #: The rules that have warned, and so were not idle.
+        self.warned = frozenset[str | None]()
 
     def runs_on(self, layout: Layout, values: bool) -> bool:
         return values and not layout.partial
@@ -89,7 +94,9 @@ class Reviewer(Rule):
             return _NOT_ON_HOST
         if rule.across_steps and not may_be_ordered:
             return "the steps have no known order"
-        return rule.why_no_review(known) or (self.obstacle if rule.across_steps and not rule.judges_order else None)
+        return rule.why_no_review(known) or (
+            self.obstacle if rule.across_steps and rule.name not in self.warned else None
+        )
 
     def _prepare(self, root: Field, layout: Layout) -> tuple[Roles, Cutter]:
         key = root, Layout(layout.leading, order=layout.order)
@@ -127,7 +134,7 @@ class Reviewer(Rule):
         elif self._pace is Pace.LIVE and progress.seen >= progress.due:
             tape = self._review(window, tape)
         progress = tape.progress
-        wait = progress.due - progress.seen if self._pace is Pace.LIVE else MOST_STEPS
+        wait = min(progress.due - progress.seen, _MOST_COPIED) if self._pace is Pace.LIVE else MOST_STEPS
         return tape._replace(
             left=min(wait, self._capacity(cut) - progress.steps, _MOST_BYTES // cut.step_bytes)
         )
@@ -202,16 +209,18 @@ class Reviewer(Rule):
         assert tape.cut is not None
         is_start = progress.seen == progress.steps
         written = frozenset(self.spec.roles)
-        excerpt = Excerpt(progress.pieces, tape.cut, progress.roles, written, window.order, is_start)
+        excerpt = Excerpt(progress.pieces, tape.cut, progress.roles, written, window.layout, is_start)
         with np.errstate(all="ignore"):
             if more := find_successor(excerpt):
                 self.roles_seen = {**progress.roles, **more}
-                excerpt = Excerpt(progress.pieces, tape.cut, self.roles_seen, written, window.order, is_start)
-            for finding in self._findings(window, excerpt):
+                excerpt = Excerpt(
+                    progress.pieces, tape.cut, self.roles_seen, written, window.layout, is_start
+                )
+            for finding, reviewed in self._findings(window, excerpt):
                 key = finding.violation.rule, finding.is_note, finding.violation.path
                 if key not in said:
                     said = said | {key} if self._pace is Pace.LIVE else said
-                    self._report(window, excerpt, finding, progress.records + ahead)
+                    self._report(window, reviewed, finding, progress.records + ahead)
         wait = min(max(progress.seen // 4, _FIRST_REVIEW - 1), _LONGEST_WAIT)
         return tape._replace(
             progress=progress._replace(due=progress.seen + wait, said=said, roles=excerpt.roles)
@@ -224,21 +233,26 @@ class Reviewer(Rule):
             return {role: path for role, path in progress.roles.items() if role in _HARMLESS}
         with np.errstate(all="ignore"):
             return Excerpt(
-                progress.pieces, tape.cut, progress.roles, frozenset(), Order.LIVE, False
+                progress.pieces, tape.cut, progress.roles, frozenset(), Layout(), False
             ).confirmed_roles()
 
-    def _findings(self, window: Window, excerpt: Excerpt) -> Iterator[Finding]:
+    def _findings(self, window: Window, excerpt: Excerpt) -> Iterator[tuple[Finding, Excerpt]]:
         if excerpt.rows >= 2 * _FIRST_REVIEW and self._pace is not Pace.AT_ONCE:
             self.obstacle = None if excerpt.in_order else _NOT_IN_ORDER
+        dealt = dealt_out(excerpt)
         for rule in self.rules:
             if rule.why_no_review(excerpt.roles) is None and (excerpt.cut.ordered or not rule.across_steps):
                 try:
-                    yield from rule.review(excerpt)
+                    yield from ((finding, excerpt) for finding in rule.review(excerpt))
+                    # N-step transitions look just like turns, so those are good for a warning and for no more.
+                    more = rule.review(dealt) if dealt and rule.across_steps else ()
+                    yield from ((finding, dealt) for finding in more if dealt and not finding.is_note)
                 except Exception as error:  # a review can only warn, so it must not stop the program either
                     window.unchecked.append(((), f"the rule {rule.name} failed: {escape(repr(error))}"))
 
     def _report(self, window: Window, excerpt: Excerpt, finding: Finding, newest: int) -> None:
         violation = finding.violation
+        self.warned |= set() if finding.is_note else {violation.rule}
         if self._pace is not Pace.LIVE and finding.where is not None:
             records, times = (excerpt.column(kind)[finding.where].tolist() for kind in ("record", "time"))
             streams = np.nonzero(finding.where)[1].tolist()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from specguard.checking.evidence.chance import stands_out
 from specguard.checking.evidence.cuts import Cut
 from specguard.checking.evidence.pieces import Piece, below, observation_paths, weights
-from specguard.checking.layout import Order
+from specguard.checking.layout import Layout
 from specguard.checking.steps import END_FLAGS, LAST, STEP_TYPES, Mask
 from specguard.report import Path
 from specguard.report.text import dotted
@@ -54,15 +54,22 @@ class Excerpt:
         cut: Cut,
         roles: Roles,
         written: frozenset[str],
-        order: Order,
+        layout: Layout,
         is_start: bool,
+        turns: int = 1,
     ) -> None:
-        """`written` are the roles that the user has given. `is_start` says that no step came before these."""
+        """`written` are the roles that the user has given. `is_start` says that no step came before these.
+
+        `turns` deals the steps of a single stream out to that many, for envs that take turns.
+        """
         self._pieces, self.cut, self.roles, self.written = pieces, cut, roles, written
-        self.order, self.is_start = order, is_start
+        self.layout, self.order, self.is_start, self.turns = layout, layout.order, is_start, turns
         self._columns: dict[tuple[str, Path], NDArray[Any] | None] = {}
-        self.size = sum(len(piece.columns["linked", ()]) for piece in pieces), cut.streams
+        self.size = sum(len(piece.columns["linked", ()]) for piece in pieces) // turns, cut.streams * turns
         self.rows = self.size[0] * self.size[1]
+
+    def in_turns(self, turns: int) -> Excerpt:
+        return Excerpt(self._pieces, self.cut, self.roles, self.written, self.layout, self.is_start, turns)
 
     # The columns.
 
@@ -70,7 +77,10 @@ class Excerpt:
         """None if there is none of that kind for the path."""
         if (kind, path) not in self._columns:
             parts = [piece.columns[kind, path] for piece in self._pieces if (kind, path) in piece.columns]
-            self._columns[kind, path] = np.concatenate(parts) if len(parts) == len(self._pieces) else None
+            x = np.concatenate(parts) if len(parts) == len(self._pieces) else None
+            self._columns[kind, path] = (
+                x if x is None else x[: self.size[0] * self.turns].reshape(self.size + x.shape[2:])
+            )
         return self._columns[kind, path]
 
     def paths(self, kind: str) -> list[Path]:
@@ -213,10 +223,13 @@ class Excerpt:
     @cached_property
     def resets(self) -> Mask:
         """Whether each step looks like a reset: it leaps, or it returns from afar to where the stream began."""
-        if self.observation is None:
+        return self.leaps | self.returns
+
+    @cached_property
+    def returns(self) -> Mask:
+        """Whether each step leads from afar to where the stream began, if that is known."""
+        if self.observation is None or not self.is_start:
             return np.zeros(self.size, bool)
-        if not self.is_start:
-            return self.leaps
         first = self.observation[0]
         returns = (self.next_observation == first) & (self.observation != first)
         if self.elements is not None and not self.has_few_states:
@@ -224,7 +237,7 @@ class Excerpt:
             scale = np.where(spread > 0, 1 / spread, 0)
             given, promised = (np.abs(x - self.elements[0][0]) @ scale for x in self.elements)
             returns |= (promised < 0.3 * np.median(given)) & (given > 3 * promised)
-        return np.asarray(self.leaps | returns)
+        return np.asarray(returns)
 
     # The episodes.
 

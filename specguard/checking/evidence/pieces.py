@@ -58,7 +58,7 @@ def condense(cut: Cut, given: Sequence[Entry | None], roles: Roles, last_record:
             piece.columns["value", path] = x[..., 0] if x.shape[2] == 1 else np.asarray(x.all(axis=2))
         arrays[path] = x = _comparable(x)
         piece.columns["hash", path] = _hash(x)
-        if sum(side >= 16 for side in shape) >= 2:
+        if sum(side >= 8 for side in shape) >= 2:
             piece.columns["blank", path] = x.min(axis=2) == x.max(axis=2)
         elif x.shape[2] <= _WIDE and present.any():
             rows = np.ascontiguousarray(x[present].reshape(-1, x.shape[2]).T)

@@ -53,8 +53,6 @@ class Rule:
     needs: ClassVar[tuple[str, ...]] = ()
     #: Whether it compares a step with the one before, and so needs the steps in order.
     across_steps: ClassVar[bool] = False
-    #: Whether it has something to say on steps that turn out not to be in order.
-    judges_order: ClassVar[bool] = False
     #: The cause in a few words, to follow "the field has", and the advice.
     problem: ClassVar[str]
     hint: ClassVar[str]

@@ -47,7 +47,7 @@ _SWAPPED = (
 class Continuity(Rule):
     name = "continuity"
     needs = ("observation", "next_observation")
-    reviews = across_steps = judges_order = True
+    reviews = across_steps = True
     problem = "steps that do not follow on from each other"
     hint = (
         "Inside an episode, one step's next observation is the following step's observation.\n"
@@ -146,7 +146,7 @@ class Continuity(Rule):
         if not excerpt.in_order and np.count_nonzero(inside) >= _ENOUGH and explained < broken.sum() / 2:
             hint = "That is right for relabelled, n-step or shuffled steps, and for envs or agents that take turns."
             actual = f"other values in {how_many(broken)} of {np.count_nonzero(inside):,}"
-            problem = "steps that are not in order, so the rules across steps are idle"
+            problem = "steps that are not in order, so continuity and the other rules across steps are idle"
             yield self.finding(
                 path, None, f"the previous step's {names[1]}", actual, hint, problem, is_note=True
             )

@@ -17,7 +17,7 @@ from specguard.report.text import dotted, listing
 _DEAD, _CONSTANT = 100, 200
 _IMAGES = re.compile("pixel|image|img|rgb|cam|frame|depth|screen")
 #: What programs fill with a placeholder when they have no use for it.
-_OPTIONAL = re.compile(r"info|hidden|rnn|lstm|recurrent|memory|extra|mask|goal|policy|(\b|_)[hc]x?(\b|_)")
+_OPTIONAL = re.compile(r"info|hidden|rnn|lstm|recurrent|memory|extra|mask|policy|(\b|_)[hc]x?(\b|_)")
 
 
 class DeadField(Rule):
@@ -43,9 +43,14 @@ class DeadField(Rule):
             yield from self._constant(excerpt, [*observed])
 
     def _blank(self, excerpt: Excerpt, observed: list[Path]) -> Iterator[Finding]:
+        shapes = dict(excerpt.cut.arrays)
         for path in excerpt.paths("blank"):
             name = dotted(path).lower()
-            if not (path in observed or _IMAGES.search(name)) or _OPTIONAL.search(name):
+            # A small grid within an observation may be a map of things that this task lacks.
+            is_seen = path in observed and (
+                path in excerpt.roles.values() or sorted(shapes[path] or ())[-2] >= 16
+            )
+            if not (is_seen or _IMAGES.search(name)) or _OPTIONAL.search(name) or "goal" in name:
                 continue
             present = excerpt.column("present", path)
             steps = present & (excerpt.column("blank", path) | ~present).all(axis=0)

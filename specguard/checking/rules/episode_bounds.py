@@ -32,11 +32,12 @@ class EpisodeBounds(Rule):
         return None if has_flag else NO_ROLE
 
     def review(self, excerpt: Excerpt) -> Iterator[Finding]:
-        if not excerpt.in_order or excerpt.has_step_types:
+        if not excerpt.in_order or excerpt.has_step_types or excerpt.turns > 1:
             return
         signs = [self._misplaced_first] if excerpt.flag("first") is not None else []
         if excerpt.end_flags:
             signs += [self._misplaced_flags, self._goes_on, self._begins_unflagged, self._never_flagged]
+            signs += [self._begins_at_the_end, self._flags_elsewhere]
         if found := next(filter(None, (sign(excerpt) for sign in signs)), None):
             yield found
 
@@ -54,8 +55,6 @@ class EpisodeBounds(Rule):
             or _is_cut_up(excerpt)
         ):
             return None
-        if "truncated" not in roles and "done" not in excerpt.written:  # then `done` may stand for terminated
-            unflagged &= previous(excerpt.age) < excerpt.age.max()
         # A reset for an evaluation, or a ring buffer's wrap point, explains one now and then.
         needed = 1 if excerpt.order is Order.SEQUENCE else 2
         if role not in excerpt.written:
@@ -63,7 +62,10 @@ class EpisodeBounds(Rule):
         if np.count_nonzero(unflagged) < needed:
             return None
         actual = f"none before {how_many(unflagged, 'episode')} that {excerpt.name(role)} shows to begin"
-        hint = f"{_MERGED}\nFix: flag every last step, also where a time limit or your own loop ends the episode."
+        hint = (
+            f"Code that goes by this flag, and not by {excerpt.name(role)}, runs on into the next episode.\n"
+            "Fix: flag every last step, also where a time limit or your own loop ends the episode."
+        )
         return self.finding(_flag_path(excerpt), following(unflagged), "an end flag", actual, hint)
 
     def _goes_on(self, excerpt: Excerpt) -> Finding | None:
@@ -121,6 +123,56 @@ class EpisodeBounds(Rule):
             return None
         actual = f"{how_many(flags, 'flag')}, {how}"
         return self.finding(_flag_path(excerpt), flags, "a flag at each episode's last step", actual)
+
+    def _flags_elsewhere(self, excerpt: Excerpt) -> Finding | None:
+        """With no next observation, a reset shows only as a leap to where the stream began."""
+        if excerpt.has_next or excerpt.elements is None or excerpt.has_few_states:
+            return None
+        resets = excerpt.leaps & excerpt.returns & following(excerpt.linked)
+        flags = excerpt.ended | following(excerpt.new_episode)
+        near = flags | previous(flags) | following(flags)
+        if (
+            np.count_nonzero(resets) < _NEVER_FLAGGED
+            or near[resets].mean() > 0.4
+            or excerpt.is_marked(resets)
+        ):
+            return None
+        moves = np.count_nonzero(np.ptp(excerpt.elements[0], axis=(0, 1)))
+        if (
+            moves < 3
+            or not excerpt.all_leaps_at(resets)
+            or (flags.any() and excerpt.resets[flags].mean() > 0.3)
+        ):
+            return None
+        # Resets at even intervals are those of a time limit.
+        if len(np.unique(runs(np.ones(excerpt.size, bool), previous(resets))[resets])) < _NEVER_FLAGGED // 2:
+            return None
+        actual = f"none at {how_many(resets & ~near)} where the observation leaps back to a start state"
+        return self.finding(_flag_path(excerpt), resets & ~near, "an end flag", actual)
+
+    def _begins_at_the_end(self, excerpt: Excerpt) -> Finding | None:
+        """Each episode's first step is a real one, but holds the last observation of the episode before."""
+        ends, reward = evidence.unbroken_ends(excerpt), excerpt.value("reward")
+        if (
+            ends is None
+            or reward is None
+            or not excerpt.has_next
+            or excerpt.is_marked(steps := previous(ends))
+        ):
+            return None
+        if not reward[steps].any() or evidence.have_no_reward(excerpt, steps):  # those are filler steps
+            return None
+        if not stands_out(excerpt.resets, steps) or excerpt.resets[ends].mean() > 0.3:
+            return None
+        name = excerpt.name("observation")
+        hint = (
+            f"The observation that the reset returned is lost.\nFix: keep it:\n  {name}, info = env.reset()"
+        )
+        actual = f"the last one of the episode before, {how_many(steps, 'time')}"
+        problem = "episodes that begin where the one before ended"
+        return self.finding(
+            excerpt.roles["observation"], steps, "an episode's first observation", actual, hint, problem
+        )
 
     def _misplaced_first(self, excerpt: Excerpt) -> Finding | None:
         first = excerpt.flag("first")

@@ -40,7 +40,9 @@ class FillerSteps(Rule):
         ends = evidence.unbroken_ends(excerpt)
         if ends is None or not evidence.are_fillers(excerpt, steps := previous(ends)):
             return None
-        return steps if excerpt.has_next or evidence.have_no_reward(excerpt, steps) else None
+        reward = excerpt.value("reward")
+        unpaid = excerpt.has_next and (reward is None or not reward[steps][0])
+        return steps if unpaid or evidence.have_no_reward(excerpt, steps) else None
 
     def _at_time_limit(self, excerpt: Excerpt) -> Mask | None:
         """Many loops store only `terminated`, so a time limit leaves no flag."""

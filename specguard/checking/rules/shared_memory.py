@@ -24,6 +24,11 @@ from specguard.spec import Spec, roles
 #: A part of an observation, such as a goal, may rightly be shared and be rewritten now and then. It is a fault
 #: once it has changed this many times within an episode, with no more than `_QUIET` inserts in between.
 _CHANGES, _QUIET = 3, 8
+_PLAIN_PAIRS = {
+    ((name,), later)
+    for name in ("obs", "observation", "observations", "state", "states")
+    for later in ((f"next_{name}",), (f"{name}_next",), (f"new_{name}",), ("next", name))
+}
 #: Of the step before: the arrays of its next observation, which are held so that no other array gets their
 #: address; for each region that it shared, its fingerprint, changes and quiet inserts; and whether it ended an episode.
 State = tuple[tuple[Any, ...], Mapping[memory.Region, tuple[int | None, int, int]], bool]
@@ -44,6 +49,8 @@ class SharedMemory(Rule):
         pair = ("observation", "next_observation")
         known = (found for found in (spec.roles, roles.by_name(spec.root)) if found.keys() >= set(pair))
         self._first, self._second = map(next(known, dict.fromkeys(pair, ())).__getitem__, pair)
+        #: Where the pair is a guess from less plain names, a finding only warns.
+        self._is_sure = spec.roles.keys() >= set(pair) or (self._first, self._second) in _PLAIN_PAIRS
         self._end_flags = [spec.roles.get(role, (role,)) for role in END_FLAGS]
 
     def why_idle(self) -> str | None:
@@ -76,7 +83,7 @@ class SharedMemory(Rule):
             culprits, held = [()], ()  # or a write in spite of the fault would excuse the next one
         for path in dict.fromkeys(culprits):
             got, place = f"the memory of {dotted((*self._first, *path))}", (*self._second, *path)
-            window.faults.append(
+            (window.faults if self._is_sure else window.warnings).append(
                 Violation(
                     "aliasing", place, "an array of its own", got, self.hint, None, self.problem, self.name
                 )

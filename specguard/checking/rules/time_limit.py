@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from specguard.checking.evidence.ends import SHORTEST_LIMIT
 from specguard.checking.evidence.excerpt import Excerpt, previous
 from specguard.checking.rules.base import NO_ROLE, Finding, Rule, how_many
 from specguard.checking.steps import LAST, Mask
 from specguard.report import Path
 
-_EPISODES = 5
+#: A short task may well have one length, so it takes more episodes, and a very short one is left alone.
+_EPISODES, _SHORT, _SHORTEST = 5, 50, 16
 
 
 class TimeLimit(Rule):
@@ -41,15 +41,15 @@ class TimeLimit(Rule):
         # A stream's first episode has no filler step, and so may be shorter by one.
         nearly = flag & (lengths < limit) & (lengths >= limit - max(limit // 10, 3))
         others = max(int(nearly.sum()) - excerpt.size[1], 0)
-        if limit < SHORTEST_LIMIT or np.count_nonzero(ends) < _EPISODES + 3 * others:
+        needed = _EPISODES * (2 if limit < _SHORT else 1) + 3 * others
+        if limit < _SHORTEST or np.count_nonzero(ends) < needed:
             return
-        if excerpt.is_marked(ends) or _is_part_of_the_task(excerpt, ends):
+        told = excerpt.layout.knows_time_limits() if excerpt.layout.knows_time_limits else None
+        if told or excerpt.is_marked(ends) or _is_part_of_the_task(excerpt, ends):
             return
-        actual = (
-            f"{how_many(ends, 'episode')} of {np.count_nonzero(flag):,} that end after just {limit:,} steps"
-        )
+        actual = f"{how_many(ends, 'episode')} of {np.count_nonzero(flag):,} that end after exactly {limit:,} steps"
         # A lone `done` may be used only to tell episodes apart.
-        is_note = role == "done"
+        is_note = role == "done" and told is None
         problem = "a time limit that cannot be told from a termination" if is_note else ""
         expected = "a truncation at a time limit"
         yield self.finding(excerpt.roles[role], ends, expected, actual, problem=problem, is_note=is_note)

@@ -63,7 +63,7 @@ class Buffer(Interceptor):
         self._own_batches = spec is None and overrides(buffer, "sample", "get", "_get_samples")
 
     def layout(
-        self, leading: Leading, views: Views, defaults: Mapping[str, Field], inserting: bool
+        self, leading: Leading, views: Views, defaults: Mapping[str, Field], inserting: bool, **more: Any
     ) -> Layout:
         """A layout that sees only the fields of `views`. `defaults` are those that a spec need not declare."""
 
@@ -77,7 +77,7 @@ class Buffer(Interceptor):
 
         assert self.guard.spec is not None
         if self.guard.settings.spec:
-            return Layout(leading, view, Order.live(inserting))
+            return Layout(leading, view, Order.live(inserting), **more)
         root, guessed = view(self.guard.spec._sized), inserting and self._own_add
         is_stray = strays(root, *OBSERVATIONS)
 
@@ -86,7 +86,7 @@ class Buffer(Interceptor):
                 return fault.code not in _CERTAIN
             return is_stray(fault, record) or (inserting and is_only_rounded(root, fault, record))
 
-        layout = Layout(leading, view, Order.live(inserting), doubts=doubts)
+        layout = Layout(leading, view, Order.live(inserting), doubts=doubts, **more)
         if inserting and self.guard.settings.adapt.isdisjoint(("axes", "cast")):
             self._storings[layout] = Storing(root, self.spaces.envs, self.spaces.narrowed)
         return layout

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from specguard.checking import Layout, Order
+from specguard.checking.reviewer import MOST_STEPS
 from specguard.guarding import Call, intercepts
 from specguard.libraries._classes import is_a
 from specguard.libraries._spaces import strays, without_goal_bounds
@@ -24,6 +27,15 @@ from specguard.spec.widening import also, retyped
 
 #: The most bytes in one record of `contents`.
 _CHUNK = 2**24
+
+
+def _has_timeouts(reference: weakref.ref[Any]) -> bool | None:
+    """A small buffer may have overwritten them."""
+    buffer: Any = reference()
+    timeouts = getattr(buffer, "timeouts", None)
+    if not isinstance(timeouts, np.ndarray):
+        return None
+    return True if timeouts.any() else None if buffer.full and len(timeouts) < MOST_STEPS else False
 
 
 class Replay(Buffer):
@@ -44,6 +56,7 @@ class Replay(Buffer):
                 "it reads each step together with the following ones, so a gap would mislead it"
             )
         super().setup(buffer)
+        self._knows_time_limits = functools.partial(_has_timeouts, weakref.ref(buffer))
         self.expect_actions(scaled=False)
 
     def expect_actions(self, scaled: bool) -> None:
@@ -60,7 +73,9 @@ class Replay(Buffer):
             "reward": lambda field: retyped(field, "float32"),
             "done": lambda field: also(field, "bool"),
         }
-        return self.layout((spaces.envs,), views, {}, inserting=True)
+        return self.layout(
+            (spaces.envs,), views, {}, inserting=True, knows_time_limits=self._knows_time_limits
+        )
 
     def _sample_layout(self, normalised: frozenset[Path], raw_reward: bool) -> Layout:
         spaces = self.spaces

@@ -164,7 +164,7 @@ def test_arrays_may_be_recycled_once_their_steps_leave_the_buffer(capacity, spar
     pool = [fresh() for _ in range(capacity + spare)]
     for time in range(3 * len(pool)):
         pool[time % len(pool)][:] = time
-        memory.push(fresh(), pool[time % len(pool)])
+        memory.push(fresh(time - 1), pool[time % len(pool)])
     assert len({step[1][0] for step in memory.steps}) == capacity
 
 

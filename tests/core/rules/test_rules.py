@@ -9,6 +9,7 @@ import pytest
 
 import specguard
 from specguard import Spec, SpecWarning, ValidationError, check
+from specguard.checking.reviewer import MOST_STEPS
 
 FIELDS = {"obs": "float32[2]", "next_obs": "float32[2]", "reward": "float32", "discount": "float32"}
 FIELDS |= dict.fromkeys(("terminated", "truncated", "done"), "bool")
@@ -74,7 +75,7 @@ def broken_rule(rows, spec=SPEC):
     ]
     rule = fault.hint.rpartition("{")[2].partition(":")[0]
     assert_quiet(rows, Spec(spec.root, roles=spec.roles, rules={rule: False}))
-    assert_quiet(rows, Spec(spec.root))
+    assert check(stacked(rows), Spec(spec.root), ("time",)).ok  # guessed roles only warn
     return rule, fault.path[0], fault.index[0]
 
 
@@ -175,17 +176,14 @@ class TestCorrectData:
     @pytest.mark.parametrize("states", [None, 1, 2, 5, 40])
     @pytest.mark.parametrize("length", [1, 2, 10])
     def test_both_auto_reset_modes_and_envs_with_few_states(self, mode, states, length):
-        if (
-            states == 1
-        ):  # every last observation is the next first one: only a spec can say that this is right
-            spec = Spec(FIELDS, roles=ROLES, rules={"auto_reset": False})
-            return assert_quiet(rollout(100, mode, length, states), spec)
+        # With one state, every last observation is the next first one: only a spec can say that this is right.
+        rules = {"auto_reset": states != 1, "filler_steps": mode == "right"}
         for seed in range(3):
-            assert_quiet(rollout(120, mode, length, states, seed))
+            assert_quiet(rollout(120, mode, length, states, seed), Spec(FIELDS, roles=ROLES, rules=rules))
 
     def test_next_step_mode_with_no_reward_role(self):
         roles = {role: name for role, name in ROLES.items() if role != "reward"}
-        assert_quiet(rollout(300, "next_step"), Spec(FIELDS, roles=roles))
+        assert_quiet(rollout(300, "next_step"), Spec(FIELDS, roles=roles, rules={"filler_steps": False}))
 
     def test_boundary_rows_and_padding(self):
         assert_quiet(typed(0, 1, 2, 0, 2, 0, 1, 1, 2, 2, 2, 0, 1), TYPED)
@@ -224,8 +222,24 @@ class TestCorrectData:
 
 
 def test_a_guards_memory_does_not_grow_with_the_inserts():
+    rows = [{**row, "id": time // 10} for time, row in enumerate(rollout(3 * MOST_STEPS))]
+    memory, peaks = pushed([], Spec({**FIELDS, "id": "int64"})), []
+    tracemalloc.start()
+    for time, row in enumerate(rows):
+        memory.push(row)
+        if time % MOST_STEPS == MOST_STEPS - 100:
+            peaks.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 50_000 and peaks[2] < 2_500_000
+
+
+def test_the_rules_for_written_roles_remember_a_few_steps():
     rows = [{**row, "id": time // 10} for time, row in enumerate(rollout(1500))]
-    memory = pushed(rows[:500], Spec({**FIELDS, "id": "int64"}, roles={**ROLES, "episode_id": "id"}))
+    reviews = dict.fromkeys(
+        ("filler_steps", "time_limit", "same_seed", "episode_bounds", "dead_field"), False
+    )
+    roles, rules = {**ROLES, "episode_id": "id"}, {**reviews, "step_order": False}
+    memory = pushed(rows[:500], Spec({**FIELDS, "id": "int64"}, roles=roles, rules=rules))
     tracemalloc.start()
     for row in rows[500:]:
         memory.push(row)
