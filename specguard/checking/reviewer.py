@@ -152,6 +152,11 @@ class Reviewer(Rule):
             return tape
         with np.errstate(all="ignore"):
             piece = condense(tape.cut, given[::-1], progress.roles, progress.records + count)
+            first = Excerpt([piece], tape.cut, progress.roles, frozenset(), Layout(), not progress.seen)
+            if more := find_successor(first):  # only now can the observations' elements still be kept
+                self.roles_seen = {**progress.roles, **more}
+                progress = progress._replace(roles=self.roles_seen)
+                piece = condense(tape.cut, given[::-1], progress.roles, progress.records + count)
         steps = len(piece.columns["linked", ()])
         progress = progress._replace(
             pieces=(*progress.pieces, piece),

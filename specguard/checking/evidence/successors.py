@@ -11,14 +11,14 @@ from specguard.checking.evidence.excerpt import Excerpt, previous
 from specguard.report import Path
 from specguard.spec.roles import Roles
 
-_MOST_FIELDS = 16
+_MOST_FIELDS, _MOST_STEPS = 16, 1024
 #: Other things than observations are handed from step to step too.
 _OTHER_WORDS = ("act", "hidden", "rnn", "lstm", "value", "mask", "rew", "time", "step", "index")
 
 
 def find_successor(excerpt: Excerpt) -> Roles:
     """The roles of the two, if the excerpt lacks them and shows them."""
-    if "next_observation" in excerpt.roles or not excerpt.is_start or not 8 < excerpt.size[0] < 2048:
+    if "next_observation" in excerpt.roles or not excerpt.is_start or excerpt.size[0] <= 8:
         return {}
     sizes: dict[Path, int] = {}
     for path, shape in excerpt.cut.arrays:
@@ -39,6 +39,7 @@ def _repeats(excerpt: Excerpt, first: Path, second: Path) -> bool:
     given, promised = excerpt.fingerprint(first), excerpt.fingerprint(second)
     if given is None or promised is None:
         return False
-    moved = excerpt.column("linked") & (given != previous(given))
+    given, promised = given[:_MOST_STEPS], promised[:_MOST_STEPS]
+    moved = excerpt.column("linked")[:_MOST_STEPS] & (given != previous(given))
     repeats = moved & (given == previous(promised))
     return int(repeats.sum()) >= max(8, 0.7 * int(moved.sum())) and len(np.unique(given)) > 3

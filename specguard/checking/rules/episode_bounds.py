@@ -115,7 +115,8 @@ class EpisodeBounds(Rule):
             return None
         shifts = {"a step early": previous(flags), "a step late": following(flags)}
         how = next((how for how, moved in shifts.items() if stands_out(parts, moved)), None)
-        if how is None and excerpt.size[1] > 1 and stands_out(_in_any_env(parts), _in_any_env(flags), 0.9):
+        times = _in_any_env(flags)
+        if how is None and times.sum() >= _ENDS and stands_out(_in_any_env(parts), times, 0.9):
             how = "at another env's end"
         if how is None or (
             how == "a step early" and not excerpt.has_next and excerpt.value("reward") is None

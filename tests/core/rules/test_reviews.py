@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import pickle
 import random
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import specguard
 from specguard import Spec, ValidationError, testing
+from specguard.checking.reviewer import MOST_STEPS
 from specguard.checking.rules.dead_field import DeadField
 from specguard.sources import Request, scan
 from tests.support.walks import Memory, edited, episodes, heard, side_by_side, stacked
@@ -276,8 +278,10 @@ def test_a_review_that_fails_stops_nothing_and_is_not_passed_off_as_done(monkeyp
     assert len(memory) == 20 and specguard.stats(memory).unchecked and "dead_field failed" in caplog.text
 
 
-def test_a_scan_places_a_finding_beyond_its_first_review(tmp_path):
-    rows = [*episodes(9_000, ends=0.03), *episodes(9_000, "filler", seed=1)]
-    np.savez(tmp_path / "steps.npz", **stacked(rows))
-    (tally,) = scan(str(tmp_path / "steps.npz"), Request(specguard.infer(rows[0]))).warnings
-    assert tally.first and all(rows[next(iter(place.values()))]["reward"] == 0 for place in tally.first)
+def test_a_scan_places_each_step_though_it_reviews_them_later(tmp_path):
+    rows = episodes(MOST_STEPS + 1_000, "filler")
+    (tmp_path / "steps.pkl").write_bytes(pickle.dumps(rows))
+    (tally,) = scan(str(tmp_path / "steps.pkl"), Request(specguard.infer(rows[0]))).warnings
+    fillers = [at for at, row in enumerate(rows) if row["reward"] == 0]
+    assert [next(iter(place.values())) for place in tally.first] == fillers[:5]
+    assert len(fillers) - 2 <= tally.rows <= len(fillers)
