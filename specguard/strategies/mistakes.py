@@ -142,14 +142,12 @@ def _drop_end_flags(run: Timeline) -> None:
 
 
 def _go_on_after_end(run: Timeline) -> None:
-    """Each episode that terminates does so two steps before the env is reset."""
-    run.terminated = (
-        run.terminated | np.roll(run.terminated, -1, axis=1) | np.roll(run.terminated, -2, axis=1)
-    )
+    """Each episode that terminates does so three steps before the env is reset."""
+    run.terminated = np.any([np.roll(run.terminated, -ahead, axis=1) for ahead in range(4)], axis=0)
 
 
-def _misplace_end_flags(run: Timeline) -> None:
-    run.terminated, run.truncated = (np.roll(flag, -3, axis=1) for flag in (run.terminated, run.truncated))
+def _flag_ends_early(run: Timeline) -> None:
+    run.terminated, run.truncated = (np.roll(flag, -1, axis=1) for flag in (run.terminated, run.truncated))
 
 
 def _share_starts(run: Timeline) -> None:
@@ -163,18 +161,20 @@ _MISTAKES = {
     "stale_observation": Mistake("continuity", _keep_first_observation, (_NOW, _NEXT)),
     "advanced_observation": Mistake("continuity", _advance_observation, (_NOW, _NEXT)),
     "swapped_observations": Mistake("continuity", _swap_observations, (_NOW, _NEXT)),
-    "reset_observation": Mistake("auto_reset", _store_reset_observation, (_NEXT, _NOW, _ANY_FLAG)),
+    "reset_observation": Mistake(
+        "auto_reset", _store_reset_observation, (_NEXT, _NOW, _ANY_FLAG), _STEP_TYPES
+    ),
     "filler_steps": Mistake(
         "filler_steps", _add_filler_steps, (_NOW, _NEXT, ("reward",), _ANY_FLAG), _STEP_TYPES
     ),
     "time_limit": Mistake("time_limit", _terminate_at_time_limit, (("terminated",),)),
-    "unflagged_ends": Mistake("episode_bounds", _drop_end_flags, (_MARKS, _EVERY_END), _STEP_TYPES),
+    "unflagged_ends": Mistake(
+        "episode_bounds", _drop_end_flags, (_ANY_FLAG, _MARKS, _EVERY_END), _STEP_TYPES
+    ),
     "steps_after_end": Mistake(
-        "episode_bounds", _go_on_after_end, (("terminated",), _NOW, _NEXT), _STEP_TYPES
+        "episode_bounds", _go_on_after_end, (("terminated",), ("episode_id",)), _STEP_TYPES
     ),
-    "misplaced_ends": Mistake(
-        "episode_bounds", _misplace_end_flags, (_ANY_FLAG, _NOW), (*_NEXT, *_MARKS, *_STEP_TYPES)
-    ),
+    "early_ends": Mistake("episode_bounds", _flag_ends_early, (_ANY_FLAG, _NOW, ("reward",)), _STEP_TYPES),
     "dead_field": Mistake("dead_field", None),
     "same_seed": Mistake("same_seed", _share_starts, (_NOW, _ANY_FLAG)),
 }

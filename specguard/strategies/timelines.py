@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_SHORTEST, _TIME_LIMIT = 8, 16
+#: Episodes that terminate are clearly shorter than those that are cut off.
+_SHORTEST, _LONGEST, _TIME_LIMIT = 8, 14, 20
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Timeline:
     @classmethod
     def planned(cls, random: np.random.Generator, streams: int, episodes: int) -> Timeline:
         """Every other episode runs into a time limit. Each stream has the same lengths, in an order of its own."""
-        lengths = random.integers(_SHORTEST, _TIME_LIMIT, episodes)
+        lengths = random.integers(_SHORTEST, _LONGEST + 1, episodes)
         lengths[::2] = _TIME_LIMIT
         orders = np.array([random.permutation(lengths) for _ in range(streams)], int).reshape(
             streams, episodes

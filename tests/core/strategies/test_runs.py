@@ -90,8 +90,12 @@ MISTAKES = {
         MARKED,
         lambda r: ((np.diff(r["episode_id"]) != 0) & ~ended(r)[:, :-1]).any(),
     ),
-    "steps_after_end": ("episode_bounds", STEP, lambda r: (follows_on(r) & r["terminated"][:, :-1]).any()),
-    "misplaced_ends": (
+    "steps_after_end": (
+        "episode_bounds",
+        MARKED,
+        lambda r: ((np.diff(r["episode_id"]) == 0) & r["terminated"][:, :-1]).any(),
+    ),
+    "early_ends": (
         "episode_bounds",
         spec_of(without=["next_observation"]),
         lambda r: moves(r)[ended(r)[:, :-1]].max() < moves(r).max() / 5,
@@ -191,7 +195,7 @@ def test_each_of_several_mistakes_is_drawn():
             "must not use that name",
         ),
         (STEP, LEADING, {"mistakes": "unflagged_ends"}, "needs the role episode_id or first"),
-        (STEP, LEADING, {"mistakes": "misplaced_ends"}, "without the role next_observation"),
+        (FULL, LEADING, {"mistakes": "early_ends"}, "without the role step_type"),
         (STEP, (1, "time"), {"mistakes": "same_seed"}, "several streams"),
         (STEP, LEADING, {"mistakes": "dead_field"}, "needs an image"),
         (spec_of(rules={"time_limit": False}), LEADING, {"mistakes": "time_limit"}, "the spec turns off"),
