@@ -20,6 +20,7 @@ Level = Literal["fault", "warning", "note"]
 #: The codes that say how a record's form differs.
 OF_FORM = ("batch_axis", "shape", "dtype", "structure", "missing_field", "unexpected_field")
 _OBSERVATION = re.compile(r"(next_?|new_)?(obs|observation|state)s?(_next)?")
+_PRIORITY = re.compile(r"td_error|priority|priorities")
 _SUCCESSOR = re.compile(r".*(next|prime|new_|tp1).*|.+[_2]")
 
 
@@ -36,9 +37,13 @@ def relevel(report: Report, level_of: Callable[[Violation], Level]) -> Report:
     return dataclasses.replace(report, violations=faults, warnings=warnings, notes=notes)
 
 
-def may_need_its_graph(path: Path) -> bool:
-    """Whether gradients may be meant to flow through the field, as through REINFORCE's log-probabilities."""
-    return not any(_OBSERVATION.fullmatch(str(key)) for key in path)
+def may_need_its_graph(path: Path, layout: Layout) -> bool:
+    """Whether gradients may be meant to flow through the field, as through REINFORCE's log-probabilities.
+
+    An actor-critic may keep a list of TD errors for its loss. In a library's storage, they are priorities.
+    """
+    names = [_OBSERVATION, _PRIORITY] if layout.form is Form.FIXED else [_OBSERVATION]
+    return not any(name.fullmatch(str(key)) for name in names for key in path)
 
 
 def is_log_probability(path: Path) -> bool:
@@ -59,7 +64,7 @@ def weigh(report: Report, record: Any, spec: Spec, layout: Layout) -> Report:
             array = describe(value)
             return "fault" if array is None or np.isnan(array.numpy()).any() else "warning"
         if fault.code == "autograd":
-            return "note" if may_need_its_graph(fault.path) else "fault"
+            return "note" if may_need_its_graph(fault.path, layout) else "fault"
         if field == UNSEEN and fault.code in OF_FORM:
             return "note"
         if layout.form is not Form.RAGGED:

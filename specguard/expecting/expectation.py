@@ -160,7 +160,7 @@ class Expectation:
         report, layout = engine.check(record), engine.layout
         if report is OK and layout.review is None:
             return Mended([record], OK, [])
-        adapters = self._harmless(adapters & self._options.adapt, report)
+        adapters = self._harmless(adapters & self._options.adapt, report, layout)
         if report is OK or not adapters or (self.learned is not None and layout.form is Form.CONVERTED):
             return Mended([record], self._weigh(report, record, engine), [])
         mended = mend(record, engine, adapters, stored=not inserting)
@@ -187,16 +187,23 @@ class Expectation:
             or not all(_is_reuse(f) and not shared.is_shared(record, f.path) for f in of_rules)
         ):
             return frozenset()
-        mended = mend(record, engine, self._harmless(adapters, report, offering=True), stored=not inserting)
+        mended = mend(
+            record,
+            engine,
+            self._harmless(adapters, report, engine.layout, offering=True),
+            stored=not inserting,
+        )
         used = {adapter for _, adapter in mended.changes} | ({"copy"} if of_rules else set())
         right = mended.report.ok and self._weigh(mended.report, mended.records[0], engine).ok
         return frozenset(used) - self._options.adapt if right else frozenset()
 
-    def _harmless(self, adapters: frozenset[str], report: Report, offering: bool = False) -> frozenset[str]:
+    def _harmless(
+        self, adapters: frozenset[str], report: Report, layout: Layout, offering: bool = False
+    ) -> frozenset[str]:
         """The adapters less `detach`, where that could end all learning and the user has not asked for it by a spec."""
         graphs = [fault.path for fault in report.violations if fault.code == "autograd"]
         if self.learned is not None:
-            needed = any(map(differences.may_need_its_graph, graphs))
+            needed = any(differences.may_need_its_graph(path, layout) for path in graphs)
         else:
             needed = offering and any(map(differences.is_log_probability, graphs))
         return adapters - {"detach"} if needed else adapters

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from threading import get_ident
 from typing import Any
 
@@ -83,7 +83,9 @@ class Counters:
         self._by_thread: dict[int | None, dict[_Key, int]] = {}
         self._said: dict[Hashable, object] = {}
         self.notes: dict[Hashable, str] = {}
-        self.coverage: Coverage | None = None
+        self._coverage: Coverage | None = None
+        #: The rules about the buffer as a whole, each with None if it runs and otherwise the reason.
+        self._buffer_rules: dict[str, str | None] = {}
         #: Told of each call and each code as it is counted, and of "remarks" when the notes or the coverage change.
         self.listener: Callable[[str], None] | None = None
 
@@ -113,8 +115,21 @@ class Counters:
             self._tell_remarks()
 
     def cover(self, coverage: Coverage) -> None:
-        self.coverage = coverage
+        self._coverage = coverage
         self._tell_remarks()
+
+    def cover_rule(self, name: str, why_idle: str | None = None) -> None:
+        if self._buffer_rules.get(name, "") != why_idle:
+            self._buffer_rules[name] = why_idle
+            self._tell_remarks()
+
+    @property
+    def coverage(self) -> Coverage | None:
+        if (own := self._coverage) is None:
+            return None
+        more = self._buffer_rules.copy()
+        idle = {name: why for name, why in (own.idle | more).items() if why is not None}
+        return replace(own, rules=(*own.rules, *(name for name in more if name not in idle)), idle=idle)
 
     def _tell_remarks(self) -> None:
         if self.listener is not None:

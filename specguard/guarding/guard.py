@@ -17,6 +17,7 @@ from specguard.checking.history import History
 from specguard.expecting import Expectation, Options, learning
 from specguard.expecting.contradiction import contradictions
 from specguard.expecting.unlisted import find_nan
+from specguard.guarding.buffer_rules import SampleRules
 from specguard.guarding.counters import Counters
 from specguard.guarding.policy import Policy
 from specguard.guarding.settings import Settings
@@ -62,6 +63,7 @@ class Guard:
         self._options = Options(settings.adapt, self._values, settings.levels)
         self.counters = counters or Counters()
         self.policy = Policy(settings, self.counters, subject)
+        self.sample_rules = SampleRules(settings, self.counters)
         #: The buffer's method that was called last.
         self.method = ""
         #: None until a spec is given, declared or learned.
@@ -84,6 +86,11 @@ class Guard:
     @property
     def is_learned(self) -> bool:
         return self.expectation is not None and self.expectation.learned is not None
+
+    def runs(self, rule: str, reads_values: bool = True) -> bool:
+        """Whether the settings leave a rule on."""
+        spec = self.settings.spec
+        return (self._values or not reads_values) and (spec is None or spec.rules.get(rule, True))
 
     # What an interceptor tells its guard about the buffer.
 
@@ -149,7 +156,11 @@ class Guard:
                 for listener in LISTENERS:
                     listener(self, "insert", record)
                 checker.thread.offered = new
-                result = write()
+                if self.sample_rules.active:
+                    layout = shortcut.plan.engine.layout
+                    result = self.sample_rules.store(checker.spec, [record], layout, shortcut.streams, write)
+                else:
+                    result = write()
                 checker.commit(new)
                 self.counters.count("insert")
                 return result
@@ -203,12 +214,15 @@ class Guard:
         """The same for one sample that is a list of records."""
         plan = self.expectation and self.expectation.samples.plan(layout, self._values)
         if plan and self.settings.values <= 1 and not LISTENERS and all(map(plan.engine.accepts, records)):
+            self._trace(records, layout)
             self.counters.count("sample")
             return records
         return self._check_call(records, layout, "sample", adapters, lambda steps, _: steps)
 
     def check(self, record: Any, layout: Layout, direction: str = "insert") -> bool:
         """Check data that cannot be adapted and is no call of its own. False means that it is to be dropped."""
+        if direction == "insert":
+            self.sample_rules.missed()
         if self.expectation is None:
             return True
         report = self.expectation.check(record, layout, direction == "insert", self._values)
@@ -222,15 +236,36 @@ class Guard:
         )
 
     def apply_policy(
-        self, report: Report, record: Any, layout: Layout, direction: str = "insert", written: bool = False
+        self,
+        report: Report,
+        record: Any,
+        layout: Layout,
+        direction: str = "insert",
+        written: bool = False,
+        title: str = "",
     ) -> bool:
-        """For faults that an interceptor found by itself. False means that the call is to be dropped."""
+        """For faults that an interceptor found by itself. False means that the call is to be dropped.
+
+        A finding that does not rest on the spec comes with a `title` of its own.
+        """
         report = self.settings.levels.apply(report)
         return report is OK or self.policy.apply(
-            report, record, layout, direction, self.expectation, written=written
+            report,
+            record,
+            layout,
+            direction,
+            None if title else self.expectation,
+            written=written,
+            title=title,
         )
 
     # The inside.
+
+    def _trace(self, records: list[Any], layout: Layout) -> None:
+        """Compare a sample with what went in."""
+        if self.sample_rules.active and (found := self.sample_rules.check(records, layout)):
+            title = f"sample {self.counters.number('sample'):,} from {self.policy.subject} differs from what went in"
+            self.apply_policy(Report(warnings=found), records[0], layout, "sample", title=title)
 
     def _check_call(
         self,
@@ -265,7 +300,15 @@ class Guard:
                 report, record, layout, direction, expectation, adapters
             ):
                 return dropped()
-        result = use(assessment.records, assessment.split)
+        write = functools.partial(use, assessment.records, assessment.split)
+        if not inserting:
+            self._trace(records, layout)
+        if inserting and self.sample_rules.active:
+            result = self.sample_rules.store(
+                expectation.spec, assessment.records, layout, streams, write, assessment.split
+            )
+        else:
+            result = write()
         following = expectation.commit(assessment, layout)
         if self.expectation in (None, expectation):  # only a stored insert teaches a spec
             self.expectation = following

@@ -117,6 +117,11 @@ class Interceptor:
         """
         self.shortcuts[call.name] = (guard or self.guard).shortcut(layout, read, streams)
 
+    def watch_samples(self, buffer: Any, is_filled: Callable[[Any], Any], has_slots: bool = True) -> None:
+        """Have samples compared with what went in. `is_filled(buffer)` says whether it holds any steps."""
+        reference = weakref.ref(buffer)
+        self.guard.sample_rules.watch(lambda: bool(is_filled(reference())), has_slots)
+
     def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
         """What the buffer holds now, oldest first. It changes nothing, not even random state.
 
@@ -137,6 +142,11 @@ class Interceptor:
             return function(*args)
         finally:
             self.inside.pop(thread, None)
+
+    def with_checks(self, call: Call) -> Any:
+        """Make the call as the last act of its intercept, and check the methods that it uses in turn."""
+        self.inside.pop(threading.get_ident(), None)
+        return call()
 
     def is_inside(self, frame: FrameType | None) -> bool:
         """Whether an intercepted call is among the callers. An interrupt may have left one's entry behind."""

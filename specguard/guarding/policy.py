@@ -62,11 +62,12 @@ class Policy:
         expectation: Expectation | None,
         find_remedy: Callable[[], frozenset[str]] = frozenset,
         written: bool = False,
+        title: str = "",
     ) -> bool:
         """Whether the call goes on. Raises `ValidationError` if that is the policy.
 
         `find_remedy` gives the adapters, beyond those in use, that would mend the whole record. `written` says that
-        the fault showed only once the buffer had stored the record.
+        the fault showed only once the buffer had stored the record. A `title` is for a fault of the call itself.
         """
         counters, action = self._counters, self._settings.on_violation
         if report.ok or (action == "drop" and (direction == "sample" or written)):  # too late to drop it
@@ -83,7 +84,7 @@ class Policy:
             name = expectation.name if expectation else "the spec"
             finding = "has a fault" if certain else f"{verb} {name}"
             preposition = "into" if direction == "insert" else "from"
-            title = (
+            title = title or (
                 f"{direction} {counters.number(direction) - written:,} {preposition} {self.subject} {finding}"
             )
             counters.count_faults(found)

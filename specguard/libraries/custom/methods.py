@@ -15,8 +15,9 @@ from specguard.expecting.unlisted import has_numbers
 from specguard.guarding import Call, Guard, Interceptor
 from specguard.guarding.settings import Settings
 from specguard.guarding.subclass import is_method
-from specguard.libraries.custom import contents, samples
+from specguard.libraries.custom import contents, fullness, priorities, samples
 from specguard.libraries.custom.arguments import Binder, Binding
+from specguard.libraries.custom.limits import Limits
 from specguard.libraries.custom.storage import Storage
 from specguard.report import OK, Report, Violation
 from specguard.report.text import escape, unknown
@@ -29,6 +30,7 @@ class Custom(Interceptor):
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
         self._routes: dict[str, tuple[Layout, Storage]] = {}
+        self.limits: dict[str, Limits] = {}
         if guard.settings.spec is not None:
             guard.policy.explain = _explain
 
@@ -44,7 +46,7 @@ class Custom(Interceptor):
         members = {key: inspect.getattr_static(base, key, None) for key in dir(base)}
         # After `add = push` in the class, both names lead to the one method.
         aliases = {key: named[name] for name in named for key in members if members[key] is members[name]}
-        return {**aliases, **named}
+        return {**priorities.handlers(base), **aliases, **named}
 
     def emptied(self) -> None:
         # An insert that calls its own `reset` is in the middle of a stream.
@@ -56,7 +58,9 @@ class Custom(Interceptor):
         """The layout of an insert method, and what is known of the arrays that it writes to."""
         if not self._routes:
             self.guard.may_keep_references(buffer)
+            self.watch_samples(buffer, fullness.is_filled)
         if name not in self._routes:
+            self.limits[name] = Limits(buffer, name)
             storage = Storage(binder.assignments, self.guard.settings.spec is None, bool(leading))
             # Rows that are not named "time" may be steps of one env or one step of many.
             ordered = "time" in leading or all(isinstance(dim, int) or dim == "env" for dim in leading)
@@ -97,15 +101,22 @@ def _insert(binder: Binder, leading: Leading, self: Custom, buffer: Any, call: C
         )  # which raises its own TypeError, unless a decorator has changed its parameters
         guard.policy.note_unchecked(f"the arguments do not fit the signature of {escape(call.name)}")
         return result
+    limits = self.limits[call.name]
+    if not limits.priority_passes(guard, buffer, call):
+        return None
     if (listed := binding.as_steps(bool(leading))) is not None:
         layout = layout._replace(leading=leading[1:], order=Order.live(leading[:1] == ("time",)), review=None)
-        return guard.insert_steps(listed[0], layout, listed[1])
+        return limits.within_capacity(
+            guard, buffer, listed[0], lambda: guard.insert_steps(listed[0], layout, listed[1])
+        )
     bound, harm = binding.as_step(), [OK]
+    bound = bound._replace(read=limits.ordinary(bound.read, bool(leading)))
+    insert = functools.partial(limits.insert, guard, buffer, bound.record, layout)
     if not guard.counters.total("insert", "rejected insert"):
         _warn_if_blind(guard, bound.record, layout)
     if layout.review is None:
         self.expect(call, layout, bound.read)
-        return guard.insert(bound.record, layout, bound.write, bound.adapters)
+        return insert(bound.write, bound.adapters)
 
     def write(record: Any) -> Any:
         result, harm[0] = storage.watch(buffer, record, lambda: bound.write(record))
@@ -116,7 +127,7 @@ def _insert(binder: Binder, leading: Leading, self: Custom, buffer: Any, call: C
         return None if record is None or storage.may_lose(record) else record
 
     storage.look(buffer, bound.by_name)
-    result = guard.insert(bound.record, layout, write, bound.adapters)
+    result = insert(write, bound.adapters)
     if storage.is_settled:
         self.expect(call, layout, read_unless_lost if storage.at_risk else bound.read)
     guard.apply_policy(harm[0], bound.record, layout, written=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,9 @@ import numpy as np
 
 from specguard.arrays import containers, describe
 from specguard.checking import Form, Layout, Order
-from specguard.guarding import Call, intercepts
+from specguard.guarding import Call, Guard, intercepts
+from specguard.guarding.buffer_rules.priorities import NUMBERS
+from specguard.libraries.ray import limits
 from specguard.libraries.ray.policies import DEFAULT, Part, PerPolicy, pairs, unchanged
 from specguard.libraries.ray.views import ADDED, UNREAD, View
 from specguard.report import Report, Violation
@@ -25,9 +28,17 @@ _STATE_ROWS = (
 
 class SampleBatchBuffer(PerPolicy):
     attributes = ("storage_unit", "get_state")
+    optional = ("update_priorities",)
+    #: Whether it holds steps that no guard saw go in.
+    _is_filled = False
 
     def setup(self, buffer: Any) -> None:
         self.guard.may_keep_references(buffer)
+        self._is_filled = len(buffer) > 0
+        self.watch_policy(self.guard)
+
+    def watch_policy(self, guard: Guard) -> None:
+        guard.sample_rules.watch(functools.partial(bool, self._is_filled), has_slots=False)
 
     def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
         if hasattr(buffer, "_queue"):  # a FifoReplayBuffer has no state to save
@@ -41,12 +52,14 @@ class SampleBatchBuffer(PerPolicy):
             self._part(buffer, policy, one, batch is not one, inserting=True)
             for policy, one in batches.items()
         ]
+        if not limits.batches_pass(self.guard, buffer, call, batches):
+            return None
         if not all(map(self._states_pass, parts, batches.values())):
             return None
         if (
             any(one is batch for one in batches.values())
             and batch.count == 1
-            and not (batch.zero_padded or _states(batch))
+            and not (batch.zero_padded or _states(batch) or limits.reads_weights(buffer, batch))
         ):
             self._expect_like(call, batch, parts[0])
         return self.insert(parts, lambda new: call.using(batch=_rebuilt(batch, parts, new)))
@@ -56,11 +69,18 @@ class SampleBatchBuffer(PerPolicy):
         names = [name for name in keys if name not in UNREAD]
 
         def read(buffer: Any, call: Call, new: Any) -> Any:
+            weight = call.keywords.get("weight")
+            if weight is not None and not (isinstance(weight, NUMBERS) and 0 <= weight < math.inf):
+                return None
             alike = type(new) is kind and new.count == 1 and not new.zero_padded and list(new) == keys
             return dict(zip(names, map(dict.get, [new] * len(names), names), strict=True)) if alike else None
 
         if part.records is part.rows:  # not under a policy's name
             self.expect(call, part.layout, read)
+
+    @intercepts
+    def update_priorities(self, buffer: Any, call: Call) -> Any:
+        return call() if limits.update_passes(self.guard, buffer, call) else None
 
     @intercepts
     def sample(self, buffer: Any, call: Call) -> Any:
@@ -75,6 +95,8 @@ class SampleBatchBuffer(PerPolicy):
         if not self.check_parts(self._stored(buffer, state)):
             return None
         self.emptied()
+        self._is_filled = True
+        self.guard.sample_rules.missed()
         return call()
 
     def _stored(self, buffer: Any, state: Any, owner: str | None = None) -> Iterator[Part]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from specguard.checking import Form, Layout
 from specguard.guarding import Call, intercepts
+from specguard.libraries.ray import limits
 from specguard.libraries.ray.policies import DEFAULT, Part, PerPolicy, pairs, unchanged
 from specguard.libraries.ray.views import View
 
@@ -22,9 +23,11 @@ _SAMPLED = _INSERTED._replace(raw_actions=True, summed_rewards=True, extras=True
 
 class EpisodeBuffer(PerPolicy):
     attributes = ("episodes",)
+    optional = ("update_priorities",)
 
     def setup(self, buffer: Any) -> None:
         self.guard.refuse_drop("it joins the chunks of an episode, and a dropped one would leave a gap")
+        self.guard.sample_rules.cannot_trace("its samples are cut from episodes, and may be n-step returns")
 
     def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
         return pairs(self._parts(buffer, list(buffer.episodes)))
@@ -32,8 +35,13 @@ class EpisodeBuffer(PerPolicy):
     @intercepts
     def add(self, buffer: Any, call: Call, episodes: Any) -> Any:
         listed = list(episodes) if isinstance(episodes, list | tuple) else [episodes]
+        limits.check_episodes(self.guard, buffer, call, listed)
         parts = self._parts(buffer, listed)
         return self.insert(parts, lambda new: call.using(episodes=_rebuilt(listed, parts, new) or episodes))
+
+    @intercepts
+    def update_priorities(self, buffer: Any, call: Call) -> Any:
+        return call() if limits.update_passes(self.guard, buffer, call) else None
 
     @intercepts
     def sample(self, buffer: Any, call: Call) -> Any:

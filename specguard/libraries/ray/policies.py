@@ -61,11 +61,15 @@ class PerPolicy(Interceptor):
         for guard in self._guards.values():
             guard.forget()
 
+    def watch_policy(self, guard: Guard) -> None:
+        """Set up the rules on samples for one policy's guard."""
+
     def guard_of(self, policy: str) -> Guard:
         if policy not in self._guards:
             subject = f"policy {quote(policy)} of {self.guard.policy.subject}"
             # Not `child`, which would hand on a spec that was learned from another policy.
             self._guards[policy] = Guard(self.guard.settings, subject, self.guard.counters)
+            self.watch_policy(self._guards[policy])
         guard = self._guards[policy]
         guard.method = self.guard.method
         return guard

@@ -51,8 +51,9 @@ class LegacyWriter(Writer):
         return self.guard.insert(record, layout, lambda steps: write(back(steps)))
 
     @intercepts
-    def create_item(self, writer: Any, call: Call, table: str, num_timesteps: int) -> Any:
+    def create_item(self, writer: Any, call: Call, table: str, num_timesteps: int, priority: Any) -> Any:
         if self._tables is not None and num_timesteps > 0:
+            self._tables.priorities.passes(self.guard, [table], priority)
             for step, held_against in list(self._recent)[-num_timesteps:]:
                 if table not in held_against:
                     self._tables[table].holds_step(step)

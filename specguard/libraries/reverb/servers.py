@@ -9,7 +9,11 @@ from specguard.guarding.policy import AUTOMATIC
 from specguard.libraries.reverb import signatures
 from specguard.libraries.reverb.item_spec import without_spec
 from specguard.libraries.reverb.open_ranks import table_for
+from specguard.libraries.reverb.priorities import Priorities
 from specguard.libraries.reverb.tables import Table
+
+#: Why `sample_origin` is idle.
+SHARED = "other clients may write to a Reverb table, unseen"
 
 
 class Tables:
@@ -18,6 +22,7 @@ class Tables:
     def __init__(self, address: object, guard: Guard) -> None:
         self._address, self._guard = address, guard
         self._tables: dict[str | None, Table] = {}
+        self.priorities = Priorities(address)
         #: Set where the spec is known to describe one table alone. The others then go by their signatures.
         self.spec_is_for: str | None = None
 

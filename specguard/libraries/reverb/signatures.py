@@ -43,7 +43,12 @@ def of_client(client: Any, table: str) -> Any:
 
 
 def fetch(address: str, table: str) -> Any:
-    """The table's signature, or None if it has none. It changes nothing on the server."""
+    """The table's signature, or None if it has none."""
+    return info(address, table).signature
+
+
+def info(address: str, table: str) -> Any:
+    """The table's `TableInfo`. It changes nothing on the server."""
     from reverb import pybind, reverb_types
 
     seconds = _timeout()
@@ -54,9 +59,7 @@ def fetch(address: str, table: str) -> Any:
             f"specguard could not read the signature of {subject(table)}: no answer from {escape(address)} "
             f"within {seconds} s. Start the server first, or raise SPECGUARD_REVERB_TIMEOUT."
         ) from error
-    tables = {
-        info.name: info.signature for info in map(reverb_types.TableInfo.from_serialized_proto, replies)
-    }
+    tables = {each.name: each for each in map(reverb_types.TableInfo.from_serialized_proto, replies)}
     if table not in tables:
         raise ValueError(f"{escape(address)}: {unknown('Reverb table', table, tables)}")
     return tables[table]

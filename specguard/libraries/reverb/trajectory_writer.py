@@ -30,6 +30,9 @@ class TrajectoryWriter(Writer):
         if self._tables is None or not usable:  # Reverb has its own words for an item that is none
             return call()
 
+        if not self._tables.priorities.passes(self.guard, [table], priority):
+            return None
+
         def write() -> Any:
             if self._streams is None or not self._streams.others:
                 return call()

@@ -47,6 +47,7 @@ class Buffer(Interceptor):
 
     def setup(self, buffer: Any) -> None:
         self.read_spaces(buffer)
+        self.watch_samples(buffer, lambda own: own.pos or own.full)
         self.guard.declare(
             self.spaces.declared(self.guard.settings.spec, self.required, self._extra), "the spaces"
         )
@@ -123,6 +124,7 @@ class Buffer(Interceptor):
 
     def _pass_on(self, batch: Any) -> Any:
         check_for_nan(self.guard, batch, "sample")
+        self.guard.sample_rules.cannot_trace("its batches have a form of their own")
         self.guard.policy.note_unchecked(_OWN_BATCH)
         return batch
 

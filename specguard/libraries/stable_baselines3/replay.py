@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any
 
 import numpy as np
 
 from specguard.checking import Layout, Order
 from specguard.guarding import Call, intercepts
+from specguard.guarding.buffer_rules import capacity
 from specguard.libraries._classes import is_a
 from specguard.libraries._spaces import strays, without_goal_bounds
 from specguard.libraries.stable_baselines3 import saved
@@ -44,6 +45,9 @@ class Replay(Buffer):
                 "it reads each step together with the following ones, so a gap would mislead it"
             )
         super().setup(buffer)
+        if self._sums or self._relabels:
+            why = "its samples are n-step returns" if self._sums else "its samples have relabelled goals"
+            self.guard.sample_rules.cannot_trace(why)
         self.expect_actions(scaled=False)
 
     def expect_actions(self, scaled: bool) -> None:
@@ -105,10 +109,20 @@ class Replay(Buffer):
         return self.insert(call, record, self._last_step if last else self._step)
 
     @intercepts
+    def extend(self, buffer: Any, call: Call) -> Any:
+        """It calls `add` for each row of its arguments."""
+        steps = min((len(column) if isinstance(column, Sized) else 0 for column in call.args), default=0)
+        rows, room = steps * buffer.n_envs, buffer.buffer_size * buffer.n_envs
+        fits = capacity.check(self.guard, rows, room, "ReplayBuffer(buffer_size={}, ...)")
+        return self.with_checks(call) if fits else None
+
+    @intercepts
     def sample(self, buffer: Any, call: Call, batch_size: Any = None, env: Any = None) -> Any:
         key = env and (self.spaces.normalised_by(env), not getattr(env, "norm_reward", True))
         if key not in self.layouts:
             normalised, raw_reward = key or (frozenset(), True)
+            if normalised:
+                self.guard.sample_rules.cannot_trace("its samples are normalised")
             self.layouts[key] = self._sample_layout(normalised, raw_reward and not self._sums)
         return self.check_batch(call(), self.layouts[key])
 

@@ -125,11 +125,19 @@ class Buffer(Interceptor):
         )
 
 
+def _has_written(buffer: Any) -> bool:
+    import tensorflow as tf
+
+    # In a `tf.compat.v1` graph the variable cannot be read, and a checkpoint may have been restored.
+    return not tf.executing_eagerly() or bool(buffer._last_id.numpy() >= 0)
+
+
 class TFUniform(Buffer):
     attributes = ("data_spec", "_batch_size", "_gather_all")
 
     def setup(self, buffer: Any) -> None:
         super().setup(buffer)
+        self.watch_samples(buffer, _has_written)
         self._batch = Layout((int(buffer._batch_size),), order=Order.LIVE)
 
     @intercepts
@@ -149,6 +157,7 @@ class PyUniform(Buffer):
 
     def setup(self, buffer: Any) -> None:
         super().setup(buffer)
+        self.watch_samples(buffer, lambda own: own.size)
         if hasattr(buffer, "_frame_buffer"):  # PyHashed keeps views of the caller's frames
             self.guard.may_keep_references(buffer)
             self._converts = False

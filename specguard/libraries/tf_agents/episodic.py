@@ -16,6 +16,12 @@ from specguard.libraries.tf_agents.buffers import ROWS, Buffer
 class Episodic(Buffer):
     attributes = ("data_spec", "_gather_all")
 
+    def setup(self, buffer: Any) -> None:
+        super().setup(buffer)
+        self.guard.sample_rules.cannot_trace(
+            "it sorts steps into episodes by ids that the guard does not follow"
+        )
+
     @intercepts
     def add_batch(self, buffer: Any, call: Call, items: Any, episode_ids: Any) -> Any:
         layout = Layout(

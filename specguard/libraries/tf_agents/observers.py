@@ -23,6 +23,7 @@ from specguard.libraries.reverb.columns import (
     misordered,
     without_empties,
 )
+from specguard.libraries.reverb.priorities import Priorities
 from specguard.libraries.reverb.streams import require_same_envs
 from specguard.libraries.tf_agents import declared
 from specguard.report import Path
@@ -49,6 +50,7 @@ class Observer(Interceptor):
         #: The columns of a signature that has no names, and so takes a trajectory by position.
         self._positions: list[Path] | None = None
         self._read_signatures(buffer, tables)
+        self._priorities = Priorities(getattr(buffer.py_client, "server_address", None))
 
     def _read_signatures(self, observer: Any, tables: list[str]) -> None:
         length = None if self._whole_episodes else observer._sequence_length
@@ -78,6 +80,8 @@ class Observer(Interceptor):
             self.guard.counters.count("rejected insert")
             self._broken -= _last_rows(trajectory)
             return None
+        if not self._priority_passes(observer, getattr(observer, "_priority", None)):
+            return self._drop(observer, trajectory)
         record, back = trajectory, None
         if self._positions is not None and self.guard.spec is not None:
             record, back, report = lined_up(trajectory, self._positions, self.guard.spec._sized)
@@ -144,7 +148,14 @@ class Observer(Interceptor):
         return self.flush(observer, call)
 
     close = reset
-    open = update_priority = flush
+    open = flush
+
+    @intercepts
+    def update_priority(self, observer: Any, call: Call, priority: Any) -> Any:
+        return self.flush(observer, call) if self._priority_passes(observer, priority) else None
+
+    def _priority_passes(self, observer: Any, priority: Any) -> bool:
+        return self._priorities.passes(self.guard, list(observer._table_names), priority)
 
 
 def _twin(observer: Any) -> Any:

@@ -13,6 +13,7 @@ from specguard.guarding.objects import guard_object
 from specguard.libraries.reverb import signatures
 from specguard.libraries.reverb.clients import Connected
 from specguard.libraries.reverb.columns import columns, is_named
+from specguard.libraries.reverb.servers import SHARED
 from specguard.libraries.tf_agents import declared
 from specguard.libraries.tf_agents.buffers import Buffer
 from specguard.spec import Field, Spec
@@ -28,6 +29,7 @@ class Reverb(Buffer):
         guard, table = self.guard, signatures.subject(buffer._table_name)
         guard.policy.subject = table
         super().setup(buffer)
+        guard.sample_rules.cannot_trace(SHARED)
         assert guard.spec is not None and guard.expectation is not None
         name = guard.expectation.name
         if guard.settings.spec is None:  # an observer may pad episodes with zeros

@@ -13,9 +13,11 @@ from specguard.checking import Layout, Leading, Order
 from specguard.expecting import learning
 from specguard.guarding import Call, Guard, Interceptor, intercepts
 from specguard.guarding.attachment import attached
+from specguard.guarding.buffer_rules import capacity, priorities
 from specguard.libraries._classes import is_a
 from specguard.libraries._owners import instances, is_time_to_search
 from specguard.libraries._spaces import is_wrapped_in
+from specguard.libraries.custom.priorities import as_in_library
 from specguard.libraries.tianshou import records, saved
 from specguard.libraries.tianshou.view import ADDED, View
 
@@ -25,7 +27,7 @@ _CHUNK = 1024
 
 class Buffer(Interceptor):
     attributes = ("_meta", "last_index", "_save_obs_next", "_save_only_last_obs", "stack_num")
-    optional = ("hasnull", "isnull", "set_array_at_key")
+    optional = ("hasnull", "isnull", "set_array_at_key", "update_weight")
     empties = ("reset",)
     loaders = ("load_hdf5", "from_data")
 
@@ -42,6 +44,11 @@ class Buffer(Interceptor):
         self.guard.refuse_drop("it reads each step together with its neighbours, so a gap would mislead it")
         own = vars(buffer)  # an attribute that is not there would be looked up among the stored fields
         self._streams: int | None = own.get("cached_buffer_num", own.get("buffer_num"))
+        self.watch_samples(buffer, len)
+        if _stored_view(buffer).relabels:
+            self.guard.sample_rules.cannot_trace("its samples have relabelled goals")
+        elif buffer.stack_num > 1 or buffer._save_only_last_obs:
+            self.guard.sample_rules.cannot_trace("its samples are frame stacks")
 
     @intercepts
     def add(self, buffer: Any, call: Call, batch: Any, buffer_ids: Any = None) -> Any:
@@ -85,7 +92,12 @@ class Buffer(Interceptor):
     def update(self, target: Any, call: Call, buffer: Any) -> Any:
         self._learn_anew()
         unknown_frames = self.guard.spec is None and target._save_only_last_obs
-        if self._streams or unknown_frames or not is_a(buffer, "ReplayBuffer") or not len(buffer):
+        if self._streams or not is_a(buffer, "ReplayBuffer") or not len(buffer):
+            return call()
+        if target.maxsize:  # a cached buffer may have a main one of no size, on purpose
+            capacity.check(self.guard, len(buffer), target.maxsize, "ReplayBuffer(size={})")
+        if unknown_frames:
+            self.guard.sample_rules.missed()
             return call()
         record = records.of_batch(buffer._meta[_filled(buffer)], self.guard.spec)
         layout = Layout(("rows",), _stored_view(target)._replace(stored=False), ignore=ADDED)
@@ -93,6 +105,12 @@ class Buffer(Interceptor):
         return self.guard.insert(
             record, layout, lambda new: call() if new is record else call.using(buffer=_holding(new))
         )
+
+    @intercepts
+    def update_weight(self, buffer: Any, call: Call, index: Any, new_weight: Any) -> Any:
+        """Tianshou takes the absolute value."""
+        harms = as_in_library(buffer, call, "new_weight", priorities.of_errors)
+        return priorities.checked(self.guard, "new_weight", new_weight, call, harms)
 
     @intercepts
     def set_array_at_key(self, buffer: Any, call: Call, seq: Any, key: str, index: Any = None) -> Any:

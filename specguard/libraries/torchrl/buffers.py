@@ -12,9 +12,20 @@ from specguard.adapting import ADAPTERS
 from specguard.arrays import containers, sketch
 from specguard.checking import Form, Layout, Leading, Order, hints
 from specguard.guarding import Call, Guard, Interceptor, intercepts
+from specguard.guarding.buffer_rules import capacity, priorities
 from specguard.guarding.guard import UNSPLIT
 from specguard.libraries.custom.steps import as_record
-from specguard.libraries.torchrl import axes, ensembles, records, samples, specs, storages, transforms, views
+from specguard.libraries.torchrl import (
+    axes,
+    ensembles,
+    limits,
+    records,
+    samples,
+    specs,
+    storages,
+    transforms,
+    views,
+)
 from specguard.report import Report, Violation
 from specguard.spec.editing import unbounded
 
@@ -34,6 +45,7 @@ class Buffer(Interceptor):
         ensembles.watch()
 
     def setup(self, buffer: Any) -> None:
+        self.watch_samples(buffer, lambda own: len(own.storage))
         if _is_started(buffer):
             self._storage(buffer)
 
@@ -54,6 +66,8 @@ class Buffer(Interceptor):
         def add(item: Any, write: _Write) -> Any:
             leading = axes.of_add(buffer, item, self.guard.settings.spec is not None)
             layout = self._layout(buffer, leading, "time" not in leading or axes.continues(item, leading))
+            if not limits.priority_passes(self.guard, buffer, item):
+                return _no_rows(buffer)
             self._expect_like(buffer, call, item, layout)
             return self._insert(buffer, item, layout, write, split=not axes.reads_sequences(buffer))
 
@@ -66,7 +80,16 @@ class Buffer(Interceptor):
             leading = axes.of_extend(buffer, rows, listed)
             layout = self._layout(buffer, leading, axes.continues(rows, leading))
             if not axes.is_placeholder(buffer, rows):
-                self._expect_like(buffer, call, rows, layout)
+                updates = call.keywords.get("update_priority") is not False
+                if updates and not limits.priority_passes(self.guard, buffer, rows):
+                    return _no_rows(buffer)
+                count, room = limits.rows_and_capacity(buffer, rows, listed)
+                if not capacity.check(
+                    self.guard, count, room, f"{type(buffer.storage).__name__}(max_size={{}})"
+                ):
+                    return _no_rows(buffer)
+                if count <= room:
+                    self._expect_like(buffer, call, rows, layout)
                 return self._insert(buffer, rows, layout, write, listed)
             if self.guard.spec is None:
                 return write(rows)
@@ -76,6 +99,11 @@ class Buffer(Interceptor):
         return self._inverted(buffer, "extend", data, extend, lambda rows: call.using(data=rows))
 
     # Changes to stored steps.
+
+    @intercepts
+    def update_priority(self, buffer: Any, call: Call, index: Any, priority: Any) -> Any:
+        """`update_tensordict_priority` comes here too."""
+        return priorities.checked(self.guard, "priority", priority, call, limits.harms(buffer, call))
 
     @intercepts
     def on_setitem(self, buffer: Any, call: Call, index: Any, value: Any) -> Any:
@@ -182,6 +210,7 @@ class Buffer(Interceptor):
 
     def _expect_like(self, buffer: Any, call: Call, data: Any, layout: Layout) -> None:
         plain = type(data).__name__ == "TensorDict" or (type(data) is dict and call.name == "add")
+        plain = plain and limits.priority_in(buffer, data) is None
         if plain and len(buffer.storage) and not transforms.changes_inserts(buffer._transform):
             usual = _circumstances(buffer, data)
             self.expect(call, layout, lambda own, _, new: new if _circumstances(own, new) == usual else None)
@@ -234,6 +263,7 @@ class Buffer(Interceptor):
         return write(fields) if passes else _no_rows(buffer)
 
     def _set_rows(self, buffer: Any, index: Any, rows: Any, write: _Write) -> None:
+        self.guard.sample_rules.missed()
         storage = self._storage(buffer)
         listed = not axes.is_single(index) and _is_listed(buffer, rows)
         if storages.item_shape(storage) is not None:
@@ -250,6 +280,7 @@ class Buffer(Interceptor):
         self, buffer: Any, path: tuple[str, ...], value: Any, index: Any, along: int, write: _Write
     ) -> None:
         self._storage(buffer)
+        self.guard.sample_rules.missed()
         if self.guard.spec is None:  # one field is too little to learn from
             write(value)
             return
@@ -268,6 +299,7 @@ class Buffer(Interceptor):
             if not all(self.guard.check(step, layout) for step in steps):
                 return None
         self.emptied()
+        self.guard.sample_rules.missed()
         return load()
 
 
@@ -302,7 +334,8 @@ def _circumstances(buffer: Any, data: Any) -> tuple[Any, ...]:
     children = getattr(own.get("_transform"), "__dict__", {}).get("_modules", {}).get("transforms")
     parts = id(own.get("_storage")), id(own.get("_sampler")), *getattr(children, "_modules", ()), id(children)
     batch = given.get("_batch_size"), tuple(given.get("_td_dim_names") or ())
-    return type(data), parts, batch, "collector" in given.get("_tensordict", ())
+    keys = given.get("_tensordict", ())
+    return type(data), parts, batch, "collector" in keys, own.get("priority_key") in keys
 
 
 def _no_rows(buffer: Any) -> Any:

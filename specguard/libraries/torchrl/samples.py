@@ -18,6 +18,8 @@ def check(guard: Guard, buffer: Any, data: Any, single: bool = False, of_key: Le
     `single` says that one item was asked for. `of_key` gives the leading axes of a record that holds one key of
     every stored step.
     """
+    if is_a(buffer, "HERReplayBuffer"):
+        guard.sample_rules.cannot_trace("its samples have relabelled goals")
     if guard.spec is not None and transforms.changes_samples(buffer):
         listed = type(data) is list and storages.is_list(buffer.storage) and not single
         return _check_converted(guard, guard.spec._sized, data, listed, buffer._transform)
@@ -46,6 +48,8 @@ def _check_stored(
 
 
 def _check_converted(guard: Guard, root: Field, data: Any, listed: bool, transform: Any) -> Any:
+    guard.sample_rules.cannot_trace("its samples are transformed")
+    guard.sample_rules.cannot_find_zeros("its samples are transformed")
     leading = records.named_axes(1 if listed else len(records.first_shape(data)))
     steps, rebuilt = records.opened(data, leading, root, listed).records, transforms.rebuilt_keys(transform)
     found = [views.converted(step, root, rebuilt) for step in steps]

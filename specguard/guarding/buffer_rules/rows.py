@@ -1,0 +1,78 @@
+"""Reading a record as rows of numbers, so that a sample can be compared with what went in."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specguard.arrays import containers, describe
+from specguard.report import Path
+from specguard.spec import Spec
+from specguard.spec.field import walk
+from specguard.spec.roles import by_name, by_order
+
+
+def roles_of(spec: Spec) -> dict[str, Path]:
+    """The written roles, and the usual ones. With no observation among them, the largest array stands for it."""
+    root = spec._sized
+    roles = {**by_name(root), **spec.roles}
+    roles = {**by_order(root, roles), **roles}
+    sizes = {
+        path: math.prod(size if isinstance(size, int) else 2 for size in field.shape)
+        for path, field in walk(root)
+        if field.kind == "array" and not any(path[: len(own)] == own for own in roles.values())
+    }
+    if "observation" not in roles and sizes:
+        roles["observation"] = max(sizes, key=sizes.__getitem__)
+    return roles
+
+
+def arrays(value: Any) -> list[NDArray[Any]]:
+    """The readable arrays of numbers in a field, in an order that does not depend on its container."""
+    if type(value) is np.ndarray:
+        return [value] if value.dtype.kind in "fiub" else []
+    found = []
+    for _, leaf in sorted(containers.leaves(value), key=lambda pair: str(pair[0])):
+        if (array := describe(leaf)) is not None and not array.hidden:
+            found.append(np.asarray(array.numpy()))
+    return [array for array in found if array.dtype.kind in "fiub"]
+
+
+def table(value: Any, rank: int) -> NDArray[Any] | None:
+    """A field as one array: its first `rank` axes, and then all of a step's numbers along one more."""
+    parts = [part for part in arrays(value) if part.size]
+    if not parts or any(part.ndim < rank or part.shape[:rank] != parts[0].shape[:rank] for part in parts):
+        return None
+    parts = [part.reshape(*part.shape[:rank], -1) for part in parts]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+
+def by_time(steps: NDArray[Any], leading: tuple[Any, ...]) -> NDArray[Any]:
+    """A `table` as [time, stream, numbers]."""
+    steps = np.moveaxis(steps, leading.index("time"), 0) if "time" in leading else steps[None]
+    return steps.reshape(len(steps), -1, steps.shape[-1])
+
+
+def is_empty(value: Any) -> bool:
+    """Whether a field is a batch of no steps."""
+    parts = arrays(value)
+    return bool(parts) and not any(part.size for part in parts)
+
+
+def fills_every_row(value: Any, axis: int) -> bool:
+    """A quick test that no row is all zero. It copies nothing from a device. False means only "not sure"."""
+    if axis or not (type(value) is np.ndarray or type(value).__name__ == "Tensor"):
+        return False
+    array = describe(value)
+    if (
+        array is None
+        or array.hidden
+        or not array.shape
+        or 0 in array.shape
+        or array.dtype in ("object", "string")
+    ):
+        return False
+    return bool(value.reshape(len(value), -1).any(1).all())

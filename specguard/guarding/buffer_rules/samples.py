@@ -1,0 +1,127 @@
+"""Showing a buffer's inserts and samples to the rules that compare the two."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from specguard.checking import Layout
+from specguard.guarding.buffer_rules import sample_origin, unwritten_rows
+from specguard.guarding.buffer_rules.sample_origin import Idle, SampleOrigin
+from specguard.guarding.buffer_rules.unwritten_rows import UnwrittenRows
+from specguard.guarding.counters import Counters
+from specguard.guarding.settings import Settings
+from specguard.report import Violation
+from specguard.spec import Spec
+
+_UNSEEN = "it holds steps that did not go in through its insert methods"
+
+
+class SampleRules:
+    """Both rules are off until an interceptor calls `watch`."""
+
+    def __init__(self, settings: Settings, counters: Counters) -> None:
+        self._settings, self._counters = settings, counters
+        self._is_filled: Callable[[], bool] | None = None
+        self._has_slots = self._missed_some = False
+        self._untraced: str | None = None
+        self.zeros: UnwrittenRows | None = None
+        self.origin: SampleOrigin | None = None
+        #: Whether there is anything to do at an insert or a sample.
+        self.active = False
+
+    def watch(self, is_filled: Callable[[], bool], has_slots: bool = True) -> None:
+        """For a buffer whose steps all go in through this guard.
+
+        `is_filled` is asked at the first insert. `has_slots` says that it may have storage that is not yet written.
+        """
+        self._is_filled, self._has_slots, self.active = is_filled, has_slots, True
+
+    def missed(self) -> None:
+        """Steps have been loaded or changed where they lie."""
+        self._missed_some = True
+        if self.zeros is not None:
+            self.zeros.saw_all = False
+        if self.active:
+            self.cannot_trace(_UNSEEN)
+
+    def cannot_trace(self, reason: str) -> None:
+        """Leave `sample_origin` idle from now on, and say why if it was asked for."""
+        if self._untraced is None and self._settings.trace_samples:
+            self._untraced, self.origin = reason, None
+            self._counters.cover_rule(sample_origin.NAME, reason)
+            self._counters.note(sample_origin.NAME, f"sample_origin is idle: {reason}")
+
+    def cannot_find_zeros(self, reason: str) -> None:
+        if self._has_slots:
+            self._has_slots, self.zeros = False, None
+            self._counters.cover_rule(unwritten_rows.NAME, reason)
+
+    def _start(self, spec: Spec, is_filled: Callable[[], bool]) -> None:
+        values, given = self._settings.values, self._settings.spec
+        off = {name for name, on in (given.rules if given else {}).items() if not on}
+        why = None if values == 1 else "values are not read at every call"
+        saw_all = not (self._missed_some or is_filled())
+        if reason := "turned off in the spec" if unwritten_rows.NAME in off else why:
+            self.cannot_find_zeros(reason)
+        elif self._has_slots:
+            self.zeros = UnwrittenRows(spec, saw_all)
+            self._counters.cover_rule(unwritten_rows.NAME)
+        if reason := "turned off in the spec" if sample_origin.NAME in off else why if saw_all else _UNSEEN:
+            self.cannot_trace(reason)
+        elif self._settings.trace_samples and self._untraced is None:
+            self.origin = SampleOrigin(spec)
+            self._counters.cover_rule(sample_origin.NAME)
+        self.active = self.zeros is not None or self.origin is not None
+
+    def store(
+        self,
+        spec: Spec,
+        records: list[Any],
+        layout: Layout,
+        streams: Sequence[int] | None,
+        write: Callable[[], Any],
+        split: bool = False,
+    ) -> Any:
+        """Return `write()`. The records are read first, since the buffer may change them.
+
+        The rows of a `split` batch are each of another env.
+        """
+        if (is_filled := self._is_filled) is not None:
+            self._is_filled = None
+            self._start(spec, is_filled)
+        if layout.partial:
+            self.missed()
+            return write()
+        if (zeros := self.zeros) is not None:
+            for record in records:
+                zeros.note(record, layout)
+            if zeros.idle is not None:
+                self.cannot_find_zeros(zeros.idle)
+        if (origin := self.origin) is None:
+            return write()
+        try:
+            inserts = [origin.read(x, layout, (at,) if split else streams) for at, x in enumerate(records)]
+        except Idle as reason:
+            self.cannot_trace(str(reason))
+            inserts = []
+        return origin.store(list(filter(None, inserts)), write)
+
+    def check(self, records: list[Any], layout: Layout) -> tuple[Violation, ...]:
+        """What is wrong with one sample."""
+        zeros, origin, found = self.zeros, self.origin, []
+        if layout.partial:
+            return ()
+        if self._is_filled is not None and self._settings.trace_samples and self._is_filled():
+            self.cannot_trace(_UNSEEN)  # it is sampled with no insert at all
+        # A list of steps comes from a list of steps, which has no empty slots.
+        if zeros is not None and len(records) == 1 and (finding := zeros.check(records[0], layout)):
+            found.append(finding)
+        if origin is not None:
+            try:
+                found += origin.check(records, layout)
+            except Idle as reason:
+                self.cannot_trace(str(reason))
+            for part, why in list(origin.changed.items()):
+                self._counters.note((sample_origin.NAME, part), f"sample_origin does not trace {part}: {why}")
+        return tuple(found)

@@ -1,0 +1,129 @@
+"""All-zero rows in a sample, where none went in: the sample reaches slots that were never written."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from specguard.arrays import containers
+from specguard.checking import Layout
+from specguard.guarding.buffer_rules import rows
+from specguard.report import Path, Violation
+from specguard.spec import Spec
+from specguard.spec.field import children
+
+NAME = "unwritten_rows"
+_FLAGS = ("done", "terminated", "truncated", "discount", "first")
+_PADDING = re.compile(r"(^|_)(masks?|valid|pad|padded|padding|filled|seq_lens?|lengths?)$")
+_HINT = (
+    "No such step was inserted, so the sample reaches slots that were never written.\n"
+    "Fix: draw from the rows in use, and not from the whole capacity:\n"
+    "    indices = rng.integers(min(steps_added, capacity), size=batch_size)"
+)
+
+
+class UnwrittenRows:
+    """It remembers only which fields it took to show that each inserted step was not all zero."""
+
+    def __init__(self, spec: Spec, saw_all: bool) -> None:
+        """`saw_all` says that the buffer holds nothing but what this rule is shown."""
+        self.saw_all, self._roles = saw_all, rows.roles_of(spec)
+        self._fields = set(children(spec._sized))
+        #: Not the successor or the flags, which a sample may take from a later step.
+        self._witnesses = [self._roles[x] for x in ("observation", "action", "reward") if x in self._roles]
+        #: The numbers in one step, for each of the first witnesses that has been needed.
+        self._widths: list[int] = []
+        #: Whether observations are vectors of floats, which are never all zero by chance.
+        self._is_real_valued = False
+        self._key: Any = None
+        self.idle = None if self._witnesses else "no field holds numbers"
+
+    def note(self, record: Any, layout: Layout) -> None:
+        """Take in an insert. This is part of every ordinary one, so the usual case makes no further Python call."""
+        if self._key is not None:
+            if type(record) is dict:
+                value: Any = record.get(self._key)
+            else:
+                value = getattr(record, "_tensordict", None) or record
+                value = value.get(self._key) if isinstance(value, dict) else getattr(value, self._key, None)
+            if type(value).__name__ == "Tensor" and value.is_cpu and not value.requires_grad:
+                value = value.numpy() if value.dtype.itemsize > 2 or not value.is_floating_point() else None
+            if type(value) is np.ndarray and value.size and value.dtype.kind in "fiub":
+                width, filled = self._widths[0], np.count_nonzero(value)
+                if value.size - filled < width:  # too few zeros to fill a step
+                    return
+                if value.size % width == 0 and value.reshape(-1, width).any(1).all():
+                    return
+        self._note_fully(record, layout)
+
+    def _note_fully(self, record: Any, layout: Layout) -> None:
+        blank: Any = None
+        for at, path in enumerate(self._witnesses):
+            steps = rows.table(containers.get(record, path), len(layout.leading))
+            if steps is None or (blank is not None and blank.shape != steps.shape[:-1]):
+                if rows.is_empty(containers.get(record, path)):
+                    return
+                self.idle = "its steps are not arrays of numbers"
+                return
+            if at == len(self._widths):
+                self._widths.append(steps.shape[-1])
+            if at == 0 and self._key is None:
+                self._is_real_valued = steps.dtype.kind == "f" and steps.shape[-1] > 1
+                self._key = path[0] if len(path) == 1 and isinstance(path[0], str) else None
+            blank = ~steps.any(-1) if blank is None else blank & ~steps.any(-1)
+            if not blank.any():
+                return
+        self.idle = "a step of zeros went in"
+
+    def check(self, record: Any, layout: Layout) -> Violation | None:
+        """A window of steps counts only if all of it is zero, since its end may be padding."""
+        leading = layout.leading
+        if not (leading and self._widths) or leading == ("time",):
+            return None
+        if not (self.saw_all or (self._is_real_valued and len(self._widths) == 1)):
+            return None
+        axis = int(leading[0] == "time")
+        blank: Any = True
+        for path, width in zip(self._witnesses, self._widths, strict=False):
+            value = containers.get(record, path)
+            if rows.fills_every_row(value, axis):
+                return None
+            steps = rows.table(value, len(leading))
+            if steps is None or steps.shape[-1] != width:
+                return None
+            zero = ~_any_by_row(steps, axis)
+            if not zero.any() or (blank is not True and blank.shape != zero.shape):
+                return None
+            blank = blank & zero
+        blank = self._in_all_fields(record, blank, axis)
+        if not blank.any():
+            return None
+        actual = f"{np.count_nonzero(blank):,} of {len(blank):,} rows all zero"
+        index, problem = (0,) * axis + (int(blank.argmax()),), "rows that were never written"
+        return Violation("trajectory", (), "steps that went in", actual, _HINT, index, problem, NAME)
+
+    def _in_all_fields(self, record: Any, blank: Any, axis: int) -> Any:
+        """Those of the `blank` rows that are zero in the other fields too, and that no mask marks as padding."""
+        flags = {self._roles[role] for role in _FLAGS if role in self._roles}
+        path: Path
+        for path, leaf in containers.leaves(record):
+            for values in rows.arrays(leaf):
+                is_own = not path or path[0] in self._fields
+                if not is_own and _PADDING.search(str(path[-1])):
+                    return blank & False
+                if values.ndim <= axis or values.shape[axis] != len(blank) or not values.size:
+                    continue
+                filled = _any_by_row(values, axis)
+                if path in flags:  # a sample may give `1 - done`
+                    continue
+                if is_own and path[-1:] != ("mask",):
+                    blank = blank & ~filled
+                elif np.isin(values, (0, 1)).all() and (filled == ~blank).all() and filled.any():
+                    return blank & False
+        return blank
+
+
+def _any_by_row(values: Any, axis: int) -> Any:
+    return values.any(tuple(other for other in range(values.ndim) if other != axis))
