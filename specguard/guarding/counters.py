@@ -84,7 +84,7 @@ class Counters:
         self._said: dict[Hashable, object] = {}
         self.notes: dict[Hashable, str] = {}
         self._coverage: Coverage | None = None
-        #: The rules about the buffer as a whole, each with None if it runs and otherwise the reason.
+        #: The rules that the buffer decides on, and not the spec: each with None if it runs and otherwise the reason.
         self._buffer_rules: dict[str, str | None] = {}
         #: Told of each call and each code as it is counted, and of "remarks" when the notes or the coverage change.
         self.listener: Callable[[str], None] | None = None
@@ -129,7 +129,7 @@ class Counters:
             return None
         more = self._buffer_rules.copy()
         idle = {name: why for name, why in (own.idle | more).items() if why is not None}
-        return replace(own, rules=(*own.rules, *(name for name in more if name not in idle)), idle=idle)
+        return replace(own, rules=tuple(name for name in (*own.rules, *more) if name not in idle), idle=idle)
 
     def _tell_remarks(self) -> None:
         if self.listener is not None:

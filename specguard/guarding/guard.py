@@ -156,11 +156,12 @@ class Guard:
                 for listener in LISTENERS:
                     listener(self, "insert", record)
                 checker.thread.offered = new
-                if self.sample_rules.active:
-                    layout = shortcut.plan.engine.layout
-                    result = self.sample_rules.store(checker.spec, [record], layout, shortcut.streams, write)
-                else:
+                rules = self.sample_rules
+                if not rules.active or (rules.needs_nothing and rules.needs_nothing(record)):
                     result = write()
+                else:
+                    layout = shortcut.plan.engine.layout
+                    result = rules.store(checker.spec, [record], layout, shortcut.streams, write)
                 checker.commit(new)
                 self.counters.count("insert")
                 return result
@@ -214,15 +215,19 @@ class Guard:
         """The same for one sample that is a list of records."""
         plan = self.expectation and self.expectation.samples.plan(layout, self._values)
         if plan and self.settings.values <= 1 and not LISTENERS and all(map(plan.engine.accepts, records)):
-            self._trace(records, layout)
+            self.trace(records, layout)
             self.counters.count("sample")
             return records
         return self._check_call(records, layout, "sample", adapters, lambda steps, _: steps)
 
+    def trace(self, records: list[Any], layout: Layout) -> None:
+        """Compare a sample with what went in. `sample` does this by itself."""
+        if self.sample_rules.active and (found := self.sample_rules.check(records, layout)):
+            title = f"sample {self.counters.number('sample'):,} from {self.policy.subject} differs from what went in"
+            self.apply_policy(Report(warnings=found), records[0], layout, "sample", title=title)
+
     def check(self, record: Any, layout: Layout, direction: str = "insert") -> bool:
         """Check data that cannot be adapted and is no call of its own. False means that it is to be dropped."""
-        if direction == "insert":
-            self.sample_rules.missed()
         if self.expectation is None:
             return True
         report = self.expectation.check(record, layout, direction == "insert", self._values)
@@ -261,12 +266,6 @@ class Guard:
 
     # The inside.
 
-    def _trace(self, records: list[Any], layout: Layout) -> None:
-        """Compare a sample with what went in."""
-        if self.sample_rules.active and (found := self.sample_rules.check(records, layout)):
-            title = f"sample {self.counters.number('sample'):,} from {self.policy.subject} differs from what went in"
-            self.apply_policy(Report(warnings=found), records[0], layout, "sample", title=title)
-
     def _check_call(
         self,
         records: list[Any],
@@ -302,7 +301,7 @@ class Guard:
                 return dropped()
         write = functools.partial(use, assessment.records, assessment.split)
         if not inserting:
-            self._trace(records, layout)
+            self.trace(records, layout)
         if inserting and self.sample_rules.active:
             result = self.sample_rules.store(
                 expectation.spec, assessment.records, layout, streams, write, assessment.split

@@ -76,6 +76,7 @@ class Policy:
             counters.count("ignored")
         for note in report.notes if action == "warn" else ():
             counters.note((note.code, note.path), _as_sentence(note))
+        done = "Sampled" if direction == "sample" else "Called" if title else "Inserted"
         if found := (*report.violations, *report.warnings):
             guessed = expectation is not None and expectation.learned is not None
             doubted = expectation is None or guessed or all(fault._is_certain for fault in found)
@@ -107,11 +108,7 @@ class Policy:
                 flag = prefix.removesuffix("spec") + "ignore" if prefix else ""
                 silence = "" if action == "raise" else how_to_ignore(found, flag)
                 of_rules = any(finding.rule for finding in found)
-                line = (
-                    f"{'Inserted' if direction == 'insert' else 'Sampled'} at {calling_line()}"
-                    if of_rules
-                    else ""
-                )
+                line = f"{done} at {calling_line()}" if of_rules else ""
                 advice = (self._advice(find_remedy()), self.explain(direction, report), doubt)
                 outcome = "\n".join(filter(None, (*advice, line, fate, silence, saved)))
                 if action == "raise":

@@ -8,6 +8,7 @@ from typing import Any
 from specguard.checking import Layout
 from specguard.guarding.buffer_rules import sample_origin, unwritten_rows
 from specguard.guarding.buffer_rules.sample_origin import Idle, SampleOrigin
+from specguard.guarding.buffer_rules.step_log import Insert
 from specguard.guarding.buffer_rules.unwritten_rows import UnwrittenRows
 from specguard.guarding.counters import Counters
 from specguard.guarding.settings import Settings
@@ -15,6 +16,7 @@ from specguard.report import Violation
 from specguard.spec import Spec
 
 _UNSEEN = "it holds steps that did not go in through its insert methods"
+_UNREADABLE = "its steps cannot be read as rows of numbers"
 
 
 class SampleRules:
@@ -29,6 +31,8 @@ class SampleRules:
         self.origin: SampleOrigin | None = None
         #: Whether there is anything to do at an insert or a sample.
         self.active = False
+        #: A quick test for the inserts that need not go through `store`.
+        self.needs_nothing: Callable[[Any], bool] | None = None
 
     def watch(self, is_filled: Callable[[], bool], has_slots: bool = True) -> None:
         """For a buffer whose steps all go in through this guard.
@@ -42,8 +46,7 @@ class SampleRules:
         self._missed_some = True
         if self.zeros is not None:
             self.zeros.saw_all = False
-        if self.active:
-            self.cannot_trace(_UNSEEN)
+        self.cannot_trace(_UNSEEN)
 
     def cannot_trace(self, reason: str) -> None:
         """Leave `sample_origin` idle from now on, and say why if it was asked for."""
@@ -51,11 +54,13 @@ class SampleRules:
             self._untraced, self.origin = reason, None
             self._counters.cover_rule(sample_origin.NAME, reason)
             self._counters.note(sample_origin.NAME, f"sample_origin is idle: {reason}")
+            self._settle()
 
     def cannot_find_zeros(self, reason: str) -> None:
         if self._has_slots:
             self._has_slots, self.zeros = False, None
             self._counters.cover_rule(unwritten_rows.NAME, reason)
+            self._settle()
 
     def _start(self, spec: Spec, is_filled: Callable[[], bool]) -> None:
         values, given = self._settings.values, self._settings.spec
@@ -72,7 +77,7 @@ class SampleRules:
         elif self._settings.trace_samples and self._untraced is None:
             self.origin = SampleOrigin(spec)
             self._counters.cover_rule(sample_origin.NAME)
-        self.active = self.zeros is not None or self.origin is not None
+        self._settle()
 
     def store(
         self,
@@ -87,41 +92,58 @@ class SampleRules:
 
         The rows of a `split` batch are each of another env.
         """
+        try:
+            inserts = self._read(spec, records, layout, streams, split)
+        except Exception as error:
+            inserts = self._give_up(error)
+        return write() if (origin := self.origin) is None else origin.store(inserts, write)
+
+    def _read(
+        self, spec: Spec, records: list[Any], layout: Layout, streams: Sequence[int] | None, split: bool
+    ) -> list[Insert]:
         if (is_filled := self._is_filled) is not None:
             self._is_filled = None
             self._start(spec, is_filled)
         if layout.partial:
             self.missed()
-            return write()
+            return []
         if (zeros := self.zeros) is not None:
             for record in records:
-                zeros.note(record, layout)
+                if not zeros.is_plainly_filled(record):
+                    zeros.note(record, layout)
             if zeros.idle is not None:
                 self.cannot_find_zeros(zeros.idle)
         if (origin := self.origin) is None:
-            return write()
-        try:
-            inserts = [origin.read(x, layout, (at,) if split else streams) for at, x in enumerate(records)]
-        except Idle as reason:
-            self.cannot_trace(str(reason))
-            inserts = []
-        return origin.store(list(filter(None, inserts)), write)
+            return []
+        inserts = (origin.read(x, layout, (at,) if split else streams) for at, x in enumerate(records))
+        return list(filter(None, inserts))
 
     def check(self, records: list[Any], layout: Layout) -> tuple[Violation, ...]:
         """What is wrong with one sample."""
         zeros, origin, found = self.zeros, self.origin, []
         if layout.partial:
             return ()
-        if self._is_filled is not None and self._settings.trace_samples and self._is_filled():
-            self.cannot_trace(_UNSEEN)  # it is sampled with no insert at all
-        # A list of steps comes from a list of steps, which has no empty slots.
-        if zeros is not None and len(records) == 1 and (finding := zeros.check(records[0], layout)):
-            found.append(finding)
-        if origin is not None:
-            try:
-                found += origin.check(records, layout)
-            except Idle as reason:
-                self.cannot_trace(str(reason))
-            for part, why in list(origin.changed.items()):
-                self._counters.note((sample_origin.NAME, part), f"sample_origin does not trace {part}: {why}")
+        try:
+            if self._is_filled is not None and self._settings.trace_samples and self._is_filled():
+                self.cannot_trace(_UNSEEN)  # it is sampled with no insert at all
+            # A list of steps comes from a list of steps, which has no empty slots.
+            if zeros is not None and len(records) == 1 and (finding := zeros.check(records[0], layout)):
+                found.append(finding)
+            found += origin.check(records, layout) if origin is not None else ()
+        except Exception as error:
+            self._give_up(error)
+        for part, why in list(origin.changed.items()) if origin is not None else ():
+            self._counters.note((sample_origin.NAME, part), f"sample_origin does not trace {part}: {why}")
         return tuple(found)
+
+    def _give_up(self, error: Exception) -> list[Any]:
+        """These rules only warn, so data that they cannot read must not stop the program."""
+        if not isinstance(error, Idle):
+            self.cannot_find_zeros(_UNREADABLE)
+        self.cannot_trace(str(error) if isinstance(error, Idle) else _UNREADABLE)
+        return []
+
+    def _settle(self) -> None:
+        zeros, origin = self.zeros, self.origin
+        self.active = not (self._is_filled is None and zeros is None and origin is None)
+        self.needs_nothing = zeros.is_plainly_filled if zeros is not None and origin is None else None

@@ -77,6 +77,8 @@ class StepLog:
         self._open: dict[int, _Last] = {}
         self._episodes = self._oldest_sampled = self._added = self._linked = 0
         self.has_forgotten = False
+        #: With neither successors nor ids, the steps of several envs may lie mixed in one stream.
+        self._knows_envs = False
 
     def add(self, insert: Insert) -> None:
         columns = (insert.observation, insert.action, insert.successor, insert.episode_id, insert.marks)
@@ -87,9 +89,10 @@ class StepLog:
             ):
                 last = self._last.get(stream) if insert.follows or len(new) >= len(row) else None
                 episode, position = self._place(last, observation, name, marks)
-                if last is None and not position:  # it may go on from a step that came in another way
+                if last is None and successor == name == NONE:  # nothing shows what it goes on from
                     marks |= BEGINS
                 _put(self._last, stream, step := _Last(episode, position, name, successor, marks))
+                self._knows_envs |= not successor == name == NONE
                 if name != NONE:
                     _put(self._last, name, step)
                 if successor != NONE and not marks & ENDS:
@@ -150,6 +153,8 @@ class StepLog:
         places = np.sort(np.concatenate([_order(second), _order(finals) + 1]))
         if not len(places):
             return Link.UNKNOWN
+        if not self._knows_envs and other_at[-1] > at[0]:
+            return Link.LATER
         after = places[np.minimum(np.searchsorted(places, _order(first)), len(places) - 1)]
         if ((after > _order(first)) & (after >> 32 == first["episode"])).any():
             return Link.LATER

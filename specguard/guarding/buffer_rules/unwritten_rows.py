@@ -37,28 +37,31 @@ class UnwrittenRows:
         self._widths: list[int] = []
         #: Whether observations are vectors of floats, which are never all zero by chance.
         self._is_real_valued = False
-        self._key: Any = None
+        self._key = ""
         self.idle = None if self._witnesses else "no field holds numbers"
 
-    def note(self, record: Any, layout: Layout) -> None:
-        """Take in an insert. This is part of every ordinary one, so the usual case makes no further Python call."""
-        if self._key is not None:
-            if type(record) is dict:
-                value: Any = record.get(self._key)
-            else:
-                value = getattr(record, "_tensordict", None) or record
-                value = value.get(self._key) if isinstance(value, dict) else getattr(value, self._key, None)
-            if type(value).__name__ == "Tensor" and value.is_cpu and not value.requires_grad:
-                value = value.numpy() if value.dtype.itemsize > 2 or not value.is_floating_point() else None
-            if type(value) is np.ndarray and value.size and value.dtype.kind in "fiub":
-                width, filled = self._widths[0], np.count_nonzero(value)
-                if value.size - filled < width:  # too few zeros to fill a step
-                    return
-                if value.size % width == 0 and value.reshape(-1, width).any(1).all():
-                    return
-        self._note_fully(record, layout)
+    def is_plainly_filled(self, record: Any) -> bool:
+        """Whether an insert needs no `note`. This is part of every ordinary one, so it calls nothing of ours."""
+        fields = getattr(record, "_tensordict", record)
+        value: Any = fields.get(self._key) if isinstance(fields, dict) else getattr(fields, self._key, None)
+        if type(value).__name__ == "Tensor" and value.numel() and not value.is_meta:
+            try:
+                value = value.numpy()
+            except (RuntimeError, TypeError):  # on a device, in a graph, or bfloat16
+                value = value.detach().ne(0)
+                width = self._widths[0]
+                return value.numel() % width == 0 and bool(value.reshape(-1, width).any(1).all())
+        if type(value) is int or type(value) is float or isinstance(value, np.number):
+            return bool(value)
+        if type(value) is not np.ndarray or not value.size or value.dtype.kind not in "fiub":
+            return False
+        width = self._widths[0]
+        if value.size - np.count_nonzero(value) < width:  # too few zeros to fill a step
+            return True
+        return value.size % width == 0 and bool(value.reshape(-1, width).any(1).all())
 
-    def _note_fully(self, record: Any, layout: Layout) -> None:
+    def note(self, record: Any, layout: Layout) -> None:
+        """Take in an insert."""
         blank: Any = None
         for at, path in enumerate(self._witnesses):
             steps = rows.table(containers.get(record, path), len(layout.leading))
@@ -69,9 +72,9 @@ class UnwrittenRows:
                 return
             if at == len(self._widths):
                 self._widths.append(steps.shape[-1])
-            if at == 0 and self._key is None:
+            if at == 0:
                 self._is_real_valued = steps.dtype.kind == "f" and steps.shape[-1] > 1
-                self._key = path[0] if len(path) == 1 and isinstance(path[0], str) else None
+                self._key = path[0] if len(path) == 1 and isinstance(path[0], str) else ""
             blank = ~steps.any(-1) if blank is None else blank & ~steps.any(-1)
             if not blank.any():
                 return

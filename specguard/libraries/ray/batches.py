@@ -96,7 +96,8 @@ class SampleBatchBuffer(PerPolicy):
             return None
         self.emptied()
         self._is_filled = True
-        self.guard.sample_rules.missed()
+        for guard in self._guards.values():
+            guard.sample_rules.missed()
         return call()
 
     def _stored(self, buffer: Any, state: Any, owner: str | None = None) -> Iterator[Part]:

@@ -19,6 +19,11 @@ _IMPLIED = frozenset({"new_obs", "terminateds", "truncateds", "eps_id", "t"})
 _SCALARS = ((int, "int64"), (float, "float64"))
 _INSERTED = View(absent=_IMPLIED, any_rewards=True)
 _SAMPLED = _INSERTED._replace(raw_actions=True, summed_rewards=True, extras=True)
+_ACROSS_STEPS = (
+    *("done_flags", "continuity", "auto_reset", "step_order", "episode_ids"),
+    *("filler_steps", "time_limit", "same_seed", "episode_bounds"),
+)
+_NO_TRANSITIONS = "an RLlib episode has no next observation, end flag or id for each step"
 
 
 class EpisodeBuffer(PerPolicy):
@@ -27,6 +32,9 @@ class EpisodeBuffer(PerPolicy):
 
     def setup(self, buffer: Any) -> None:
         self.guard.refuse_drop("it joins the chunks of an episode, and a dropped one would leave a gap")
+        for rule in _ACROSS_STEPS:
+            self.guard.counters.cover_rule(rule, _NO_TRANSITIONS)
+        self.guard.counters.note("across steps", f"the rules across steps are idle: {_NO_TRANSITIONS}")
         self.guard.sample_rules.cannot_trace("its samples are cut from episodes, and may be n-step returns")
 
     def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:

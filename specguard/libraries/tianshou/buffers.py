@@ -115,6 +115,8 @@ class Buffer(Interceptor):
     @intercepts
     def set_array_at_key(self, buffer: Any, call: Call, seq: Any, key: str, index: Any = None) -> Any:
         self._learn_from_storage(buffer)
+        if key in ("obs", "act", "obs_next"):
+            self.guard.sample_rules.missed()
         if self.guard.spec is None:
             self.guard.policy.note_unchecked("no spec was given, and one field is too little to learn from")
             return call()

@@ -23,7 +23,24 @@ def check(guard: Guard, buffer: Any, data: Any, single: bool = False, of_key: Le
     if guard.spec is not None and transforms.changes_samples(buffer):
         listed = type(data) is list and storages.is_list(buffer.storage) and not single
         return _check_converted(guard, guard.spec._sized, data, listed, buffer._transform)
+    if (
+        guard.sample_rules.origin is not None
+        and (length := _slice_length(buffer, data))
+        and guard.method == "sample"
+    ):
+        guard.trace([data.reshape(-1, length)], Layout(("batch", "time")))
     return _check_stored(guard, buffer, data, of_key or axes.of_sample(buffer, data, single), bool(of_key))
+
+
+def _slice_length(buffer: Any, data: Any) -> int:
+    """The length of the slices that lie end to end in a sample, or 0 unless they are all alike."""
+    sampler = buffer.sampler
+    if not (is_a(sampler, "SliceSampler") and type(data).__name__ == "TensorDict" and data.batch_dims == 1):
+        return 0
+    if not sampler.strict_length or any(getattr(sampler, "span", ())):
+        return 0
+    length = sampler.slice_len or len(data) // sampler.num_slices
+    return length if length > 1 and len(data) % length == 0 else 0
 
 
 def check_uncollated(guard: Guard, buffer: Any, data: Any, transform: Any) -> Any:
