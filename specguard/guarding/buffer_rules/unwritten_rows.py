@@ -15,6 +15,7 @@ from specguard.spec import Spec
 from specguard.spec.field import children
 
 NAME = "unwritten_rows"
+_NUMBERS = (int, float, np.number)
 _FLAGS = ("done", "terminated", "truncated", "discount", "first")
 _PADDING = re.compile(r"(^|_)(masks?|valid|pad|padded|padding|filled|seq_lens?|lengths?)$")
 _HINT = (
@@ -42,23 +43,20 @@ class UnwrittenRows:
 
     def is_plainly_filled(self, record: Any) -> bool:
         """Whether an insert needs no `note`. This is part of every ordinary one, so it calls nothing of ours."""
-        fields = getattr(record, "_tensordict", record)
-        value: Any = fields.get(self._key) if isinstance(fields, dict) else getattr(fields, self._key, None)
-        if type(value).__name__ == "Tensor" and value.numel() and not value.is_meta:
-            try:
-                value = value.numpy()
-            except (RuntimeError, TypeError):  # on a device, in a graph, or bfloat16
-                value = value.detach().ne(0)
-                width = self._widths[0]
-                return value.numel() % width == 0 and bool(value.reshape(-1, width).any(1).all())
-        if type(value) is int or type(value) is float or isinstance(value, np.number):
-            return bool(value)
-        if type(value) is not np.ndarray or not value.size or value.dtype.kind not in "fiub":
+        try:
+            fields = record if isinstance(record, dict) else getattr(record, "_tensordict", record)
+            value: Any = fields.get(self._key) if isinstance(fields, dict) else getattr(fields, self._key)
+            if type(value).__name__ == "Tensor":
+                value = value.numpy() if value.is_cpu else value.ne(0).reshape(-1, self._widths[0])
+                if type(value) is not np.ndarray:
+                    return bool(value.any(1).all())
+            if type(value) is not np.ndarray:
+                return isinstance(value, _NUMBERS) and bool(value)
+            width = self._widths[0]
+            # Mostly there are too few zeros to fill a step.
+            return value.size - np.count_nonzero(value) < width or bool(value.reshape(-1, width).any(1).all())
+        except Exception:  # it has another form, which `note` can read
             return False
-        width = self._widths[0]
-        if value.size - np.count_nonzero(value) < width:  # too few zeros to fill a step
-            return True
-        return value.size % width == 0 and bool(value.reshape(-1, width).any(1).all())
 
     def note(self, record: Any, layout: Layout) -> None:
         """Take in an insert."""
