@@ -29,7 +29,8 @@ def set_up(buffer: Any, interceptor: Interceptor) -> None:
     for key, value in list(own.items()):  # as after `self.push = self._push`, before the object was guarded
         if type(value) is MethodType and value.__self__ is buffer and value.__name__ in handlers:
             own[key] = MethodType(getattr(cls, value.__name__), buffer)
-    for name in handlers:
+    # A method that the guard found by itself is no reason to refuse the buffer.
+    for name in (name for name, handler in handlers.items() if not hasattr(handler, "is_guessed")):
         if has(cls, name) and name in own and not calls_guarded_method(own[name], name):
             raise TypeError(
                 f"specguard cannot intercept {subject}.{name}: the object has an attribute of that name, which "

@@ -152,7 +152,9 @@ class SampleOrigin:
         if steps is None and rows.is_empty(containers.get(records[0], path)):
             return
         if steps is None or steps.shape[-1] != self._widths["observation"]:
-            raise Idle("its samples hold observations in another form than they went in, as frame stacks do")
+            raise Idle(
+                "its samples do not hold the observations in the form that went in (frame stacks do not)"
+            )
         seen = fingerprints(steps)
         latest = self._log.find(seen)
         known = latest >= 0

@@ -15,6 +15,8 @@ from specguard.spec import Spec
 from specguard.spec.field import children
 
 NAME = "unwritten_rows"
+#: Why it is idle in a buffer that appends its steps.
+NO_SLOTS = "a list has no empty slots"
 _NUMBERS = (int, float, np.number)
 _FLAGS = ("done", "terminated", "truncated", "discount", "first")
 _PADDING = re.compile(r"(^|_)(masks?|valid|pad|padded|padding|filled|seq_lens?|lengths?)$")
@@ -54,7 +56,7 @@ class UnwrittenRows:
                 return isinstance(value, _NUMBERS) and bool(value)
             width = self._widths[0]
             # Mostly there are too few zeros to fill a step.
-            return value.size - np.count_nonzero(value) < width or bool(value.reshape(-1, width).any(1).all())
+            return bool(value.size - np.count_nonzero(value) < width or value.reshape(-1, width).any(1).all())
         except Exception:  # it has another form, which `note` can read
             return False
 

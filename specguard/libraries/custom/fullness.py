@@ -46,14 +46,16 @@ def _arrays(buffer: Any) -> Iterator[Array]:
                 yield array
 
 
+def only_appends(buffer: Any) -> bool:
+    """After one insert: whether that is now the only item of a list, with no arrays beside it."""
+    return max(lengths(buffer), default=0) == 1 and next(_arrays(buffer), None) is None
+
+
 def is_filled(buffer: Any) -> bool:
     """Whether it seems to hold steps."""
-    for steps in _lists(buffer):
-        first = next(iter(steps if type(steps) in (list, collections.deque) else _bare(steps)), None)
-        if not isinstance(first, int | float | str | None) and (
-            containers.kind(first) or type(first) is tuple
-        ):
-            return True
+    firsts = (next(_bare(steps), None) for steps in _lists(buffer))
+    if any(type(first) is tuple or containers.kind(first) for first in firsts):
+        return True
     own = _attributes(buffer)
     cursors = [x for name, x in own.items() if type(x) is int and _CURSOR.fullmatch(name)]
     if 0 in cursors and own.get("full") is not True:

@@ -13,6 +13,7 @@ from specguard.checking import Form, Layout, Leading, Order
 from specguard.checking.structure import Walk
 from specguard.expecting.unlisted import has_numbers
 from specguard.guarding import Call, Guard, Interceptor
+from specguard.guarding.buffer_rules.unwritten_rows import NO_SLOTS
 from specguard.guarding.settings import Settings
 from specguard.guarding.subclass import is_method
 from specguard.libraries.custom import contents, fullness, priorities, samples
@@ -59,6 +60,8 @@ class Custom(Interceptor):
         if not self._routes:
             self.guard.may_keep_references(buffer)
             self.watch_samples(buffer, fullness.is_filled)
+        elif self.guard.counters.total("insert") == 1 and fullness.only_appends(buffer):
+            self.guard.sample_rules.cannot_find_zeros(NO_SLOTS)
         if name not in self._routes:
             self.limits[name] = Limits(buffer, name)
             storage = Storage(binder.assignments, self.guard.settings.spec is None, bool(leading))

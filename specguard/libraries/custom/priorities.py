@@ -81,8 +81,12 @@ def of_insert(cls: type, name: str) -> Parameter | None:
     return _parameter(getattr(cls, name), _PRIORITY, *([_ERROR] if updates(cls) else []))
 
 
+class _Handler(functools.partial[Any]):
+    is_guessed = True
+
+
 def handlers(cls: type) -> dict[str, Callable[..., Any]]:
-    return {name: functools.partial(_update, parameter) for name, parameter in updates(cls).items()}
+    return {name: _Handler(_update, parameter) for name, parameter in updates(cls).items()}
 
 
 def _update(parameter: Parameter, self: Interceptor, buffer: Any, call: Call) -> Any:

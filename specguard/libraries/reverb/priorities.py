@@ -21,7 +21,8 @@ class Priorities:
         self._selectors: dict[str, set[str]] = {}
 
     def passes(self, guard: Guard, tables: list[Any], given: Any) -> bool:
-        if isinstance(given, priorities.NUMBERS) and 0 <= given < math.inf:
+        if isinstance(given, priorities.NUMBERS) and 0 <= given < math.inf and guard.runs(priorities.NAME):
+            guard.counters.cover_rule(priorities.NAME)
             return True
         return priorities.check(guard, "priority", given, functools.partial(self._harms, tables))
 

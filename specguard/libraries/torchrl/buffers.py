@@ -12,7 +12,7 @@ from specguard.adapting import ADAPTERS
 from specguard.arrays import containers, sketch
 from specguard.checking import Form, Layout, Leading, Order, hints
 from specguard.guarding import Call, Guard, Interceptor, intercepts
-from specguard.guarding.buffer_rules import capacity, priorities
+from specguard.guarding.buffer_rules import capacity, priorities, unwritten_rows
 from specguard.guarding.guard import UNSPLIT
 from specguard.libraries.custom.steps import as_record
 from specguard.libraries.torchrl import (
@@ -190,6 +190,7 @@ class Buffer(Interceptor):
                 guard.refuse_drop("its rows are consecutive steps, and a dropped insert would leave a gap")
             if storages.is_list(storage):
                 guard.may_keep_references(buffer)
+                guard.sample_rules.cannot_find_zeros(unwritten_rows.NO_SLOTS)
             specs.read(guard, storage)
             self._parts = parts
         elif guard.spec is None:  # a load, or another process, may have filled it since

@@ -180,3 +180,9 @@ def test_other_updates_and_iterators_are_left_alone_and_inner_inserts_are_checke
     with pytest.raises(ValidationError, match="insert 1"):
         agent.update_priorities([0], iter([1.0]))
     assert agent.priorities == [1.0]
+
+
+def test_an_update_method_that_the_object_has_replaced_does_not_stop_the_guard():
+    buffer = Plain()
+    buffer.update_priorities = lambda indices, priorities: "skipped"
+    assert guard(buffer, insert="add").update_priorities([0], [NAN]) == "skipped"

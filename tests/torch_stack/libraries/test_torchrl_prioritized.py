@@ -4,6 +4,7 @@ import functools
 
 import pytest
 import torch
+from tensordict import TensorDict
 from torchrl import data as rl
 
 import specguard
@@ -49,3 +50,29 @@ def test_a_priority_with_its_graph_is_rejected_or_detached():
     buffer.extend(data)
     sample = buffer.sample(2)
     assert "priority_weight" in sample and not sample["td_error"].requires_grad
+
+
+@pytest.mark.parametrize("options", [{}, {"sync": False}], ids=["sync", "apart"])
+@pytest.mark.parametrize(
+    ("value", "code"), [(torch.nan, "non_finite"), (torch.inf, "non_finite"), (-1.0, "bounds")]
+)
+def test_a_bad_priority_is_rejected_on_every_way_in(value, code, options):
+    def step(priority):
+        return TensorDict({"obs": torch.rand(2, 3), "td_error": torch.tensor([1.0, priority])}, [2])
+
+    buffer = specguard.guard(prioritized(**options))
+    for _ in range(4):
+        buffer.extend(step(0.0))
+    sample = buffer.sample(2).set("td_error", step(value)["td_error"])
+    for call in (
+        lambda: buffer.extend(step(value)),
+        lambda: buffer.add(step(value)[1]),
+        lambda: buffer.update_priority(0, value),
+        lambda: buffer.update_tensordict_priority(sample),
+    ):
+        with pytest.raises(specguard.ValidationError) as caught:
+            call()
+        assert [(fault.rule, fault.code) for fault in caught.value.report.violations] == [
+            ("priorities", code)
+        ]
+    assert len(buffer) == 8 and buffer.sample(8)["priority_weight"].isfinite().all()
