@@ -153,7 +153,7 @@ class SampleOrigin:
             return
         if steps is None or steps.shape[-1] != self._widths["observation"]:
             raise Idle(
-                "its samples do not hold the observations in the form that went in (frame stacks do not)"
+                "its samples give the observations in another form than went in, such as frame stacks"
             )
         seen = fingerprints(steps)
         latest = self._log.find(seen)

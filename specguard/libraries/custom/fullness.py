@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +15,8 @@ from specguard.arrays import Array, containers, describe
 _CAPACITY = re.compile(
     r"_*(capacity|maxlen|max_?(size|len|length)|(buffer|mem|memory|replay)_(size|limit|capacity)|size|limit)"
 )
-_CURSOR = re.compile(r"(\w*_)?(ptr|pos|position|idx|index|cursor|size|count|counter|cntr|top|entries|write)")
+_CURSOR = re.compile(r"(\w*_)?(ptr|pos|position|idx|index|cursor|size|count|counter|cntr|top|entries|write|num|t)")
+_FEWEST_SLOTS = 8
 #: Calls of an insert that chooses what to keep, as a reservoir does.
 _CHOOSES = {
     "random",
@@ -60,11 +62,12 @@ def is_filled(buffer: Any) -> bool:
     cursors = [x for name, x in own.items() if type(x) is int and _CURSOR.fullmatch(name)]
     if 0 in cursors and own.get("full") is not True:
         return False
-    arrays = (array for array in _arrays(buffer) if array.dtype != "string")
-    return any(
-        any(x is not None for x in array.value[:2].flat) if array.dtype == "object" else array.value[:2].any()
-        for array in arrays
-    )
+    # Smaller arrays may be flags that start as ones, or constants such as the discounts of n steps.
+    largest = max(_arrays(buffer), key=lambda array: math.prod(array.value.shape), default=None)
+    if largest is None or len(largest.value) < _FEWEST_SLOTS or largest.dtype == "string":
+        return False
+    first = largest.value[:2]
+    return any(x is not None for x in first.flat) if largest.dtype == "object" else bool(first.any())
 
 
 def _bare(steps: Any) -> Iterator[Any]:
