@@ -123,7 +123,7 @@ class Reviewer(Rule):
         streams = tuple(window.numbers[: cut.streams] if window.numbers else range(cut.streams))
         if cut != tape.cut or streams != tape.streams:
             progress = self.finish(window, tape, ahead=1).progress
-            tape = Tape(0, None, cut, streams, progress._replace(roles=known))
+            tape = Tape(self._wait(cut, progress), None, cut, streams, progress._replace(roles=known))
         tape = Tape(tape.left - cut.length(entry), (entry, tape.copied), cut, streams, tape.progress)
         if tape.left > 0:
             return tape
@@ -133,11 +133,16 @@ class Reviewer(Rule):
             tape = self.finish(window, tape)
         elif self._pace is Pace.LIVE and progress.seen >= progress.due:
             tape = self._review(window, tape)
-        progress = tape.progress
-        wait = min(progress.due - progress.seen, _MOST_COPIED) if self._pace is Pace.LIVE else MOST_STEPS
-        return tape._replace(
-            left=min(wait, self._capacity(cut) - progress.steps, _MOST_BYTES // cut.step_bytes)
-        )
+        return tape._replace(left=self._wait(cut, tape.progress))
+
+    def _wait(self, cut: Cut, progress: _Progress) -> int:
+        """The steps that may be copied before they are condensed."""
+        waits = {
+            Pace.LIVE: min(progress.due - progress.seen, _MOST_COPIED),
+            Pace.STORED: MOST_STEPS,
+            Pace.AT_ONCE: 0,
+        }
+        return min(waits[self._pace], self._capacity(cut) - progress.steps, _MOST_BYTES // cut.step_bytes)
 
     def _capacity(self, cut: Cut) -> int:
         return min(MOST_STEPS, MOST_ROWS // cut.streams)

@@ -210,6 +210,12 @@ class Excerpt:
             rows = np.sort(_some(move), axis=0)
             usual = rows[len(rows) * 3 // 4]
             leaps |= (move > np.where(usual > 0, _LEAP * usual, np.inf)).any(axis=2)
+        if self.elements is not None and self.elements[0].shape[2] == 1 and self.has_few_states:
+            # A state's number says nothing of distance, but on a grid the same few differences come all the time.
+            difference = (self.elements[1] - self.elements[0])[..., 0]
+            values, counts = np.unique(difference, return_counts=True)
+            if counts[counts > 0.02 * self.rows].sum() > 0.9 * self.rows:
+                leaps |= np.isin(difference, values[counts <= max(0.002 * self.rows, 1)])
         return leaps
 
     def all_leaps_at(self, steps: Mask) -> bool:
@@ -268,7 +274,15 @@ class Excerpt:
         is_set = np.asarray(x != 0)
         if len(np.unique(x[is_set])) > 1:
             return None
-        return ~is_set if role != "first" and is_set[0].all() and 0.5 < is_set.mean() < 1 else is_set
+        return ~is_set if role != "first" and self._is_mask(is_set) else is_set
+
+    def _is_mask(self, is_set: Mask) -> bool:
+        """Episodes of one step are common in card games, so the observations decide where they can."""
+        if not is_set[0].all() or not 0.5 < is_set.mean() < 1:
+            return False
+        if self.has_next and (parted := following(self.breaks)).any():
+            return bool(parted[~is_set].mean() > parted[is_set].mean())
+        return bool(is_set.mean() > 0.8)
 
     @cached_property
     def end_flags(self) -> dict[Path, Mask]:

@@ -74,7 +74,7 @@ class DeadField(Rule):
 
     def _constant(self, excerpt: Excerpt, observed: list[Path]) -> Iterator[Finding]:
         """Only notes: one-hot features, contacts, goals and sparse rewards are like this."""
-        steps, ranges = f"in {excerpt.rows:,} steps", excerpt.ranges()
+        steps, ranges = f"in {'the first ' * excerpt.is_start}{excerpt.rows:,} steps", excerpt.ranges()
         for path in (*observed, excerpt.roles.get("action")):
             if path is None or path not in ranges:
                 continue
@@ -87,7 +87,9 @@ class DeadField(Rule):
                 yield self.finding(path, None, "values that vary", f"{which} {steps}", _USUAL, problem, True)
         reward = excerpt.roles.get("reward")
         if reward is not None and reward in ranges and not np.any(ranges[reward]):
-            yield self.finding(reward, None, "some reward", f"0 {steps}", _USUAL, "no reward so far", True)
+            yield self.finding(
+                reward, None, "some reward", f"0 {steps}", _USUAL, "a long run with no reward", True
+            )
 
 
 _USUAL = "That is usual for one-hot features, contacts, goals and sparse rewards."

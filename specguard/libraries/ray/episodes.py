@@ -8,6 +8,7 @@ from typing import Any
 
 from specguard.checking import Form, Layout
 from specguard.guarding import Call, intercepts
+from specguard.libraries.ray import limits
 from specguard.libraries.ray.policies import DEFAULT, Part, PerPolicy, pairs, unchanged
 from specguard.libraries.ray.views import View
 
@@ -18,13 +19,23 @@ _IMPLIED = frozenset({"new_obs", "terminateds", "truncateds", "eps_id", "t"})
 _SCALARS = ((int, "int64"), (float, "float64"))
 _INSERTED = View(absent=_IMPLIED, any_rewards=True)
 _SAMPLED = _INSERTED._replace(raw_actions=True, summed_rewards=True, extras=True)
+_ACROSS_STEPS = (
+    *("done_flags", "continuity", "auto_reset", "step_order", "episode_ids"),
+    *("filler_steps", "time_limit", "same_seed", "episode_bounds"),
+)
+_NO_TRANSITIONS = "an RLlib episode has no next observation, end flag or id for each step"
 
 
 class EpisodeBuffer(PerPolicy):
     attributes = ("episodes",)
+    optional = ("update_priorities",)
 
     def setup(self, buffer: Any) -> None:
         self.guard.refuse_drop("it joins the chunks of an episode, and a dropped one would leave a gap")
+        for rule in _ACROSS_STEPS:
+            self.guard.counters.cover_rule(rule, _NO_TRANSITIONS)
+        self.guard.counters.note("across steps", f"the rules across steps are idle: {_NO_TRANSITIONS}")
+        self.guard.sample_rules.cannot_trace("its samples are cut from episodes, and may be n-step returns")
 
     def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
         return pairs(self._parts(buffer, list(buffer.episodes)))
@@ -32,8 +43,13 @@ class EpisodeBuffer(PerPolicy):
     @intercepts
     def add(self, buffer: Any, call: Call, episodes: Any) -> Any:
         listed = list(episodes) if isinstance(episodes, list | tuple) else [episodes]
+        limits.check_episodes(self.guard, buffer, call, listed)
         parts = self._parts(buffer, listed)
         return self.insert(parts, lambda new: call.using(episodes=_rebuilt(listed, parts, new) or episodes))
+
+    @intercepts
+    def update_priorities(self, buffer: Any, call: Call) -> Any:
+        return call() if limits.update_passes(self.guard, buffer, call) else None
 
     @intercepts
     def sample(self, buffer: Any, call: Call) -> Any:

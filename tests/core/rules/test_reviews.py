@@ -130,6 +130,18 @@ IN_ORDER = {
     "ids": numbered(RIGHT),
     "no next observation": edited(RIGHT, NEXT),
     "the flag of the step before": edited(shifted(RIGHT, 1, "done"), NEXT + FLAGS),
+    "the flag of the step before, at a limit": edited(shifted(TIMED, 1, "done"), NEXT + FLAGS),
+    "a row for each reset": [
+        {"obs": obs, "reward": reward, "done": done}
+        for episode in by_episode(RIGHT)
+        for obs, reward, done in [
+            (episode[0]["obs"] - 2, 0.0, False),
+            *((row["next_obs"], row["reward"], ended(row)) for row in episode),
+        ]
+    ],
+    "mostly episodes of one step": [
+        {"obs": at, "next_obs": at + (at % 10 == 9), "done": at % 10 != 9} for at in range(300)
+    ],
     "first flags": edited(shifted(RIGHT, 1, "is_first"), NEXT + FLAGS),
     "masked fillers": edited(episodes(mode="filler"), valid=lambda row, at: row["reward"] != 0),
     "a mask for a flag": edited(RIGHT, FLAGS, done=lambda row, at: float(not ended(row))),
@@ -218,7 +230,7 @@ class TestParallelEnvs:
     ("rows", "words"),
     [
         (edited(TIMED, FLAGS, done=ended), "done has a time limit"),
-        (edited(RIGHT, reward=lambda row, at: 0.0), "reward has no reward so far"),
+        (edited(RIGHT, reward=lambda row, at: 0.0), "no reward: 0 in the first"),
         (edited(RIGHT, NEXT, obs=lambda row, at: row["obs"] * np.float32([1, 0, 1, 1])), "one value at [1]"),
         (edited(RIGHT, discount=lambda row, at: 0.99), "non-zero discount"),
     ],
