@@ -6,13 +6,14 @@ import contextlib
 import enum
 import importlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from specguard.checking import Layout, Leading
 from specguard.guarding.library import SavedAs, libraries, library
 from specguard.report import Violation
+from specguard.sources.episodes import Dataset, EpisodeRows, Found, Frames
 from specguard.spec import Spec
 
 #: Where a row lies, in the format's own terms, such as {"episode": 3, "step": 17}.
@@ -33,6 +34,8 @@ class Request:
     sample: int = 0
     consume: bool = False
     timeout: float = 10.0
+    #: How many frames of each camera's video to decode for each episode. With 0, none.
+    frames: int = 4
     #: Holds the files that a reader leaves open for its chunks.
     resources: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
@@ -49,6 +52,8 @@ class Scope(enum.Enum):
     TAIL = enum.auto()
     #: Stand-ins for what a table declares. They describe no row.
     SIGNATURE = enum.auto()
+    #: No record: only the reader's own findings, and the frames that it has decoded.
+    REMARKS = enum.auto()
 
 
 @dataclass
@@ -69,6 +74,10 @@ class Chunk:
     #: For a record that a guard put aside: how the guard read it, and what it found.
     layout: Layout | None = None
     recorded: tuple[Violation, ...] = ()
+    #: Where the format knows them, the episodes that the first axis runs through.
+    episodes: EpisodeRows | None = None
+    findings: Sequence[Found] = ()
+    frames: Sequence[Frames] = ()
 
     @property
     def rows(self) -> int:
@@ -76,11 +85,16 @@ class Chunk:
         return math.prod(self.shape) if self.scope in (Scope.ALL, Scope.VALUES) else 0
 
     def index(self, position: tuple[int, ...]) -> tuple[int, ...]:
-        """From a position in the chunk to one in the stored array."""
+        """From a position in the chunk to one in the stored array, or in its episode."""
+        if self.episodes is not None and position:
+            return (int(self.episodes.locate(position[0] + self.origin[0])[1]), *position[1:])
         shifted = tuple(int(at) + start for at, start in zip(position, self.origin, strict=False))
         return (*shifted, *position[len(shifted) :])
 
     def place(self, position: tuple[int, ...]) -> Place:
+        if self.episodes is not None and position:
+            at, step = self.episodes.locate(position[0] + self.origin[0])
+            return {"episode": self.episodes.ids[at], "step": int(step)}
         return {**self.within, **dict(zip(self.axes, self.index(position), strict=False))}
 
 
@@ -102,6 +116,8 @@ class Source:
     assumed: bool = False
     #: For a source that is only a signature: whether its table holds nothing.
     empty: bool = False
+    #: For a format that stores episodes: all else that it says of itself.
+    dataset: Dataset | None = None
 
     def layout_of(self, chunk: Chunk) -> Layout:
         partial = chunk.scope is Scope.TAIL

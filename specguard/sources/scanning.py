@@ -20,7 +20,8 @@ from specguard.checking.values import judged_as, on_host
 from specguard.report import Violation
 from specguard.report.text import dotted
 from specguard.sources import conventions
-from specguard.sources.base import Chunk, Request, Scope, Source, SourceError
+from specguard.sources.base import Chunk, Place, Request, Scope, Source, SourceError
+from specguard.sources.episodes import Found
 from specguard.sources.profiles import Profile
 from specguard.sources.recognition import open_source
 from specguard.sources.results import FIRST_FEW, STRETCHES, Audit, Tally
@@ -47,6 +48,8 @@ def scan(
         with open_source(location, request) as source:
             audit.kind, audit.skipped = source.kind, source.skipped
             scanner = _Scanner(source, audit, profile)
+            for found in source.dataset.findings if source.dataset else ():
+                scanner.take_found(found)
             for chunk in source.chunks:
                 scanner.take(chunk)
                 progress(audit.rows, source.rows)
@@ -88,7 +91,18 @@ class _Scanner:
         self._recent = collections.deque[tuple[Chunk, int]](maxlen=4 * MOST_STEPS)
         self._rules_blocked = False
 
+    def take_found(self, found: Found) -> None:
+        tally = self._tally(found.violation, Chunk(None), found.level)
+        places: list[Place] = [{"episode": found.episode}] if found.episode is not None else []
+        places = [{**place, "step": int(step)} for place in places for step in found.steps] or places
+        tally.rows += len(found.steps)
+        tally.first += places[: FIRST_FEW - len(tally.first)]
+
     def take(self, chunk: Chunk) -> None:
+        if chunk.scope is Scope.REMARKS:
+            for found in chunk.findings:
+                self.take_found(found)
+            return
         layout, values = self._source.layout_of(chunk), chunk.scope not in (Scope.OUTLINE, Scope.SIGNATURE)
         # Columns of different lengths do not line up into steps.
         ragged = chunk.leading == (None,) and layout.order is not Order.NONE

@@ -49,6 +49,11 @@ RULES = (
     "capacity",
     "priorities",
     "sample_origin",
+    "timestamps",
+    "duplicate_episode",
+    "action_lag",
+    "frozen_field",
+    "statistics",
 )
 _TOP_KEYS = ("name", "dims", "roles", "rules", "sources")
 
