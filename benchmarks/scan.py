@@ -19,7 +19,8 @@ import h5py
 import numpy as np
 
 import specguard
-from specguard.sources import Request, scan
+from specguard.auditing import scan
+from specguard.sources import Request
 
 FORMATS = ("npz", "hdf5", "hdf5-chunked", "memmap")
 #: The targets: speed against a plain read, memory that is not mapped pages, and time per byte across sizes.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from specguard.adapting import adapt
+    from specguard.auditing.api import audit
     from specguard.comparison import diff
     from specguard.contracts import checked
     from specguard.conversion import as_spec, export
@@ -32,6 +33,7 @@ __all__ = [
     "Violation",
     "adapt",
     "as_spec",
+    "audit",
     "check",
     "checked",
     "diff",
@@ -49,6 +51,7 @@ __all__ = [
 # Names load on first use: pytest imports this package in every run, and must not pay for NumPy.
 _HOMES = {
     "adapting": ("adapt",),
+    "auditing.api": ("audit",),
     "comparison": ("diff",),
     "contracts": ("checked",),
     "conversion": ("as_spec", "export"),

@@ -16,7 +16,7 @@ from specguard.checking.layout import Layout
 from specguard.checking.quick import Accept, QuickTest
 from specguard.checking.reviewer import Pace, Reviewer
 from specguard.checking.rules import ReusedArray, Rule, Window
-from specguard.checking.steps import Unreadable, holds_numbers
+from specguard.checking.steps import Mask, Unreadable, holds_numbers
 from specguard.report import OK, Path, Report, Violation
 from specguard.report.results import Coverage
 from specguard.report.text import dotted
@@ -181,10 +181,19 @@ class Checker:
         return {**confirmed, **self.spec.roles}
 
     def check(
-        self, record: Any, layout: Layout, values: bool = True, report: Report | None = None
+        self,
+        record: Any,
+        layout: Layout,
+        values: bool = True,
+        report: Report | None = None,
+        starts: Mask | None = None,
     ) -> Verdict:
-        """Judge the record that comes after those committed so far. `report` is the engine's, if it is known."""
-        return self._check(record, self.plan(layout, values), self._in_this_era(self.thread.stored), report)
+        """Judge the record that comes after those committed so far. `report` is the engine's, if it is known.
+
+        `starts` marks the times at which the record's steps do not follow those before.
+        """
+        history = self._in_this_era(self.thread.stored)
+        return self._check(record, self.plan(layout, values), history, report, starts=starts)
 
     def offer(
         self,
@@ -266,17 +275,18 @@ class Checker:
         history: History,
         report: Report | None = None,
         streams: Sequence[int] | None = None,
+        starts: Mask | None = None,
     ) -> Verdict:
         engine = plan.engine
         if not (engine.layout.follows and engine.values):
             history = self._after_gap(history)
-        for accept in plan.quick_tests if report is None or report is OK else ():
+        for accept in plan.quick_tests if (report is None or report is OK) and starts is None else ():
             if isinstance(new := accept(record, history, streams), History):
                 return Verdict(OK, new)
         if report is None:
             report = engine.check(record)
         verdict = (
-            self._apply_rules(record, plan, history, report, streams)
+            self._apply_rules(record, plan, history, report, streams, starts)
             if plan.rules
             else Verdict(report, history)
         )
@@ -285,9 +295,16 @@ class Checker:
         return verdict
 
     def _apply_rules(
-        self, record: Any, plan: Plan, history: History, report: Report, streams: Sequence[int] | None
+        self,
+        record: Any,
+        plan: Plan,
+        history: History,
+        report: Report,
+        streams: Sequence[int] | None,
+        starts: Mask | None,
     ) -> Verdict:
         window, steps = Window(record, plan.engine.spec._sized, plan.engine.layout, streams), None
+        window.starts = starts
         roles = {role: path for role, path in plan.roles.items() if not _is_blocked(path, report, record)}
         blocked = len(roles) < len(plan.roles)
         try:
@@ -300,6 +317,8 @@ class Checker:
         if plan.across_steps and steps is not None:
             # Even a blocked record leaves its readable fields, for the next step to follow.
             window.before, window.linked, history = history.advance(steps, window.streams)
+            if starts is not None and len(starts) == steps.size[0]:
+                window.linked[starts] = False
         elif plan.across_steps:
             history = self._after_gap(history)
         states = list(history.states)

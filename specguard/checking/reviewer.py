@@ -125,10 +125,14 @@ class Reviewer(Rule):
             progress = self.finish(window, tape, ahead=1).progress
             tape = Tape(self._wait(cut, progress), None, cut, streams, progress._replace(roles=known))
         tape = Tape(tape.left - cut.length(entry), (entry, tape.copied), cut, streams, tape.progress)
-        if tape.left > 0:
+        if tape.left > 0 and window.starts is None:
             return tape
         tape = self._condense(tape)
         progress = tape.progress
+        if window.starts is not None and len(window.starts) == cut.length(entry):
+            columns = progress.pieces[-1].columns
+            columns["linked", ()] = columns["linked", ()].copy()
+            columns["linked", ()][-len(window.starts) :][window.starts] = False
         if self._pace is Pace.AT_ONCE or progress.steps >= self._capacity(cut):
             tape = self.finish(window, tape)
         elif self._pace is Pace.LIVE and progress.seen >= progress.due:

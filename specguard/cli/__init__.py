@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import specguard
-from specguard.cli.check_command import check
+from specguard.cli.check_command import audit, check
 from specguard.cli.diff_command import diff
 from specguard.cli.infer_command import infer
 from specguard.cli.run import run
@@ -41,5 +41,5 @@ def main() -> None:
     """
 
 
-for command in (check, infer, diff, run):
+for command in (check, audit, infer, diff, run):
     main.add_command(command)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.sources.profiles import Profile
+from specguard.auditing.profiles import Profile
 from specguard.spec import Field
 
 _WIDTH, _HEIGHT, _MARGIN, _BINS = 300, 44, 6, 40

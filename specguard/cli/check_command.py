@@ -1,43 +1,67 @@
-"""`specguard check`."""
+"""`specguard check` and `specguard audit`."""
 
 from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
+from specguard.auditing import Audit, scan, summary
 from specguard.checking import Levels
-from specguard.cli import common, html_report, summary
+from specguard.cli import common, html_report
 from specguard.report.text import escape
-from specguard.sources import Audit, Request, scan
+from specguard.sources import Request
+from specguard.spec import Spec
+
+
+def _scan_options(command: common.Command) -> common.Command:
+    report = click.option(
+        "--report", metavar="FILE", help="Also write the result as one self-contained HTML page."
+    )
+    return common.source_options(common.level_options(common.format_option(report(command))))
 
 
 @click.command(short_help="Check a spec, then saved or live data against it.")
 @click.argument("spec_file", metavar="SPEC")
 @click.argument("sources", metavar="[SOURCE]...", nargs=-1)
-@common.source_options
-@common.level_options
-@common.format_option
-@click.option("--report", metavar="FILE", help="Also write the result as one self-contained HTML page.")
-def check(
-    spec_file: str,
-    sources: tuple[str, ...],
+@_scan_options
+def check(spec_file: str, sources: tuple[str, ...], **options: Any) -> None:
+    """Check SPEC, then each SOURCE against it: a file, a folder or reverb://HOST:PORT/TABLE.
+
+    With no SOURCE, the spec's own `sources` are read. If it has none, its fields are printed.
+    """
+    spec = common.load_spec(spec_file, options["style"])
+    _scan_all(
+        spec, [spec_file], sources or [_beside(spec_file, source) for source in spec.sources], **options
+    )
+
+
+@click.command(short_help="Check a dataset or a saved buffer, with no spec.")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@_scan_options
+def audit(sources: tuple[str, ...], **options: Any) -> None:
+    """Check each SOURCE against its own schema, or else the form of its data, and list its bad episodes.
+
+    A SOURCE is a file, a folder, a quoted pattern such as "demos/*.npz", or reverb://HOST:PORT/TABLE.
+    """
+    _scan_all(None, [], sources, **options)
+
+
+def _scan_all(
+    spec: Spec | None,
+    other_inputs: list[str],
+    locations: Sequence[str],
     style: str,
     report: str | None,
     strict: bool,
     ignore: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Check SPEC, then each SOURCE against it: a file, a folder or reverb://HOST:PORT/TABLE.
-
-    With no SOURCE, the spec's own `sources` are read. If it has none, its fields are printed.
-    """
-    spec = common.load_spec(spec_file, style)
-    locations = list(sources) or [_beside(spec_file, source) for source in spec.sources]
     if report is not None:
-        common.refuse_inputs(report, [spec_file, *locations], style)
+        common.refuse_inputs(report, [*other_inputs, *locations], style)
         if not os.path.isdir(os.path.dirname(report) or "."):
             common.fail(f"cannot write {escape(report)}: its folder does not exist", style)
         if not html_report.may_replace(report):
@@ -49,15 +73,15 @@ def check(
                 location, Request(spec, **options), advance, report is not None, Levels(strict, ignore)
             )
         if style == "text" and (audit.error is None or audit.violations):
-            common.say("\n" * any(a.violations for a in audits[-1:]) + summary.of_audit(audit, spec))
+            common.say("\n" * any(a.violations for a in audits[-1:]) + summary.of_audit(audit))
         if audit.error is not None:
             common.say(f"error: {escape(location)}: {audit.error}", error=True)
         audits.append(audit)
     if report is not None:
         common.write(report, html_report.render(spec, audits), True, style)
     if style == "json":
-        common.say_json(_document(audits))
-    elif not audits:
+        common.say_json(summary.document(audits))
+    elif spec is not None and not audits:
         common.say(summary.of_spec(spec))
     if any(audit.error is not None for audit in audits):
         sys.exit(common.UNUSABLE)
@@ -66,25 +90,3 @@ def check(
 
 def _beside(spec_file: str, source: str) -> str:
     return source if "://" in source else os.path.join(os.path.dirname(spec_file), os.path.expanduser(source))
-
-
-def _document(audits: list[Audit]) -> dict[str, Any]:
-    return {
-        "ok": all(audit.ok for audit in audits),
-        "violations": [{"source": a.source, **fault.to_dict()} for a in audits for fault in a.violations],
-        "warnings": [{"source": a.source, **fault.to_dict()} for a in audits for fault in a.warnings],
-        "notes": [{"source": a.source, **note.to_dict()} for a in audits for note in a.notes],
-        "errors": [{"source": a.source, "message": a.error} for a in audits if a.error is not None],
-        "sources": [
-            {
-                "source": audit.source,
-                "ok": audit.ok,
-                "format": audit.kind,
-                "rows": audit.rows,
-                "skipped": [{"what": what, "reason": reason} for what, reason in audit.skipped.items()],
-                "ignored": len(audit.ignored),
-                "coverage": audit.coverage and audit.coverage.to_dict(),
-            }
-            for audit in audits
-        ],
-    }

@@ -69,6 +69,14 @@ def source_options(command: Command) -> Command:
             help="The axes in front of each field's own shape, such as batch,time; none for a single step. "
             "Trajectory rules run along time.",
         ),
+        click.option(
+            "--frames",
+            type=click.IntRange(0),
+            default=4,
+            metavar="N",
+            show_default=True,
+            help="Decode N frames of each camera in each episode, where they are stored as video or image files.",
+        ),
         click.option("--table", metavar="NAME", help="Which table of a Reverb checkpoint to read."),
         click.option(
             "--sample",

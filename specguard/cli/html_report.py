@@ -7,10 +7,10 @@ import os
 import pathlib
 from collections.abc import Iterator
 
-from specguard.cli import charts, summary
+from specguard.auditing import Audit, Tally, summary
+from specguard.cli import charts
 from specguard.report import Path
 from specguard.report.text import dotted, escape, plural
-from specguard.sources import Audit, Tally
 from specguard.spec import Field, Spec
 from specguard.spec.editing import is_empty
 from specguard.spec.model import label
@@ -23,18 +23,19 @@ def may_replace(path: str) -> bool:
     return path.lower().endswith((".html", ".htm")) or not (os.path.isfile(path) and os.path.getsize(path))
 
 
-def render(spec: Spec, audits: list[Audit]) -> str:
+def render(spec: Spec | None, audits: list[Audit]) -> str:
+    against = label(spec) if spec else audits[0].against
     faults = sum(len(audit.violations) for audit in audits)
     if faults:
-        title, tone = f"{plural(faults, 'fault')} against {label(spec)}", "bad"
+        title, tone = f"{plural(faults, 'fault')} against {against}", "bad"
     elif warnings := sum(len(audit.warnings) for audit in audits):
-        title, tone = f"{plural(warnings, 'warning')} against {label(spec)}", "warn"
+        title, tone = f"{plural(warnings, 'warning')} against {against}", "warn"
     elif audits and all(audit.ok for audit in audits):
         what = "data" if any(audit.rows for audit in audits) else "signature"
-        title, tone = f"The {what} matches {label(spec)}", "good"
+        title, tone = f"The {what} matches {against}", "good"
     else:
-        title, tone = f"{'Not all' if audits else 'No'} data was checked against {label(spec)}", "warn"
-    sections = [part for audit in audits for part in _section(audit, spec)] or _table(Audit(""), spec)
+        title, tone = f"{'Not all' if audits else 'No'} data was checked against {against}", "warn"
+    sections = [part for audit in audits for part in _section(audit)] or _table(Audit("", spec=spec))
     style = pathlib.Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
     return "\n".join(
         [
@@ -55,8 +56,8 @@ def _tag(name: str, text: str, kind: str = "") -> str:
     return f"<{name}{attribute}>{html.escape(text)}</{name}>"
 
 
-def _section(audit: Audit, spec: Spec) -> Iterator[str]:
-    yield _tag("h2", f"{escape(audit.source)} {summary.verdict(audit, spec)}")
+def _section(audit: Audit) -> Iterator[str]:
+    yield _tag("h2", f"{escape(audit.source)} {summary.verdict(audit)}")
     if audit.kind is not None:
         yield _tag("p", summary.extent(audit), "soft")
     if audit.error is not None:
@@ -65,7 +66,7 @@ def _section(audit: Audit, spec: Spec) -> Iterator[str]:
     yield from _causes(audit.violations, audit, "bad", "")
     yield from _causes(audit.warnings, audit, "warn", "Warning: ")
     if audit.profiles or audit.violations:
-        yield from _table(audit, spec)
+        yield from _table(audit)
 
 
 def _causes(faults: list[Tally], audit: Audit, tone: str, prefix: str) -> Iterator[str]:
@@ -81,10 +82,10 @@ def _causes(faults: list[Tally], audit: Audit, tone: str, prefix: str) -> Iterat
         yield f"{_tag('p', group[0].violation.hint, 'hint')}</div>"
 
 
-def _table(audit: Audit, spec: Spec) -> Iterator[str]:
+def _table(audit: Audit) -> Iterator[str]:
     headings = "".join(_tag("th", name) for name in ("Field", "Expected", "Actual", "Result", "Values"))
     yield f'<div class="scroll"><table><tr>{headings}</tr>'
-    rows: list[tuple[Path, Field | None]] = [*summary.leaves(spec)]
+    rows: list[tuple[Path, Field | None]] = [*summary.leaves(audit.spec)] if audit.spec else []
     rows += [(f.violation.path, None) for f in audit.violations if f.violation.code == "unexpected_field"]
     for path, field in rows:
         yield "<tr>" + "".join(f"<td>{cell}</td>" for cell in _cells(path, field, audit)) + "</tr>"

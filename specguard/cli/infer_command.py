@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import os
 from typing import Any
 
 import click
 
+from specguard.auditing import specs
 from specguard.checking import Engine
 from specguard.cli import common
 from specguard.inference import Inference
-from specguard.report.text import dotted, escape, listing
-from specguard.sources import Request, Source, SourceError, open_source
-from specguard.sources.base import Scope
+from specguard.report.text import dotted, escape, listing, plural
+from specguard.sources import Request, SourceError, open_source
 from specguard.spec import Spec, dumps
 from specguard.spec.editing import unbounded
+from specguard.spec.roles import by_name
 
 
 @click.command(short_help="Print a spec that a source passes.")
@@ -31,8 +34,8 @@ def infer(source: str, output: str | None, force: bool, bounds: bool, roles: boo
         if os.path.lexists(output) and not force:
             common.fail(f"{escape(output)} exists; pass --force to overwrite it")
     try:
-        with common.progress(source) as advance, open_source(source, Request(**options)) as opened:
-            spec, notes = _inferred(opened, Inference(bounds, roles), advance, bounds)
+        with common.progress(source) as advance:
+            spec, notes = _inferred(source, Request(**{**options, "frames": 0}), advance, bounds, roles)
     except (SourceError, ValueError) as error:
         common.fail(f"{escape(source)}: {error}")
     for note in notes:
@@ -43,24 +46,31 @@ def infer(source: str, output: str | None, force: bool, bounds: bool, roles: boo
         common.write(output, dumps(spec), force)
 
 
-def _inferred(source: Source, inference: Inference, advance: Any, bounds: bool) -> tuple[Spec, list[str]]:
-    if source.declared is not None:
-        return source.declared if bounds else Spec(unbounded(source.declared.root)), []
-    rows, latest = 0, {}
-    for chunk in source.chunks:
-        if chunk.rows:
-            layout = source.layout_of(chunk)
-            inference.add(chunk.record, layout.leading, layout.ignore)
-            rows += chunk.rows
-            advance(rows, source.rows)
-            latest, axes = chunk.record, layout._replace(scalars=(), partial=False)
-        elif chunk.scope is Scope.TAIL:
-            # Beside the other fields of the rows before it, so that these do not look optional.
-            inference.add({**latest, **chunk.record}, chunk.leading, source.layout.ignore)
-    if not rows:
-        raise SourceError("it holds no rows to infer a spec from")
-    spec = inference.spec()
+def _inferred(
+    location: str, request: Request, advance: Any, bounds: bool, roles: bool
+) -> tuple[Spec, list[str]]:
+    inference = Inference(bounds, roles)
+    with contextlib.ExitStack() as opened:
+        source = opened.enter_context(open_source(location, request))
+        if source.declared is not None:
+            return source.declared if bounds else Spec(unbounded(source.declared.root)), []
+        if schema := specs.schema_of(source):  # its columns then nest as the schema's fields do
+            source = opened.enter_context(open_source(location, dataclasses.replace(request, spec=schema)))
+        usual = None if schema else specs.usual_form(source)
+        last, odd = specs.take_in(source, source.chunks, inference, usual, advance)
+    spec, latest, axes = (
+        inference.spec(),
+        last.record,
+        source.layout_of(last)._replace(scalars=(), partial=False),
+    )
+    if schema:
+        root = specs.with_bounds(schema.root, spec.root) if bounds else unbounded(schema.root)
+        spec = Spec(root, roles=by_name(root) if roles else None)
     notes = [f"note: left out {escape(what)} ({why})" for what, why in source.skipped.items()]
+    if odd:
+        notes.append(
+            f"warning: {plural(odd, 'row')} differ from most episodes, so `specguard check` will fail."
+        )
     notes += [f"note: left out {dotted(path)} (no field can describe it)" for path in inference.opaque]
     if inference.non_finite:
         names = listing(map(dotted, inference.non_finite))

@@ -1,8 +1,6 @@
-"""Saved buffers, datasets and live tables: one reader per format, and the scan that judges their rows."""
+"""Saved buffers, datasets and live tables: one reader for each format. A reader yields rows, and judges none."""
 
 from specguard.sources.base import Chunk, Request, Source, SourceError
 from specguard.sources.recognition import open_source
-from specguard.sources.results import Audit, Tally
-from specguard.sources.scanning import scan
 
-__all__ = ["Audit", "Chunk", "Request", "Source", "SourceError", "Tally", "open_source", "scan"]
+__all__ = ["Chunk", "Request", "Source", "SourceError", "open_source"]

@@ -34,7 +34,7 @@ def open_source(location: str, request: Request) -> Iterator[Source]:
     with contextlib.ExitStack() as resources:
         with _explained():
             source = _open(location, dataclasses.replace(request, resources=resources))
-        source.chunks = _explaining(source.chunks)
+        source.chunks = explaining(source.chunks)
         yield source
 
 
@@ -53,7 +53,7 @@ def _explained() -> Iterator[None]:
         raise SourceError(f"it is damaged or cut short ({cause})") from None
 
 
-def _explaining(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def explaining(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     with _explained():
         yield from chunks
 

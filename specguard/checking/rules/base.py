@@ -129,6 +129,8 @@ class Window:
     #: Set where the steps are in order: the step before each, and whether there is one.
     before: Steps
     linked: Mask
+    #: For a record of several episodes, the times at which one begins.
+    starts: Mask | None = None
 
     def __init__(
         self, record: Any, root: Field, layout: Layout, numbers: Sequence[int] | None = None

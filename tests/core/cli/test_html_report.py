@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import specguard
-from specguard.sources import Request, scan
+from specguard.auditing import scan
+from specguard.sources import Request
 from tests.support.commands import FIXTURES, command
 
 ROVER, BAD = FIXTURES / "rover.yaml", FIXTURES / "rover_bad.npz"

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 import specguard
 from specguard import testing
+from specguard.auditing import scan
 from specguard.checking import Checker, Layout, Order, rules
-from specguard.sources import Request, scan
+from specguard.sources import Request
 from tests.support.generated import share
 from tests.support.streams import FAULTS, SPECS, runs, stacked
 

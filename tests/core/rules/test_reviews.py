@@ -10,9 +10,10 @@ import pytest
 
 import specguard
 from specguard import Spec, ValidationError, testing
+from specguard.auditing import scan
 from specguard.checking.reviewer import MOST_STEPS
 from specguard.checking.rules.dead_field import DeadField
-from specguard.sources import Request, scan
+from specguard.sources import Request
 from tests.support.walks import Memory, edited, episodes, heard, side_by_side, stacked
 
 RIGHT, TIMED = episodes(), episodes(limit=50, ends=0)

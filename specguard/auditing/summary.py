@@ -1,16 +1,18 @@
-"""How `specguard check` words its results. The terminal and the page share the pieces."""
+"""How the result of a scan is worded. The terminal, the page and the JSON share the pieces."""
 
 from __future__ import annotations
 
+import json
 import textwrap
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import click
 
+from specguard.auditing.results import Audit, Tally
 from specguard.report import Path
 from specguard.report.results import how_to_ignore
 from specguard.report.text import brackets, dotted, escape, listing, plural
-from specguard.sources import Audit, Tally
 from specguard.spec import Field, Spec
 from specguard.spec.field import children, walk
 from specguard.spec.model import label
@@ -55,14 +57,14 @@ def of_spec(spec: Spec) -> str:
     )
 
 
-def verdict(audit: Audit, spec: Spec) -> str:
+def verdict(audit: Audit) -> str:
     if audit.violations:
-        return f"does not match {label(spec)}"
+        return f"does not match {audit.against}"
     if audit.error is not None:
         return "could not be checked"
     if audit.warnings:
-        return f"may not match {label(spec)}"
-    return f"matches {label(spec)}" + (", apart from what is ignored" if audit.ignored else "")
+        return f"may not match {audit.against}"
+    return f"matches {audit.against}" + (", apart from what is ignored" if audit.ignored else "")
 
 
 def extent(audit: Audit) -> str:
@@ -72,18 +74,25 @@ def extent(audit: Audit) -> str:
 
 
 def where(fault: Tally, audit: Audit) -> str:
-    if not fault.rows:
-        return "in the table's signature"
-    if fault.rows == audit.rows > 1:
-        return f"in all {audit.rows:,} rows"
+    if not (fault.rows or fault.first):
+        return (
+            "in the source as a whole" if audit.rows or fault.violation.rule else "in the table's signature"
+        )
+    if fault.rows >= audit.rows > 1 or fault.rows > audit.rows:
+        return f"in all {fault.rows:,} rows"
     places = [" ".join(f"{axis} {escape(at)}" for axis, at in place.items()) for place in fault.first]
-    few = ", ".join(filter(None, places)) + (" ..." if fault.rows > len(places) else "")
+    few = ", ".join(filter(None, places)) + (
+        " ..." if max(fault.rows, len(fault.episodes)) > len(places) else ""
+    )
+    if not fault.rows:
+        return f"in {plural(len(fault.episodes), 'episode')}: {few}"
     return f"in {fault.rows:,} of {plural(audit.rows, 'row')}" + (f": {few}" if few else "")
 
 
 def got(fault: Tally) -> str:
     index = fault.violation.index
-    return fault.violation.actual + (f" at index {brackets(index)}" if index else "")
+    name = f" ({escape(fault.dimension)})" if fault.dimension else ""
+    return fault.violation.actual + (f" at index {brackets(index)}" if index else "") + name
 
 
 def causes(faults: list[Tally]) -> Iterator[tuple[str, list[Tally]]]:
@@ -107,17 +116,22 @@ def remarks(audit: Audit) -> Iterator[str]:
     """All that a verdict says beside its faults and warnings."""
     if audit.warnings:
         yield how_to_ignore((tally.violation for tally in audit.warnings), "--ignore")
-    yield from (f"Note: {tally.violation}" for tally in audit.notes)
+    for note in (tally.violation for tally in audit.notes):
+        yield f"Note: {dotted(note.path)} has {note.problem}: {note.actual}"
     for tally in audit.ignored:
         finding = tally.violation
         yield f"Ignored: {finding.rule or finding.code} of {dotted(finding.path)}, {where(tally, audit)}"
     lines = list(audit.coverage.lines()) if audit.coverage else []
     yield from (*lines[:1], *(f"Not checked: {skip}" for skip in skips(audit)), *lines[1:])
+    for path, count in audit.frames.items():
+        yield f"Decoded: {count:,} of the frames of {dotted(path)}"
+    if bad := audit.bad_episodes:
+        yield f"Bad episodes ({len(bad):,}): {json.dumps(bad)}"
 
 
-def of_audit(audit: Audit, spec: Spec) -> str:
+def of_audit(audit: Audit) -> str:
     colour = "red" if not audit.ok else "yellow" if audit.warnings else "green"
-    outcome = click.style(verdict(audit, spec), fg=colour, bold=True)
+    outcome = click.style(verdict(audit), fg=colour, bold=True)
     blocks = [*_blocks(audit.violations, audit, ""), *_blocks(audit.warnings, audit, "Warning: ")]
     notes = "\n".join(remarks(audit))
     body = textwrap.indent("\n\n".join(filter(None, [*blocks, notes])), "  ")
@@ -142,3 +156,29 @@ def _blocks(faults: list[Tally], audit: Audit, prefix: str) -> Iterator[str]:
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def document(audits: Sequence[Audit]) -> dict[str, Any]:
+    """The JSON."""
+    return {
+        "ok": all(audit.ok for audit in audits),
+        "violations": [{"source": a.source, **fault.to_dict()} for a in audits for fault in a.violations],
+        "warnings": [{"source": a.source, **fault.to_dict()} for a in audits for fault in a.warnings],
+        "notes": [{"source": a.source, **note.to_dict()} for a in audits for note in a.notes],
+        "errors": [{"source": a.source, "message": a.error} for a in audits if a.error is not None],
+        "sources": [
+            {
+                "source": audit.source,
+                "ok": audit.ok,
+                "format": audit.kind,
+                "rows": audit.rows,
+                "skipped": [{"what": what, "reason": reason} for what, reason in audit.skipped.items()],
+                "ignored": len(audit.ignored),
+                "coverage": audit.coverage and audit.coverage.to_dict(),
+                "episodes": len(audit.episodes.ids) or None,
+                "frames": {dotted(path): count for path, count in audit.frames.items()},
+                "bad_episodes": audit.bad_episodes,
+            }
+            for audit in audits
+        ],
+    }

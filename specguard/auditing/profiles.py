@@ -60,6 +60,15 @@ class Profile:
         self._parts.append(self._thinned(finite, self._share).astype(np.float64))
         self._kept += self._parts[-1].size
 
+    def merge(self, later: Profile) -> None:
+        self.forms = list(dict.fromkeys(self.forms + later.forms))[:_FORMS]
+        self.count, self.non_finite = self.count + later.count, self.non_finite + later.non_finite
+        self.low, self.high = min(self.low, later.low), max(self.high, later.high)
+        self.outliers = (self.outliers + later.outliers)[:_OUTLIERS]
+        share = min(self._share, later._share, 2 * _SAMPLE / max(self.count, 1))
+        self._parts = [self._thinned(each.sample, share / each._share) for each in (self, later)]
+        self._kept, self._share = self.sample.size, share
+
     def _thinned(self, values: NDArray[Any], share: float) -> NDArray[Any]:
         if share == 1 or not values.size:
             return values

@@ -1,0 +1,116 @@
+"""Actions that are stored a step early or late.
+
+The change in the observation is fitted, by least squares, on the observation and one action: that of the step before,
+the step's own, or that of the step after. The step's own should explain it best.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specguard.auditing.rows import Rows
+from specguard.auditing.rules.base import About, Finding, Ids, SourceRule, is_rich
+from specguard.report.text import dotted
+
+_MOST_ELEMENTS, _MOST_STEPS, _LEAST_STEPS = 24, 4_000, 200
+#: By how much, in the logarithm of the residual, a neighbour must lead; and by how much where it may be the policy.
+_LEAD, _SURE_LEAD = 0.5, 3.0
+_HINT = (
+    "The learner pairs each observation with an action that was taken at another step.\n"
+    "A real actuator's delay looks the same, and so does a format that stores each action with its result.\n"
+    "Fix: unless it is one of those, move the actions by one step within each episode:\n  {}"
+)
+
+
+class ActionLag(SourceRule):
+    name = "action_lag"
+    needs = ("observation", "action")
+
+    def __init__(self, about: About) -> None:
+        super().__init__(about)
+        #: Some steps, as [step, element]: the observation, its change, and the actions before, at and after it.
+        self._steps: list[NDArray[Any]] = []
+        self._sizes = (0, 0)
+        self._first_actions_are_zero = True
+
+    def why_idle(self) -> str | None:
+        enough = sum(map(len, self._steps)) >= max(_LEAST_STEPS, 8 * sum(self._sizes))
+        return super().why_idle() or (None if enough else "too few steps with real-valued observations")
+
+    def take(self, rows: Rows, ids: Ids) -> None:
+        roles, room = self.about.roles, _MOST_STEPS - sum(map(len, self._steps))
+        if room <= 0 or len(rows := rows[: 2 * _MOST_STEPS]) < 3:
+            return
+        states = {path: x for path, x in rows.below(roles.get("observation")).items() if is_rich(x)}
+        actions = rows.below(roles.get("action"))
+        if not (states and actions):
+            return
+        state, action = (_side_by_side(list(part.values())) for part in (states, actions))
+        at = np.flatnonzero(rows.follows & ~rows.is_last)[:room]
+        after = {
+            (*roles.get("next_observation", ("",)), *path[len(roles["observation"]) :]): x
+            for path, x in states.items()
+        }
+        has_next = all(
+            path in rows.values and rows.values[path].shape == x.shape for path, x in after.items()
+        )
+        reached = _side_by_side([rows.values[path] for path in after])[at] if has_next else state[at + 1]
+        steps = np.hstack([state[at], reached - state[at], action[at - 1], action[at], action[at + 1]])
+        if not self._steps or self._sizes == (state.shape[1], action.shape[1]):
+            self._steps.append(steps[np.isfinite(steps).all(axis=1)])
+            self._sizes = state.shape[1], action.shape[1]
+            self._first_actions_are_zero &= not action[rows.step == 0].any()
+
+    def merge(self, later: Any) -> None:
+        if sum(map(len, self._steps)) < _MOST_STEPS and (not self._steps or self._sizes == later._sizes):
+            self._steps, self._sizes = self._steps + later._steps, later._sizes
+            self._first_actions_are_zero &= later._first_actions_are_zero
+
+    def findings(self) -> Iterator[Finding]:
+        if self.why_idle():
+            return
+        state, change, *actions = np.split(
+            np.concatenate(self._steps), np.cumsum(np.repeat(self._sizes, 2)), axis=1
+        )
+        size = np.abs(change) / (np.abs(change).mean(axis=0) + 1e-30)
+        usual = size.max(axis=1) < 10  # a reset with no flag would outweigh all other steps
+        state, change, actions = state[usual], change[usual], [action[usual] for action in actions]
+        if len(state) < _LEAST_STEPS / 2 or not change.std(axis=0).any():
+            return
+        before, own, after = (np.log(_unexplained(change, state, action)).mean() for action in actions)
+        # A policy works the next action out from the next observation, and so gives that away.
+        is_policy = _unexplained(actions[1], state).mean() < 0.5
+        name = dotted(self.about.roles["action"])
+        if own - before > _LEAD and before < after:
+            which, lead, fix = "before", own - before, f"{name}[1:] = {name}[:-1]"
+        elif own - after > (_SURE_LEAD if is_policy else _LEAD):
+            which, lead, fix = "after", own - after, f"{name}[:-1] = {name}[1:]"
+        else:
+            return
+        actual = f"the step {which}'s explains it with {np.exp(lead):.3g} times less error, in {len(state):,} steps"
+        expected, problem = "the action that changed the observation", "actions that are stored a step off"
+        violation = self.violation(self.about.roles["action"], problem, expected, actual, _HINT.format(fix))
+        # Where each episode begins with a filler action, actions are stored with their results on purpose.
+        yield Finding(
+            violation, level="notes" if which == "after" and self._first_actions_are_zero else "warnings"
+        )
+
+
+def _side_by_side(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    return np.hstack([x[:, :_MOST_ELEMENTS] for x in arrays])[:, :_MOST_ELEMENTS].astype(np.float64)
+
+
+def _unexplained(target: NDArray[Any], *inputs: NDArray[Any]) -> NDArray[Any]:
+    """For each element of `target` that varies, the share of its variance that a linear fit leaves."""
+    x, y = (_standardised(array) for array in (np.hstack(inputs), target))
+    residual = y - x @ np.linalg.lstsq(x, y, rcond=None)[0]
+    return np.asarray(np.maximum(residual.var(axis=0), 1e-6)) if y.shape[1] else np.ones(1)
+
+
+def _standardised(x: NDArray[Any]) -> NDArray[Any]:
+    x = x[:, (x.std(axis=0) > 0) & np.isfinite(x.std(axis=0))]
+    return np.asarray((x - x.mean(axis=0)) / x.std(axis=0))

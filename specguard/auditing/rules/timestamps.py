@@ -1,0 +1,65 @@
+"""Within an episode, a clock or a counter goes up by the same amount at each step."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specguard.auditing.rows import Rows
+from specguard.auditing.rules.base import Finding, Ids, SourceRule, stretches
+from specguard.checking.rules.base import NO_ROLE
+
+#: In seconds. LeRobot refuses to load a dataset whose timestamps are further from its frame rate.
+_TOLERANCE = 1e-4
+_HINT = (
+    "Steps were dropped, repeated or put out of order, so frames and actions no longer line up.\n"
+    "Fix: leave these episodes out, or record them again."
+)
+
+
+class Timestamps(SourceRule):
+    name = "timestamps"
+
+    def why_idle(self) -> str | None:
+        return None if self.about.roles.keys() & {"timestamp", "step_index"} else NO_ROLE
+
+    def take(self, rows: Rows, ids: Ids) -> None:
+        for role in ("timestamp", "step_index"):
+            x = rows.scalar(self.about.roles.get(role))
+            if x is None or x.dtype == bool or not rows.follows.any():
+                continue
+            x = x.astype(np.int64) if x.dtype.kind == "u" else x
+            gaps, inside = np.diff(x, prepend=x[:1]).astype(np.float64), rows.follows & np.isfinite(x)
+            if not self.about.in_episodes:  # an episode may have ended with no flag
+                inside &= x > x[rows.starts].max() if role == "step_index" else gaps >= 0
+            wrong, usual = self._judge(role, x, gaps, inside)
+            if wrong.any():
+                at = int(np.argmax(wrong))
+                problem = f"a {'clock' if role == 'timestamp' else 'counter'} that jumps or repeats"
+                expected = f"steps of {usual:.6g}" + f", at {self.about.fps or 0:g} fps" * self._has_rate(
+                    role
+                )
+                actual = f"{x[at - 1]:.6g} and then {x[at]:.6g}"
+                violation = self.violation(self.about.roles[role], problem, expected, actual, _HINT)
+                self.found.append(Finding(violation, stretches(rows, ids, wrong)))
+
+    def _has_rate(self, role: str) -> bool:
+        return role == "timestamp" and bool(self.about.fps)
+
+    def _judge(
+        self, role: str, x: NDArray[Any], gaps: NDArray[Any], inside: NDArray[Any]
+    ) -> tuple[Any, float]:
+        """The rows that come after a wrong gap, and the right one."""
+        if self._has_rate(role) and x.dtype.kind == "f":
+            usual = 1 / (self.about.fps or 1)
+            return inside & (np.abs(gaps - usual) > _TOLERANCE + 2 * np.spacing(np.abs(x))), usual
+        some = gaps[inside][:2048]
+        usual = float(np.median(some)) if len(some) else 0.0
+        # A real clock jitters. One that is never steady, as in shuffled rows, has no rate to hold it to.
+        if not usual > 0 or np.mean(np.abs(some - usual) < usual / 4) < 0.75:
+            return np.zeros_like(inside), usual
+        return inside & (
+            gaps != usual if role == "step_index" else (gaps <= 0) | (gaps > 1.75 * usual)
+        ), usual

@@ -1,0 +1,197 @@
+"""Holding each chunk of a source, or of a share of it, against the spec."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specguard.auditing.profiles import Profile
+from specguard.auditing.results import Audit
+from specguard.auditing.rules.base import About
+from specguard.auditing.survey import Survey
+from specguard.auditing.tallying import Tallier
+from specguard.checking import Checker, Layout, Order, Pace, Verdict, rules
+from specguard.checking.limits import limits_of
+from specguard.checking.reviewer import MOST_STEPS
+from specguard.checking.steps import Mask
+from specguard.checking.structure import Leaf, Walk
+from specguard.checking.values import judged_as, on_host
+from specguard.report import Violation
+from specguard.report.text import dotted
+from specguard.sources import conventions
+from specguard.sources.base import Chunk, Scope, Source
+from specguard.sources.episodes import Level
+from specguard.spec import roles
+from specguard.spec.field import walk
+
+_OF_VALUES = ("non_finite", "bounds")
+_BLOCKED = "a field that they need is missing or of the wrong kind"
+
+
+class Scanner:
+    def __init__(self, source: Source, audit: Audit, rows_before: int, has_spec: bool, profile: bool) -> None:
+        """`has_spec` says that the user gave the spec."""
+        assert source.spec is not None
+        self._source, self._audit, self._rows_before = source, audit, rows_before
+        self._has_spec, self._profile = has_spec, profile
+        self._spec = conventions.anywhere(source.spec)
+        if self._spec is not source.spec:
+            audit.skipped["devices"] = "saved data is read on the CPU"
+        if self._spec.roles and source.layout.order is Order.NONE and source.rows:
+            audit.skipped["rules across steps"] = "the rows have no known order"
+        self._checker = Checker(self._spec, rules.TRAJECTORY, pace=Pace.STORED)
+        #: For chunks that hold no whole steps.
+        self._without_rules = Checker(self._spec)
+        root, dataset = self._spec._sized, source.dataset
+        self._about = About(
+            roles.completed(root, self._spec.roles),
+            {path: field.shape for path, field in walk(root) if field.kind == "array"},
+            source.layout.ignore,
+            dataset is not None,
+            dataset.fps if dataset else None,
+            dataset.statistics if dataset else {},
+        )
+        self.survey = Survey(self._spec, self._about)
+        self._tallier = Tallier(source, audit, self._about.shapes, self.survey.splitter, has_spec)
+        self.count_found = self._tallier.count_found
+        #: The fields that the latest outline found fault with, by code.
+        self._outlined: set[Any] = set()
+        #: The chunks that a review may still point to, without their data, each with the rows before it.
+        self._recent = collections.deque[tuple[Chunk, int]](maxlen=4 * MOST_STEPS)
+        self._rules_blocked = False
+
+    def take(self, chunk: Chunk) -> None:
+        if chunk.scope is Scope.REMARKS:
+            return self._take_remarks(chunk)
+        layout, values = self._source.layout_of(chunk), chunk.scope not in (Scope.OUTLINE, Scope.SIGNATURE)
+        before = self._rows_before + self._audit.rows
+        # Columns of different lengths do not line up into steps.
+        ragged = chunk.leading == (None,) and layout.order is not Order.NONE
+        has_steps = chunk.rows and chunk.layout is None and not ragged
+        checker = self._checker if has_steps else self._without_rules
+        verdict = checker.check(
+            chunk.record, layout, values, starts=_episode_starts(chunk) if has_steps else None
+        )
+        checker.commit(verdict.history)
+        if has_steps:
+            self._recent.append((dataclasses.replace(chunk, record=None), before))
+        if has_steps and chunk.leading == ("time",) and layout.order is not Order.NONE:
+            self.survey.take(chunk, before)
+        if chunk.rows and self._audit.coverage is None:
+            self._audit.coverage = checker.coverage(layout)
+        if ragged:
+            self._checker.forget()
+        if verdict.rules_blocked:
+            self._rules_blocked, self._audit.skipped["trajectory rules"] = True, _BLOCKED
+        for path, reason in verdict.report.unchecked:
+            self._audit.skipped[dotted(path)] = reason
+        self._count(verdict, chunk, before, layout, values)
+        self._audit.rows += chunk.rows
+
+    def finish(self) -> None:
+        """The share has ended."""
+        if self._recent:
+            layout = self._source.layout_of(self._recent[-1][0])
+            self._count_reviewed(self._checker.finish(layout))
+            self._audit.coverage = self._checker.coverage(layout)
+        if self._rules_blocked and (coverage := self._audit.coverage):
+            idle = coverage.idle | dict.fromkeys(coverage.rules, _BLOCKED)
+            self._audit.coverage = dataclasses.replace(coverage, rules=(), idle=idle)
+        self._audit.episodes = self.survey.finish()
+
+    def conclude(self) -> None:
+        """Every share's survey has been merged into this one's."""
+        for finding in self.survey.findings():
+            self._tallier.count_finding(finding)
+        if self._audit.coverage is not None:
+            self._audit.coverage = self.survey.added_to(self._audit.coverage)
+
+    def _take_remarks(self, chunk: Chunk) -> None:
+        for found in chunk.findings:
+            self.count_found(found)
+        for frames in chunk.frames:
+            self._audit.frames[frames.path] = self._audit.frames.get(frames.path, 0) + len(frames.steps)
+        self.survey.take_frames(chunk)
+
+    def _count(self, verdict: Verdict, chunk: Chunk, before: int, layout: Layout, values: bool) -> None:
+        report, positions, count = verdict.report, verdict.positions, self._tallier.count
+        seen = {(fault.code, fault.path) for fault in report.violations}
+        if chunk.scope is Scope.OUTLINE:
+            self._outlined = seen
+        leaves = Walk(self._spec._sized, chunk.record, layout).leaves if seen or self._profile else []
+        by_path = {leaf.path: leaf for leaf in leaves}
+        for fault in report.violations:
+            if fault.rule is not None:
+                count(fault, chunk, before, np.array(positions[fault], np.intp))
+            elif fault.code in _OF_VALUES:
+                count(
+                    fault,
+                    chunk,
+                    before,
+                    _rows_with(fault, by_path[fault.path], len(chunk.leading)),
+                    self._level(fault),
+                )
+            elif self._is_news(fault, chunk):
+                count(fault, chunk, before, None)
+        for warning in filter(positions.__contains__, report.warnings):
+            count(warning, chunk, before, np.array(positions[warning], np.intp), "warnings")
+        self._count_reviewed(verdict)
+        for fault in chunk.recorded:
+            if (fault.code, fault.path) not in seen:
+                count(fault, chunk, before, None)
+        if self._profile:
+            self._describe(len(layout.leading), leaves, seen, values)
+
+    def _level(self, fault: Violation) -> Level:
+        """Envs often step outside the observation space that they declare, and that does no harm."""
+        observed = [self._about.roles.get(role) for role in ("observation", "next_observation")]
+        return (
+            "warnings"
+            if fault.code == "bounds" and not self._has_spec and fault.path[:1] in observed
+            else "violations"
+        )
+
+    def _count_reviewed(self, verdict: Verdict) -> None:
+        for level in ("warnings", "notes"):
+            for finding in getattr(verdict.report, level):
+                if finding in verdict.positions:
+                    continue
+                groups = itertools.groupby(verdict.earlier.get(finding, ()), lambda place: place[0])
+                for back, rows in [(back, [at for _, at in places]) for back, places in groups] or [(0, [])]:
+                    chunk, before = self._recent[max(len(self._recent) - 1 - back, 0)]
+                    tally = self._tallier.count(finding, chunk, before, np.array(rows, np.intp), level)
+                    tally.is_systematic = finding.rule != "dead_field"
+
+    def _is_news(self, fault: Violation, chunk: Chunk) -> bool:
+        if chunk.scope in (Scope.VALUES, Scope.TAIL):
+            # An object array's first cell may be text and a later one not.
+            return fault.code == "dtype" and (fault.code, fault.path) not in self._outlined
+        return True
+
+    def _describe(self, rank: int, leaves: list[Leaf], seen: set[Any], values: bool) -> None:
+        for leaf in leaves:
+            if leaf.path not in self._audit.profiles:
+                self._audit.profiles[leaf.path] = Profile()
+            profile = self._audit.profiles[leaf.path]
+            profile.describe(leaf, rank)
+            if values:
+                profile.add(leaf, ("bounds", leaf.path) in seen)
+
+
+def _episode_starts(chunk: Chunk) -> Mask | None:
+    if chunk.episodes is None or len(chunk.episodes.ids) < 2 or not chunk.shape:
+        return None
+    return np.asarray(chunk.episodes.locate(np.arange(chunk.shape[0]) + chunk.origin[0])[1] == 0)
+
+
+def _rows_with(fault: Violation, leaf: Leaf, rank: int) -> NDArray[np.intp]:
+    dtype = judged_as(leaf)
+    assert dtype is not None
+    limits, x = limits_of(leaf.field, dtype), on_host(leaf, dtype)
+    bad = limits.non_finite(x) if fault.code == "non_finite" else limits.outside(x)
+    return np.argwhere(bad.any(axis=tuple(range(rank, bad.ndim))))

@@ -1,0 +1,107 @@
+"""One source from start to end. A dataset is scanned in shares, whose results are then merged."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from specguard.auditing import specs
+from specguard.auditing.results import LEVELS, Audit
+from specguard.auditing.scanner import Scanner
+from specguard.auditing.survey import Survey
+from specguard.checking import Levels
+from specguard.sources import Request, Source, SourceError, datasets, open_source
+from specguard.sources.recognition import explaining
+from specguard.spec.model import label
+
+#: Shares depend on the data alone, so that any number of jobs gives the same result.
+_MOST_SHARES, _SHARE_ROWS = 32, 50_000
+Progress = Callable[[int, int], None]
+
+
+class Share(NamedTuple):
+    #: The parts of a dataset, or None for the whole of any other source.
+    parts: range | None
+    rows_before: int
+
+
+class Outcome(NamedTuple):
+    audit: Audit
+    survey: Survey
+
+
+def scan(
+    location: str,
+    request: Request,
+    progress: Progress = lambda done, total: None,
+    profile: bool = False,
+    levels: Levels | None = None,
+) -> Audit:
+    """Check one source against `request.spec` or, with none, against its own. An unreadable one gives an error."""
+    audit, has_spec = Audit(location), request.spec is not None
+    try:
+        audit.spec, audit.against = (
+            (request.spec, label(request.spec)) if request.spec else specs.own(location, request)
+        )
+        with open_source(location, dataclasses.replace(request, spec=audit.spec)) as source:
+            audit.kind = source.kind
+            outcomes = (scan_share(source, share, has_spec, profile, progress) for share in shares(source))
+            _gather(audit, source, outcomes)
+    except SourceError as error:
+        audit.error = str(error)
+    return _apply_levels(audit, levels or Levels())
+
+
+def shares(source: Source) -> list[Share]:
+    if source.dataset is None or not source.dataset.sizes:
+        return [Share(None, 0)]
+    before = np.cumsum([0, *source.dataset.sizes], dtype=object)
+    size = max(source.rows // _MOST_SHARES, _SHARE_ROWS)
+    groups = itertools.groupby(range(len(before) - 1), lambda part: before[part] // size)
+    return [Share(range(own[0], own[-1] + 1), before[own[0]]) for _, parts in groups for own in [list(parts)]]
+
+
+def scan_share(source: Source, share: Share, has_spec: bool, profile: bool, progress: Progress) -> Outcome:
+    """`has_spec` says that the user gave the spec. Where reading fails, the outcome holds what came before."""
+    audit, chunks = Audit(""), source.chunks
+    if share.parts is not None and source.dataset is not None:
+        chunks = explaining(datasets.chunks(source.dataset, source.spec, share.parts))
+    scanner = Scanner(source, audit, share.rows_before, has_spec, profile)
+    try:
+        for chunk in chunks:
+            scanner.take(chunk)
+            progress(share.rows_before + audit.rows, source.rows)
+    except SourceError as error:
+        audit.error = str(error)
+    scanner.finish()
+    audit.skipped = source.skipped | audit.skipped
+    return Outcome(audit, scanner.survey)
+
+
+def _gather(audit: Audit, source: Source, outcomes: Iterator[Outcome]) -> None:
+    whole = Scanner(source, audit, 0, True, False)
+    for found in source.dataset.findings if source.dataset else ():
+        whole.count_found(found)
+    for outcome in outcomes:
+        audit.merge(outcome.audit)
+        whole.survey.merge(outcome.survey)
+        if audit.error is not None:
+            return
+    whole.conclude()
+    if not audit.rows and source.declared is None and not (source.dataset and audit.violations):
+        raise SourceError("it holds no rows, so nothing was checked")
+    if source.empty and not audit.violations:
+        raise SourceError("the table's signature matches, but it is empty, so no data was checked")
+
+
+def _apply_levels(audit: Audit, levels: Levels) -> Audit:
+    for tallies in (getattr(audit, level) for level in LEVELS):
+        audit.ignored += [tally for tally in tallies if levels.ignores(tally.violation)]
+        tallies[:] = [tally for tally in tallies if not levels.ignores(tally.violation)]
+    if levels.strict:
+        audit.violations, audit.warnings = audit.violations + audit.warnings, []
+    return audit

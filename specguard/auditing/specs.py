@@ -1,0 +1,137 @@
+"""The spec that a source gives itself: its format's schema, or else the form that most of its data has."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from specguard.arrays import containers, describe
+from specguard.inference import Inference
+from specguard.report import Path
+from specguard.sources import Chunk, Request, Source, SourceError, datasets, open_source
+from specguard.sources.base import Scope
+from specguard.sources.recognition import explaining
+from specguard.spec import Field, Spec
+from specguard.spec.editing import at, changed, map_fields, unbounded
+
+#: The parts of a dataset whose forms are compared, and the chunks of each.
+_PARTS, _CHUNKS = 25, 20
+Form = frozenset[tuple[Path, str, tuple[Any, ...]]]
+
+
+def own(location: str, request: Request) -> tuple[Spec, str]:
+    """The spec, and what messages call it. A live table's items are not read for this."""
+    with open_source(location, dataclasses.replace(request, frames=0, sample=0)) as source:
+        if schema := schema_of(source):
+            return schema, "its own schema"
+        inference = Inference(values=False)
+        if source.dataset is None:
+            take_in(source, _enough_of(source.chunks), inference)
+        else:
+            sample = list(_sample(source))
+            take_in(source, sample, inference, _usual_form(sample))
+        try:
+            return inference.spec(), "the form of its data"
+        except ValueError as error:
+            raise SourceError(str(error)) from None
+
+
+def schema_of(source: Source) -> Spec | None:
+    return source.declared or (source.dataset.schema if source.dataset else None)
+
+
+def usual_form(source: Source) -> Form | None:
+    """The form that most episodes have, if there is one. The others are then the odd ones."""
+    return None if source.dataset is None else _usual_form(list(_sample(source)))
+
+
+def take_in(
+    source: Source,
+    chunks: Iterable[Chunk],
+    inference: Inference,
+    usual: Form | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> tuple[Chunk, int]:
+    """Show the chunks of the `usual` form to the inference. Returns the last of them, and the other chunks' rows."""
+    rows, odd, latest, is_odd = 0, 0, None, False
+    for chunk in chunks:
+        if chunk.rows:
+            rows += chunk.rows
+            progress(rows, source.rows)
+            if is_odd := usual is not None and _form(chunk) != usual:
+                odd += chunk.rows
+                continue
+            layout, latest = source.layout_of(chunk), chunk
+            try:
+                inference.add(chunk.record, layout.leading, layout.ignore)
+            except ValueError as error:
+                raise SourceError(str(error)) from None
+        elif chunk.scope is Scope.TAIL and latest is not None and not is_odd:
+            # Beside the other fields of the rows before it, so that these do not look optional.
+            inference.add({**latest.record, **chunk.record}, chunk.leading, source.layout.ignore)
+    if latest is None:
+        raise SourceError("it holds no rows to infer a spec from")
+    return latest, odd
+
+
+def with_bounds(schema: Field, inferred: Field) -> Field:
+    """The schema's own bounds, and the inferred ones for the fields that have none."""
+
+    def fill(path: Path, field: Field) -> Field:
+        seen = at(inferred, path)
+        if field.kind != "array" or seen is None or seen.dtype != field.dtype or field != unbounded(field):
+            return field
+        return changed(field, min=seen.min, max=seen.max)
+
+    return map_fields(schema, fill)
+
+
+def _enough_of(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """The rows of a table all have one form, so its first chunk will do."""
+    for chunk in chunks:
+        yield chunk
+        if chunk.scope is Scope.VALUES and chunk.rows:
+            return
+
+
+def _sample(source: Source) -> Iterator[Chunk]:
+    """Stand-ins for the first chunks of some parts, from all over the dataset."""
+    assert source.dataset is not None
+    count = len(source.dataset.sizes)
+    for part in range(0, count, max(count // _PARTS, 1)):
+        chunks = itertools.islice(explaining(datasets.chunks(source.dataset, None, [part])), _CHUNKS)
+        for chunk in chunks:
+            if chunk.scope is Scope.OUTLINE:
+                yield dataclasses.replace(chunk, scope=Scope.VALUES, record=_without_ignored(chunk, source))
+            elif chunk.scope is Scope.ALL:
+                yield chunk
+
+
+def _without_ignored(chunk: Chunk, source: Source) -> Any:
+    record = chunk.record
+    return (
+        {k: v for k, v in record.items() if (k,) not in source.layout.ignore}
+        if type(record) is dict
+        else record
+    )
+
+
+def _usual_form(chunks: list[Chunk]) -> Form | None:
+    votes = collections.Counter[Form]()
+    for chunk in chunks:
+        if chunk.scope is Scope.ALL:  # single steps, whose sizes may rightly vary
+            return None
+        votes[_form(chunk)] += len(chunk.episodes.ids) if chunk.episodes else 1
+    counts = [*sorted(votes.values(), reverse=True), 0, 0]
+    is_clear = counts[0] > votes.total() / 2 or (counts[0] >= 2 * counts[1] and counts[0] > votes.total() / 3)
+    return votes.most_common(1)[0][0] if is_clear else None
+
+
+def _form(chunk: Chunk) -> Form:
+    arrays = ((path, describe(leaf)) for path, leaf in containers.leaves(chunk.record))
+    return frozenset(
+        (path, x.dtype, (x.shape or ())[len(chunk.leading) :]) for path, x in arrays if x is not None
+    )
