@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from specguard.report import CODES, Report, Violation
+from specguard.report.results import INFINITY
 from specguard.report.text import dotted, quote, unknown
 from specguard.spec.model import RULES
 
@@ -26,17 +27,16 @@ class Levels(NamedTuple):
             if not isinstance(text, str):
                 raise TypeError(f'ignore takes texts such as "dtype:action", got {type(text).__name__}')
             cause, colon, field = text.partition(":")
-            if cause not in (*CODES, *RULES):
-                raise ValueError(f"ignore: {unknown('code or rule', cause, (*CODES, *RULES))}")
+            if cause not in (*CODES, *RULES, INFINITY):
+                raise ValueError(f"ignore: {unknown('code or rule', cause, (*CODES, *RULES, INFINITY))}")
             if colon and not field:
                 raise ValueError(f"ignore: {quote(text)} names no field after its colon")
         return cls(strict, tuple(sorted(set(texts))))
 
     def ignores(self, finding: Violation) -> bool:
         fields = ["", *(f":{dotted(finding.path[: size + 1])}" for size in range(len(finding.path)))]
-        return any(
-            f"{cause}{field}" in self.ignore for cause in (finding.code, finding.rule) for field in fields
-        )
+        causes = (finding.code, finding.rule, finding._cause)
+        return any(f"{cause}{field}" in self.ignore for cause in causes for field in fields)
 
     def apply(self, report: Report) -> Report:
         if not ((self.ignore and report.findings) or (self.strict and report.warnings)):

@@ -13,6 +13,7 @@ from specguard.arrays import containers, describe, dtypes
 from specguard.checking import Form, Layout
 from specguard.expecting.learning import UNSEEN
 from specguard.report import Path, Report, Violation
+from specguard.report.results import INFINITY
 from specguard.spec import Field, Spec
 from specguard.spec.editing import at, changed
 
@@ -20,6 +21,10 @@ Level = Literal["fault", "warning", "note"]
 #: The codes that say how a record's form differs.
 OF_FORM = ("batch_axis", "shape", "dtype", "structure", "missing_field", "unexpected_field")
 _OBSERVATION = re.compile(r"(next_?|new_)?(obs|observation|state)s?(_next)?")
+_INFINITE = (
+    "That is right for masked logits. Elsewhere, look for a division by zero or an overflow.\n"
+    "Fix: stop it at its source, unless it is meant."
+)
 _SUCCESSOR = re.compile(r".*(next|prime|new_|tp1).*|.+[_2]")
 
 
@@ -56,8 +61,7 @@ def weigh(report: Report, record: Any, spec: Spec, layout: Layout) -> Report:
         if fault._is_certain:
             return "fault"
         if fault.code == "non_finite":  # infinity has uses, as in masked logits; NaN has none
-            array = describe(value)
-            return "fault" if array is None or np.isnan(array.numpy()).any() else "warning"
+            return "warning" if fault._cause == INFINITY else "fault"
         if fault.code == "autograd":
             return "note" if may_need_its_graph(fault.path) else "fault"
         if field == UNSEEN and fault.code in OF_FORM:
@@ -76,7 +80,16 @@ def weigh(report: Report, record: Any, spec: Spec, layout: Layout) -> Report:
             return "note" if _is_successor(fault.path, spec) else "warning"
         return "note" if _is_same_data(field, value) else "warning"
 
-    return relevel(report, level_of)
+    faults = tuple(_explained(fault, record) for fault in report.violations)
+    return relevel(dataclasses.replace(report, violations=faults), level_of)
+
+
+def _explained(fault: Violation, record: Any) -> Violation:
+    """The fault with advice that does not take the first insert for the truth, and that hides nothing."""
+    array = None if fault._is_certain else describe(containers.get(record, fault.path))
+    if array is not None and fault.code == "non_finite" and not np.isnan(array.numpy()).any():
+        return dataclasses.replace(fault, problem="infinity", hint=_INFINITE, _cause=INFINITY)
+    return fault
 
 
 def _of_size(field: Field, value: Any, leading: int, alone: bool) -> Level:

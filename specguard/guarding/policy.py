@@ -93,7 +93,7 @@ class Policy:
             news = [
                 f
                 for f in found
-                if action == "raise" or counters.first_time((direction, f.code, f.path, f.rule))
+                if action == "raise" or counters.first_time((direction, f.code, f.path, f._cause or f.rule))
             ]
             if news:
                 prefix = AUTOMATIC.get(counters)

@@ -24,6 +24,8 @@ CODES = (
     "aliasing",
     "trajectory",
 )
+#: Silences the warning on infinity that a guard with no spec gives, and leaves NaN a fault.
+INFINITY = "infinity"
 _ROWS_SHOWN = 4
 
 
@@ -45,6 +47,8 @@ class Violation:
     _first_value: str | None = field(default=None, compare=False, repr=False)
     #: Whether it would be a fault under any spec, though its code does not say so.
     _is_certain: bool = field(default=False, compare=False, repr=False)
+    #: A word for `ignore` that silences less than the code does.
+    _cause: str | None = field(default=None, compare=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -147,7 +151,9 @@ OK = Report()
 def how_to_ignore(findings: Iterable[Violation], flag: str = "") -> str:
     """The sentence that names each finding's `ignore` text: as an argument, or after a command's `flag`."""
     texts = list(
-        dict.fromkeys((f.rule or f.code) + (f":{dotted(f.path)}" if f.path else "") for f in findings)
+        dict.fromkeys(
+            (f._cause or f.rule or f.code) + (f":{dotted(f.path)}" if f.path else "") for f in findings
+        )
     )
     if len(texts) > _ROWS_SHOWN:
         texts = list(dict.fromkeys(text.partition(":")[0] for text in texts))

@@ -66,6 +66,23 @@ def test_a_warning_names_the_text_that_silences_it_and_strict_makes_it_a_fault()
     assert not strict
 
 
+def test_silencing_infinity_as_advised_leaves_nan_a_fault():
+    with pytest.warns(SpecWarning, match=r'ignore=\["infinity:logits"\]'):
+        guard(Memory(), insert="push").push(MASKED)
+    memory = guard(Memory(), insert="push", ignore="infinity:logits")
+    memory.push(MASKED)
+    with pytest.raises(ValidationError, match="non_finite"):
+        memory.push(np.array([np.nan, -np.inf]))
+
+
+def test_a_warning_on_infinity_does_not_use_up_the_one_on_nan():
+    memory = guard(Memory(), insert="push", on_violation="warn")
+    with pytest.warns(SpecWarning, match="got -inf"):
+        memory.push(MASKED)
+    with pytest.warns(SpecWarning, match="got nan"):
+        memory.push(np.array([0, np.nan]))
+
+
 def test_a_note_is_no_fault_under_strict_and_survives_a_pickle():
     memory = guard(Memory(), insert="push", strict=True)
     memory.push(np.float32(1))
@@ -134,7 +151,7 @@ def test_run_takes_both_and_lists_notes_and_coverage(tmp_path):
 
     said = run().stderr
     assert all(
-        text in said for text in ("--ignore non_finite:logits", "Note: done also", "Checked: logits, done")
+        text in said for text in ("--ignore infinity:logits", "Note: done also", "Checked: logits, done")
     )
     assert run("--strict").returncode == 1
     quiet = run("--strict", "--ignore", "non_finite:logits")
