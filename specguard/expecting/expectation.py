@@ -187,6 +187,8 @@ class Expectation:
             or not all(_is_reuse(f) and not shared.is_shared(record, f.path) for f in of_rules)
         ):
             return frozenset()
+        if any(fault.code == "non_finite" for fault in report.violations):
+            adapters -= {"drop_extra"}  # it would take the NaN away, and the field with it
         mended = mend(record, engine, self._harmless(adapters, report, offering=True), stored=not inserting)
         used = {adapter for _, adapter in mended.changes} | ({"copy"} if of_rules else set())
         right = mended.report.ok and self._weigh(mended.report, mended.records[0], engine).ok

@@ -63,11 +63,11 @@ def find_nan(record: Any, root: Field | None, skipped: frozenset[Path] = frozens
             continue
         array = describe(value)
         if array is not None and array.dtype != "object":
-            if not _is_declared(array, field) and array.dtype in (
-                *dtypes.FLOAT_MAX,
-                *dtypes.COMPLEX,
-                "Python float",
-            ):
+            if array.dtype.startswith(("void", "record")) and not array.hidden:  # a structured array
+                columns = array.numpy()
+                for key in columns.dtype.names or ():
+                    queue.append((columns[key], None, (*path, key), (*shown, key), depth))
+            elif not _is_declared(array, field) and ("float" in array.dtype or "complex" in array.dtype):
                 if array.hidden:
                     unchecked[shown] = array.hidden
                 elif np.isnan(values := array.numpy()).any():

@@ -83,6 +83,9 @@ WITH_NAN = {
     "an object": (Transition(0), Transition(NAN)),
     "a deque": (collections.deque([state()]), collections.deque([state(), state() * NAN])),
     "an object array": (np.array([0.5, None]), np.array([NAN, None])),
+    "a structured array": (np.zeros(2, "i4,f4"), np.array([(1, 0.5), (2, NAN)], "i4,f4")),
+    "a record array": (np.rec.array([(1, 0.5)], "i4,f4"), np.rec.array([(1, NAN)], "i4,f4")),
+    "a float that no spec can name": (np.ones(2, np.longdouble), np.full(2, NAN, np.longdouble)),
     "text, then a number": ("left", NAN),
 }
 
@@ -97,7 +100,7 @@ def test_nan_is_found_whatever_else_has_changed(name, warm_up):
     assert [fault.path[0] for fault in caught.value.report.violations if fault.code == "non_finite"] == [
         "field"
     ]
-    assert len(memory) == warm_up
+    assert len(memory) == warm_up and "drop_extra" not in str(caught.value)
 
 
 @pytest.mark.parametrize("warm_up", [0, 9])
