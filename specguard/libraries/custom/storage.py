@@ -230,11 +230,14 @@ class Storage:
         unsure = {
             path: x.copy() for path, x in given.items() if news and path not in sure and not self._batched
         }
-        counters = _counters(buffer) if unsure else {}
+        nones = [key for key, x in (containers.keyed(record) or {}).items() if x is None and self._columns]
+        watched = bool(unsure) or (news and bool(nones) and not self._batched)
+        counters = _counters(buffer) if watched else {}
         # The next row is the first, or lies at one of the buffer's counters.
-        rows = [0, *(count + step for count in counters.values() for step in (0, 1))] if unsure else []
+        rows = [0, *(count + step for count in counters.values() for step in (0, 1))] if watched else []
         before, result, faults = _read(self._columns, rows), write(), []
-        if unsure:
+        of_none = OK
+        if watched:
             self._columns = columns(buffer)  # some buffers allocate at their first insert
             after, moved = _read(self._columns, rows), _counters(buffer)
             written = {
@@ -248,8 +251,26 @@ class Storage:
             faults = [
                 self._follow(path, x, list(given), written, stored) for path, x in unsure.items() if stored
             ]
+            of_none = self._none_as_nan(nones, [at[0] for at in written if _is_all_nan(after[at])])
         self._forms, self._inserts = forms, self._inserts + 1
-        return result, Report(tuple(filter(None, faults))) if any(faults) else OK
+        return result, Report(tuple(filter(None, faults))) if any(faults) else of_none
+
+    def _none_as_nan(self, nones: list[str], places: list[Path]) -> Report:
+        """What to say where fields were None, and the write has filled a row of each of the `places` with NaN."""
+        if not (nones and places):
+            return OK
+        place = min(places, key=str)
+        name = max(nones, key=lambda name: (_is_named_alike((name,), place), (name,) in self._forms))
+        hint = (
+            f"The buffer's array `{dotted(place)}` stores None as NaN, and NaN times a mask of 0 is still NaN.\n"
+            "Fix: pass zeros, or skip the assignment when there is no value."
+        )
+        problem = "None in place of data"
+        found = Violation("structure", (name,), "numbers", "None, stored as nan", hint, None, problem)
+        # A field that has never held a number may well never be read.
+        if (name,) not in self._forms:
+            return Report(warnings=(found,))
+        return Report((replace(found, _is_certain=True),))
 
     def _follow(
         self,
@@ -283,6 +304,10 @@ class Storage:
         if harm is not None:
             del self._homes[path], self.at_risk[path]
         return None
+
+
+def _is_all_nan(row: NDArray[Any]) -> bool:
+    return row.size > 0 and bool(np.isnan(row).all())
 
 
 def is_preallocated(found: dict[Path, Array]) -> bool:

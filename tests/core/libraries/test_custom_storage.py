@@ -120,6 +120,38 @@ def test_none_is_refused_since_an_array_makes_nan_of_it():
         warm(Plain, "d", 2.0).push(None)
 
 
+class Masked(Plain):
+    def push(self, next_obs):
+        self.values[self.count], self.ended = next_obs, next_obs is None
+        self.count += 1
+
+
+class Skips(Plain):
+    def push(self, next_obs):
+        if next_obs is not None:
+            self.values[self.count] = next_obs
+        self.count += 1
+
+
+def test_a_last_next_state_of_none_is_a_fault_only_where_it_is_stored_as_nan():
+    with pytest.raises(ValidationError, match=r"(?s)next_obs .*None, stored as nan.*holds this step"):
+        warm(Masked, "f", np.full(2, 0.5, "f")).push(None)
+    ring = warm(Skips, "f", np.full(2, 0.5, "f"))
+    ring.push(None)
+    assert stats(ring).notes == ("next_obs also comes as None",)
+
+
+def test_a_field_that_is_always_none_and_stored_as_nan_warns():
+    class Optional(Plain):
+        def push(self, action, value=None):
+            self.values[self.count] = value
+            self.count += 1
+
+    with pytest.warns(SpecWarning, match="None, stored as nan") as caught:
+        warm(Optional, "f", 1)
+    assert len(caught) == 1
+
+
 def test_a_written_spec_stays_strict_where_the_storage_would_not_mind():
     with pytest.raises(ValidationError, match=r"\[dtype\]"):
         warm(Plain, "d", np.ones(2, "f"), Spec({"value": "float32[2]"})).push(np.ones(2))
