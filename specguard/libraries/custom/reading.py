@@ -55,6 +55,14 @@ def assignments(method: Callable[..., Any]) -> dict[str, Assignment]:
         return {}
     # A parameter that is used in any other way may be changed, checked, or the reason to return early.
     uses = [node.id for node in ast.walk(function) if isinstance(node, ast.Name)]
+    # After `place = (step, env)`, that one name indexes two axes.
+    tuples = {
+        target.id
+        for node in ast.walk(function)
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Tuple)
+        for target in node.targets
+        if isinstance(target, ast.Name)
+    }
     found = {}
     for target, value in (pair for statement in function.body for pair in _writes(statement)):
         while isinstance(value, ast.Call) and (inner := _unwrapped(value)) is not None:
@@ -62,7 +70,8 @@ def assignments(method: Callable[..., Any]) -> dict[str, Assignment]:
         match target, value:
             case ast.Subscript(ast.Attribute(ast.Name(owner), attribute), index), ast.Name(name):
                 if owner == function.args.args[0].arg and uses.count(name) == 1:
-                    found[name] = Assignment(attribute, not isinstance(index, ast.Tuple | ast.Slice))
+                    in_part = isinstance(index, ast.Tuple | ast.Slice) or getattr(index, "id", "") in tuples
+                    found[name] = Assignment(attribute, not in_part)
     return found
 
 

@@ -24,6 +24,8 @@ from specguard.report.text import brackets, dotted
 
 #: Inserts whose writes are watched even though their form is the same.
 _FIRST_INSERTS = 5
+#: No image that is scaled to 0..1, or standardised, has such a pixel.
+_BRIGHT_PIXEL = 16
 _MOST_COLUMNS, _MOST_COUNTERS, _LARGEST_ROW = 64, 12, 1 << 22
 _NUMBERS = ("bool", *dtypes.INT_RANGE, *dtypes.FLOAT_MAX)
 _KEPT = "The buffer's array holds the new form exactly."
@@ -103,6 +105,8 @@ class Storage:
         self._columns: dict[Path, Array] = {}
         #: The fields whose dtype their home cannot hold in full, with the home's dtype.
         self.at_risk: dict[Path, str] = {}
+        #: The fields that have been seen to hold pixels on the scale of 0 to 255.
+        self._images: set[Path] = set()
         #: The form of each field in the last insert.
         self._forms: dict[Path, tuple[Any, ...]] = {}
 
@@ -123,9 +127,17 @@ class Storage:
             value = containers.get(record, path)
             if type(value) is float and dtype == "float32" and -1e38 < value < 1e38:
                 continue  # the commonest case by far
-            if any(casting.lost(values, dtype).any() for _, values in _numbers(value)):
+            if any(self._lost(path, values, dtype).any() for _, values in _numbers(value)):
                 return True
         return False
+
+    def _lost(self, path: Path, values: NDArray[Any], dtype: str) -> NDArray[np.bool_]:
+        """Which values `dtype` would lose. A resized or grey frame is meant to lose its pixels' fractions."""
+        may_be_image = dtype == "uint8" and values.dtype.kind == "f" and values.ndim > 1
+        if may_be_image and (path in self._images or (values >= _BRIGHT_PIXEL).any()):
+            self._images.add(path)
+            return np.asarray(~((values > -1) & (values < 256)))
+        return casting.lost(values, dtype)
 
     def review(self, report: Report, record: Any) -> Report:
         """The engine's report, corrected by what the storage will do. It runs before the write."""
@@ -184,7 +196,7 @@ class Storage:
         name, row = f"`{dotted(home.column)}`", (column.shape or ())[1:]
         if not np.can_cast(values.dtype, dtypes.on_host(column.dtype)):
             self.at_risk[path] = column.dtype
-        lost = casting.lost(values, column.dtype) & np.isfinite(values)
+        lost = self._lost(path, values, column.dtype) & np.isfinite(values)
         if lost.any():
             index = tuple(np.argwhere(lost)[0].tolist())
             with np.errstate(all="ignore"):

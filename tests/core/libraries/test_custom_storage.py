@@ -175,6 +175,30 @@ def test_a_buffer_that_encodes_its_input_is_not_blamed(encode):
     assert (stats(ring).inserts, stats(ring).warned) == (62, 0)
 
 
+@both_kinds
+def test_a_frame_may_lose_the_fractions_of_its_pixels_and_no_more(cls):
+    frame = np.random.default_rng(0).random((8, 8))
+    ring = warm(cls, "u1", frame * 255)
+    ring.push(frame * 3)  # a dark one
+    assert (stats(ring).inserts, stats(ring).warned) == (10, 0)
+    with pytest.raises(ValidationError, match="uint8 holds"):
+        ring.push(frame * 999)
+    with pytest.raises(ValidationError, match="uint8 holds"):
+        warm(cls, "u1", frame * 3)
+
+
+def test_an_index_of_two_axes_under_one_name_is_no_broadcast():
+    class PerEnv(Plain):
+        def push(self, value, env):
+            place = (self.count, env)
+            self.values[place] = value
+
+    ring = guard(PerEnv, insert="push")("d", (3, 2))
+    for env in range(3):
+        ring.push(np.array([0.5, env]), env)
+    assert (stats(ring).inserts, stats(ring).warned) == (3, 0)
+
+
 def test_casting_a_sample_does_not_hide_that_the_storage_has_cut_its_values():
     class Cut(list):
         def sample(self):
