@@ -11,6 +11,7 @@ from specguard.adapting import ADAPTERS
 from specguard.arrays import containers
 from specguard.checking import Layout, Leading, Order
 from specguard.expecting import learning
+from specguard.expecting.unlisted import find_nan
 from specguard.guarding import Call, Guard, Interceptor, intercepts
 from specguard.guarding.attachment import attached
 from specguard.libraries._classes import is_a
@@ -18,6 +19,7 @@ from specguard.libraries._owners import instances, is_time_to_search
 from specguard.libraries._spaces import is_wrapped_in
 from specguard.libraries.tianshou import records, saved
 from specguard.libraries.tianshou.view import ADDED, View
+from specguard.report import OK, Report
 
 #: The most rows in one record of `contents`.
 _CHUNK = 1024
@@ -55,6 +57,8 @@ class Buffer(Interceptor):
         if not ordered:  # several steps of one env
             self.guard.forget()
         record, kind = records.of_batch(batch, self.guard.spec), type(batch)
+        if rows == 1 and self.guard.is_learned:
+            records.squeeze_flags(record, self.guard.spec)
         collected = "policy" in record  # a collector always passes it
         layout = self._add_layout(buffer, rows, ordered, collected)
         if collected and self.guard.spec is not None and not self.guard.accepts(record, layout, values=True):
@@ -64,14 +68,32 @@ class Buffer(Interceptor):
         def read(buffer: Any, call: Call, batch: Any, new_ids: Any) -> Any:
             same_ids = (new_ids.tolist() if type(new_ids) is np.ndarray else new_ids) == ids
             alike = type(batch) is kind and same_ids is True and ("policy" in batch.__dict__) is collected
-            return records.of_batch(batch, self.guard.spec) if alike else None
+            return (
+                records.of_batch(batch, self.guard.spec)
+                if alike and self._nan_in_policy(batch) is OK
+                else None
+            )
 
         def write(new: dict[str, Any]) -> Any:
             return call() if new is record else call.using(batch=kind(new))
 
         if ordered:
             self.expect(call, layout, read, streams)
+        self.guard.apply_policy(self._nan_in_policy(batch), record, layout)
         return self.guard.insert(record, layout, write, ADAPTERS, streams=streams)
+
+    def _nan_in_policy(self, batch: Any) -> Report:
+        """`policy` changes its keys from step to step, so no spec is learned of it. It is stored all the same."""
+        policy, settings = batch.__dict__.get("policy"), self.guard.settings
+        if (
+            not getattr(policy, "__dict__", True)
+            or policy is None
+            or settings.spec is not None
+            or not settings.values
+        ):
+            return OK
+        report = find_nan({"policy": policy}, None)
+        return OK if report.ok and not report.unchecked else report
 
     def _add_layout(self, buffer: Any, rows: int | None, ordered: bool, collected: bool) -> Layout:
         guessed = self.guard.settings.spec is None

@@ -30,6 +30,14 @@ def of_batch(batch: Any, spec: Spec | None) -> dict[str, Any]:
     return record
 
 
+def squeeze_flags(record: dict[str, Any], spec: Spec | None) -> None:
+    """In a batch of one step, a flag of shape [1, 1] is stored just as one of shape [1] is."""
+    for name in ("terminated", "truncated"):
+        field = (spec.root.fields or {}).get(name) if spec else None
+        if field is not None and not field.shape and getattr(record.get(name), "shape", None) == (1, 1):
+            record[name] = record[name][0]
+
+
 def as_reward(reward: Any) -> Any:
     """The buffer stores rewards as float64, whatever they come as."""
     if type(reward) is np.ndarray and reward.dtype is not _FLOAT64 and reward.dtype.kind in "fiub":

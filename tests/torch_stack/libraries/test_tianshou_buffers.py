@@ -250,3 +250,19 @@ def test_with_no_spec_random_actions_may_follow_a_policys_floats():
     guessed, written = specguard.guard(ReplayBuffer(9)), specguard.guard(ReplayBuffer(9), spec(act="float64"))
     filled(guessed, step(act=1.0, policy={}), step(act=1, policy={}))
     assert faults(written.add, step(act=1, policy={})) == [("dtype", "act")]
+
+
+def test_with_no_spec_one_steps_flag_may_have_an_axis_of_its_own():
+    buffer = filled(specguard.guard(ReplayBuffer(9)))
+    buffer.add(Batch.stack([step(4, truncated=np.array([True]))]), buffer_ids=[0])
+    assert buffer.sample(0)[0].truncated.tolist() == [False, False, False, True]
+
+
+@pytest.mark.parametrize("warm_up", [0, 6])
+def test_with_no_spec_nan_is_found_in_what_the_policy_adds(warm_up):
+    buffer = specguard.guard(ReplayBuffer(9))
+    for value in range(warm_up):
+        buffer.add(step(value, policy={"hidden_state": np.ones(2)} if value else {}))
+    with pytest.raises(ValidationError, match=r"policy\.hidden_state .*nan"):
+        buffer.add(step(policy={"hidden_state": np.full(2, np.nan)}))
+    assert len(buffer) == warm_up
