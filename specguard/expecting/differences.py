@@ -14,7 +14,7 @@ from specguard.checking import Form, Layout
 from specguard.expecting.learning import UNSEEN
 from specguard.report import Path, Report, Violation
 from specguard.report.results import INFINITY
-from specguard.spec import Field, Spec
+from specguard.spec import Field, Spec, roles
 from specguard.spec.editing import at, changed
 
 Level = Literal["fault", "warning", "note"]
@@ -24,6 +24,10 @@ _OBSERVATION = re.compile(r"(next_?|new_)?(obs|observation|state)s?(_next)?")
 _INFINITE = (
     "That is right for masked logits. Elsewhere, look for a division by zero or an overflow.\n"
     "Fix: stop it at its source, unless it is meant."
+)
+_FRACTIONS = (
+    "The first insert had whole numbers here, and this one has fractions, which integers would lose.\n"
+    "Fix: make the field a float from the first insert on, unless the fractions are the mistake."
 )
 _SUCCESSOR = re.compile(r".*(next|prime|new_|tp1).*|.+[_2]")
 
@@ -54,7 +58,11 @@ def weigh(report: Report, record: Any, spec: Spec, layout: Layout) -> Report:
     if layout.form is Form.CONVERTED:
         kept = tuple(fault for fault in report.violations if fault.code in ("non_finite", "device"))
         report = dataclasses.replace(report, violations=kept)
-    resized = sum(fault.code == "shape" for fault in report.violations)
+    resized = sum(
+        fault.code == "shape"
+        or _is_resized_list(at(spec.root, fault.path), containers.get(record, fault.path))
+        for fault in report.violations
+    )
 
     def level_of(fault: Violation) -> Level:
         value, field = containers.get(record, fault.path), at(spec.root, fault.path)
@@ -72,24 +80,54 @@ def weigh(report: Report, record: Any, spec: Spec, layout: Layout) -> Report:
             return "note" if _is_one_of_many(fault.path, spec) else "warning"
         if field is None or fault.code not in ("dtype", "shape", "structure"):
             return "fault"
-        if fault.code == "dtype":  # in a list, arrays of two dtypes promote the batch
-            return "fault" if field.shape else "note"
+        if fault.code == "dtype":
+            return _of_dtype(fault.path, field, value, spec)
         if fault.code == "shape":
             return _of_size(field, value, len(layout.leading), alone=resized == 1)
         if value is None:
             return "note" if _is_successor(fault.path, spec) else "warning"
-        return "note" if _is_same_data(field, value) else "warning"
+        is_episode = resized > 1 and _is_resized_list(field, value)
+        return "note" if is_episode or _is_same_data(field, value) else "warning"
 
-    faults = tuple(_explained(fault, record) for fault in report.violations)
+    faults = tuple(_explained(fault, record, spec) for fault in report.violations)
     return relevel(dataclasses.replace(report, violations=faults), level_of)
 
 
-def _explained(fault: Violation, record: Any) -> Violation:
+def _explained(fault: Violation, record: Any, spec: Spec) -> Violation:
     """The fault with advice that does not take the first insert for the truth, and that hides nothing."""
     array = None if fault._is_certain else describe(containers.get(record, fault.path))
     if array is not None and fault.code == "non_finite" and not np.isnan(array.numpy()).any():
         return dataclasses.replace(fault, problem="infinity", hint=_INFINITE, _cause=INFINITY)
+    field = at(spec.root, fault.path) if fault.code == "dtype" else None
+    was_whole = field is not None and set(field.dtype or ("",)) <= {"int32", "int64"}
+    if array is not None and was_whole and array.dtype in dtypes.FLOAT_MAX and not array.hidden:
+        return (
+            dataclasses.replace(fault, hint=_FRACTIONS) if (np.modf(array.numpy())[0] != 0).any() else fault
+        )
     return fault
+
+
+def _of_dtype(path: Path, field: Field, value: Any, spec: Spec) -> Level:
+    """In a list, arrays of two dtypes promote the batch."""
+    array = describe(value)
+    if not field.shape:
+        return "note"
+    if array is None:
+        return "fault"
+    if 0 in (*field.shape, *(array.shape or ())):  # np.array([]) is float64, whatever it would have held
+        return "note"
+    # Envs give a reward of -100 among their floats, and `torch.tensor([reward])` follows suit.
+    one_is_whole = (array.dtype in dtypes.INT_RANGE) != (field.dtype or ("",))[0].startswith("int")
+    return "note" if one_is_whole and _has_role(path, "reward", spec) else "fault"
+
+
+def _has_role(path: Path, role: str, spec: Spec) -> bool:
+    named = roles.by_name(spec.root)
+    return (roles.by_order(spec.root, named) | named).get(role) == path
+
+
+def _is_resized_list(field: Field | None, value: Any) -> bool:
+    return isinstance(value, list) and field is not None and len(field.items or value) != len(value)
 
 
 def _of_size(field: Field, value: Any, leading: int, alone: bool) -> Level:
@@ -99,11 +137,13 @@ def _of_size(field: Field, value: Any, leading: int, alone: bool) -> Level:
     if array is None or len(shape) != len(field.shape):
         return "fault"
     axes = [axis for axis, size in enumerate(field.shape) if size not in (None, shape[axis])]
-    is_tokens = array.dtype in dtypes.INT_RANGE and array.dtype != "uint8" and len(shape) <= 2
+    dtype = (field.dtype or ("",))[0] if 0 in shape else array.dtype
+    is_tokens = dtype in dtypes.INT_RANGE and dtype != "uint8" and len(shape) <= 2
     is_rows = (
         len(shape) == 2 and len(axes) == 1 and 0 not in shape[1:] and (axes == [0] or field.shape[0] == 1)
     )
-    return "note" if is_tokens or is_rows or not alone else "warning"
+    is_frames = len(shape) > 3 and axes == [0]
+    return "note" if is_tokens or is_rows or is_frames or not alone else "warning"
 
 
 def _siblings(path: Path, spec: Spec) -> dict[str, Field]:

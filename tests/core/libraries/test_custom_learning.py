@@ -50,6 +50,12 @@ CORRECT = {
     "arrays of tokens": [{"ids": np.arange(size)} for size in (4, 9, 2)],
     "entities": [{"enemies": state((size, 6))} for size in (4, 1, 0)],
     "whole episodes": [{"obs": state((size, 3)), "rewards": state(size)} for size in (9, 9, 4)],
+    "episodes as lists": [{"obs": [state()] * size, "rewards": [0.5] * size} for size in (3, 5, 1)],
+    "episodes of frames": [{"frames": np.zeros((size, 8, 8, 3), "u1")} for size in (9, 4)],
+    "no legal move": [{"moves": np.array(moves)} for moves in ([1, 2], [], [3])],
+    "no legal move at first": [{"moves": np.array(moves)} for moves in ([], [1, 2])],
+    "a whole reward among floats": [Step(state(), 1, state(), np.array([r])) for r in (0.5, -100)],
+    "a whole reward at first": [Step(state(), 1, state(), np.array([r])) for r in (0, 0.5)],
     "agents that come and go": [
         {"obs": {f"agent_{n}": state() for n in some}} for some in ([0], [0, 1], [1])
     ],
@@ -70,6 +76,12 @@ def test_a_harmless_difference_is_noted_and_then_costs_nothing():
     memory = pushed(*steps * 5)
     assert stats(memory).notes == ("next_state also comes as None",)
     assert all(len(own_calls(lambda step=step: memory.push(step))) <= HANDFUL for step in steps)
+
+
+def test_the_advice_is_not_to_cut_off_fractions_that_the_first_insert_lacked():
+    with pytest.raises(ValidationError, match="make the field a float") as caught:
+        pushed({"obs": np.array([0, 0])}, {"obs": np.array([0.5, 0])})
+    assert "convert it to int64" not in str(caught.value)
 
 
 WITH_NAN = {
