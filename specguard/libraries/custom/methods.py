@@ -57,7 +57,8 @@ class Custom(Interceptor):
         if not self._routes:
             self.guard.may_keep_references(buffer)
         if name not in self._routes:
-            storage = Storage(binder.assignments, self.guard.settings.spec is None, bool(leading))
+            learns, alone = self.guard.settings.spec is None, len(self.guard.settings.insert) == 1
+            storage = Storage(binder.assignments, learns, bool(leading), alone)
             # Rows that are not named "time" may be steps of one env or one step of many.
             ordered = "time" in leading or all(isinstance(dim, int) or dim == "env" for dim in leading)
             review = storage.review if self.guard.settings.values else None

@@ -97,8 +97,10 @@ def _as_stored(values: NDArray[Any], column: Array) -> NDArray[Any] | None:
 class Storage:
     """The homes of the fields of one insert method."""
 
-    def __init__(self, assigned: dict[str, Assignment], learns: bool, batched: bool) -> None:
-        """`learns` says that there is no written spec, and `batched` that a call brings several rows."""
+    def __init__(self, assigned: dict[str, Assignment], learns: bool, batched: bool, alone: bool) -> None:
+        """`learns` says that there is no written spec, `batched` that a call brings several rows, and `alone` that
+        the buffer has no other insert method."""
+        self._alone, self._by_name = alone, False
         self._learns, self._batched, self._inserts = learns, batched, 0
         self._assigned = assigned
         self._homes: dict[Path, _Home] = {}
@@ -112,7 +114,7 @@ class Storage:
 
     def look(self, buffer: Any, by_name: bool) -> None:
         """Find the buffer's arrays as they are now. `by_name` says that the record's keys are parameters."""
-        self._columns = columns(buffer)
+        self._columns, self._by_name = columns(buffer), by_name
         for name, (attribute, whole_rows) in self._assigned.items() if by_name else ():
             if (attribute,) in self._columns:
                 self._homes[name,] = _Home((attribute,), whole_rows and not self._batched, sure=True)
@@ -152,6 +154,10 @@ class Storage:
             if (verdict := self._weigh(path, values, found, containers.get(record, path))) is not None:
                 left = [fault for fault in left if fault not in found]
                 levels[verdict[0]] += verdict[1]
+        if self._learns and self._by_name and not self._alone:  # each method has parameters of its own
+            others = [f for f in left if f.code in ("missing_field", "unexpected_field") and len(f.path) == 1]
+            left = [fault for fault in left if fault not in others]
+            levels["note"] += others
         # An array takes None for NaN, and nothing else that is no number.
         no_numbers = {(name,) for name in self._assigned if (name,) in self._homes} - given.keys()
         left = [

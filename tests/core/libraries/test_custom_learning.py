@@ -84,6 +84,23 @@ def test_the_advice_is_not_to_cut_off_fractions_that_the_first_insert_lacked():
     assert "convert it to int64" not in str(caught.value)
 
 
+def test_two_methods_may_each_store_a_part_of_the_step():
+    class InParts(list):
+        def store_frame(self, frame):
+            self.append(frame)
+
+        def store_effect(self, action, reward):
+            self.append((action, reward))
+
+    memory = guard(InParts(), insert=["store_frame", "store_effect"])
+    for _ in range(5):
+        memory.store_frame(state())
+        memory.store_effect(1, 0.5)
+    assert (stats(memory).inserts, stats(memory).warned) == (10, 0)
+    with pytest.raises(ValidationError, match="non_finite"):
+        memory.store_effect(1, NAN)
+
+
 WITH_NAN = {
     "a long list": ([0.5] * 100, [0.5] * 99 + [NAN]),
     "a long list, then an array": ([0.5] * 100, np.full(100, NAN)),
