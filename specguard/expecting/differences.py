@@ -116,6 +116,10 @@ def _of_dtype(path: Path, field: Field, value: Any, spec: Spec) -> Level:
         return "fault"
     if 0 in (*field.shape, *(array.shape or ())):  # np.array([]) is float64, whatever it would have held
         return "note"
+    # Random actions are float32, and NumPy's exploration noise makes the later ones float64.
+    widths = {array.dtype, *(field.dtype or ())} == {"float32", "float64"}
+    if widths and isinstance(value, np.ndarray) and _has_role(path, "action", spec):
+        return "warning"
     # Envs give a reward of -100 among their floats, and `torch.tensor([reward])` follows suit.
     one_is_whole = (array.dtype in dtypes.INT_RANGE) != (field.dtype or ("",))[0].startswith("int")
     return "note" if one_is_whole and _has_role(path, "reward", spec) else "fault"

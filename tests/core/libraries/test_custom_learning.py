@@ -84,6 +84,15 @@ def test_the_advice_is_not_to_cut_off_fractions_that_the_first_insert_lacked():
     assert "convert it to int64" not in str(caught.value)
 
 
+def test_noise_that_widens_the_action_after_a_warm_up_warns_and_does_not_stop_the_run():
+    steps = [Step(state(), np.ones(2, dtype), state(), 0.5) for dtype in "ffffdddd"]
+    with pytest.warns(SpecWarning, match="dtype:action") as caught:
+        memory = pushed(*steps)
+    assert (len(memory), len(caught)) == (8, 1)
+    with pytest.raises(ValidationError, match=r"state +expected float32"):
+        memory.push(steps[0]._replace(state=np.ones(3)))
+
+
 def test_two_methods_may_each_store_a_part_of_the_step():
     class InParts(list):
         def store_frame(self, frame):
