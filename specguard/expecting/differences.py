@@ -16,6 +16,7 @@ from specguard.report import Path, Report, Violation
 from specguard.report.results import INFINITY
 from specguard.spec import Field, Spec, roles
 from specguard.spec.editing import at, changed
+from specguard.spec.field import children
 
 Level = Literal["fault", "warning", "note"]
 #: The codes that say how a record's form differs.
@@ -62,6 +63,7 @@ def weigh(report: Report, record: Any, spec: Spec, layout: Layout) -> Report:
         fault.code == "shape"
         or _is_resized_list(at(spec.root, fault.path), containers.get(record, fault.path))
         for fault in report.violations
+        if not _has_role(fault.path, "next_observation", spec)  # it changes with the observation
     )
 
     def level_of(fault: Violation) -> Level:
@@ -83,7 +85,7 @@ def weigh(report: Report, record: Any, spec: Spec, layout: Layout) -> Report:
         if fault.code == "dtype":
             return _of_dtype(fault.path, field, value, spec)
         if fault.code == "shape":
-            return _of_size(field, value, len(layout.leading), alone=resized == 1)
+            return _of_size(field, value, len(layout.leading), alone=resized <= 1)
         if value is None:
             return "note" if _is_successor(fault.path, spec) else "warning"
         is_episode = resized > 1 and _is_resized_list(field, value)
@@ -152,8 +154,8 @@ def _of_size(field: Field, value: Any, leading: int, alone: bool) -> Level:
 
 def _siblings(path: Path, spec: Spec) -> dict[str, Field]:
     parent = at(spec.root, path[:-1]) if path else None
-    fields = parent.fields or {} if parent is not None else {}
-    return {name: changed(field, optional=False) for name, field in fields.items()}
+    fields = children(parent) if parent is not None else {}
+    return {str(name): changed(field, optional=False) for name, field in fields.items()}
 
 
 def _is_successor(path: Path, spec: Spec) -> bool:

@@ -42,6 +42,7 @@ def run(length):
 CORRECT = {
     "no next state at the end": [Step(state(), 1, state(), 0.5), Step(state(), 1, None, 0.5)],
     "the same, in a plain tuple": [(state(), 1, state(), 0.5), (state(), 1, None, 0.5)],
+    "the same, beside a priority": [{"p": 1.0, "data": (state(), 1, x)} for x in (state(), None)],
     "nothing yet at first": [{"obs": state(), "hidden": None}, {"obs": state(), "hidden": state(8)}],
     "plain objects": [Transition(0), Transition(1, state(8))],
     "lists of steps": [run(5), run(3), run(0), run(70)],
@@ -91,6 +92,11 @@ def test_noise_that_widens_the_action_after_a_warm_up_warns_and_does_not_stop_th
     assert (len(memory), len(caught)) == (8, 1)
     with pytest.raises(ValidationError, match=r"state +expected float32"):
         memory.push(steps[0]._replace(state=np.ones(3)))
+
+
+def test_a_state_and_its_successor_that_change_size_together_warn():
+    with pytest.warns(SpecWarning, match="shape:state"):
+        pushed(*[Step(state(size), 1, state(size), 0.5) for size in (3, 4)])
 
 
 def test_two_methods_may_each_store_a_part_of_the_step():
