@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from specguard.adapting import casting
 from specguard.arrays import Array, containers, describe, dtypes
 from specguard.expecting.differences import OF_FORM, Level
+from specguard.expecting.unlisted import attributes
 from specguard.libraries.custom.reading import Assignment
 from specguard.report import OK, Path, Report, Violation
 from specguard.report.text import brackets, dotted
@@ -47,7 +48,7 @@ class _Home:
 def columns(buffer: Any) -> dict[Path, Array]:
     """The buffer's arrays of numbers that have a row for each step, by their place among its attributes."""
     found = {}
-    for name, value in list(getattr(buffer, "__dict__", {}).items()):
+    for name, value in _attributes(buffer).items():
         small = isinstance(value, dict | list | tuple) and len(value) <= _MOST_COLUMNS
         for key, inner in [
             ((), value),
@@ -60,7 +61,20 @@ def columns(buffer: Any) -> dict[Path, Array]:
                 and not array.hidden
                 and (array.shape or (0,))[0]
             ):
-                found[(name, *key)] = array
+                found[(*name, *key)] = array
+    return found
+
+
+def _attributes(buffer: Any) -> dict[Path, Any]:
+    """The buffer's attributes, and then those of the plain objects among them, such as a ring for each field."""
+    slots = (name for base in type(buffer).__mro__ for name in vars(base).get("__slots__", ()))
+    own = {name: getattr(buffer, name, None) for name in slots if not name.startswith("__")}
+    own.update(getattr(buffer, "__dict__", {}))
+    found: dict[Path, Any] = {(name,): value for name, value in own.items()}
+    for name, value in own.items():
+        if not type(value).__module__.startswith("specguard") and not hasattr(type(value), "__array__"):
+            inside = None if isinstance(value, dict | list | tuple) else attributes(value)
+            found.update({(name, key): inner for key, inner in (inside or {}).items()})
     return found
 
 
@@ -305,7 +319,11 @@ class Storage:
             if expected is not None and np.array_equal(expected, stored):
                 # Zeros and ones are everywhere, so they need a name or a position to back them.
                 telling = (place, row) in written and not np.isin(expected, (0, 1, -1)).all()
-                named = _is_named_alike(path, place) or (len(place) > 1 and place[-1] == fields.index(path))
+                named = (
+                    _is_named_alike(path, place)
+                    or _is_named_alike(path, place[:1])
+                    or (len(place) > 1 and place[-1] == fields.index(path))
+                )
                 if telling or named:
                     matches.append((named, telling, home is not None and home.column == place, place))
         if not matches or (len(matches) > 1 and not max(matches, key=lambda match: match[:3])[0]):
@@ -339,8 +357,8 @@ def _is_named_alike(field: Path, column: Path) -> bool:
     return ours.removesuffix("s") == stem or (len(stem) > 2 and ours.startswith(stem) and "_" not in ours)
 
 
-def _counters(buffer: Any) -> dict[str, int]:
-    own = getattr(buffer, "__dict__", {}).items()
+def _counters(buffer: Any) -> dict[Path, int]:
+    own = _attributes(buffer).items()
     return dict(
         [(name, int(x)) for name, x in own if type(x) is int or isinstance(x, np.integer)][:_MOST_COUNTERS]
     )

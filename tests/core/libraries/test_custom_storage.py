@@ -28,6 +28,18 @@ class Looped(Plain):
         self.count += 1
 
 
+class Nested:
+    """It has a ring of its own for the field, and no `__dict__`."""
+
+    __slots__ = ("values",)
+
+    def __init__(self, dtype, shape=()):
+        self.values = Plain(dtype, shape)
+
+    def push(self, value):
+        self.values.push(value)
+
+
 both_kinds = pytest.mark.parametrize("cls", [Plain, Looped])
 
 
@@ -113,6 +125,14 @@ def test_a_value_that_would_be_broadcast_is_refused(cls, later):
     with pytest.raises(ValidationError, match="broadcasts"):
         ring.push(later)
     assert ring.count == 9
+
+
+def test_an_array_inside_a_helper_object_is_judged_too():
+    ring = warm(Nested, "d", np.full(2, 0.5, "f"))
+    ring.push(np.full(2, 0.1))
+    assert stats(ring).notes == ("value also comes as float64",)
+    with pytest.raises(ValidationError, match=r"(?s)0\.7, stored as 0.*`values\.values`"):
+        warm(Nested, "i8", 0).push(0.7)
 
 
 def test_none_is_refused_since_an_array_makes_nan_of_it():
