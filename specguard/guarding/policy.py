@@ -38,6 +38,8 @@ def _needs_no_spec(fault: Violation) -> bool:
 
 
 def _as_sentence(note: Violation) -> str:
+    if note.rule is not None:
+        return f"{dotted(note.path)} has {note.problem}: {note.actual}"
     if note.code == "autograd":
         return f"{dotted(note.path)} keeps its autograd graph, which is right only if gradients are to flow through it"
     if note.code in ("missing_field", "unexpected_field"):
@@ -62,11 +64,12 @@ class Policy:
         expectation: Expectation | None,
         find_remedy: Callable[[], frozenset[str]] = frozenset,
         written: bool = False,
+        title: str = "",
     ) -> bool:
         """Whether the call goes on. Raises `ValidationError` if that is the policy.
 
         `find_remedy` gives the adapters, beyond those in use, that would mend the whole record. `written` says that
-        the fault showed only once the buffer had stored the record.
+        the fault showed only once the buffer had stored the record. A `title` is for a fault of the call itself.
         """
         counters, action = self._counters, self._settings.on_violation
         if report.ok or (action == "drop" and (direction == "sample" or written)):  # too late to drop it
@@ -74,7 +77,8 @@ class Policy:
         for _ in report.ignored:
             counters.count("ignored")
         for note in report.notes if action == "warn" else ():
-            counters.note((note.code, note.path), _as_sentence(note))
+            counters.note((note.rule or note.code, note.path), _as_sentence(note))
+        done = "Sampled" if direction == "sample" else "Called" if title else "Inserted"
         if found := (*report.violations, *report.warnings):
             guessed = expectation is not None and expectation.learned is not None
             doubted = expectation is None or guessed or all(fault._is_certain for fault in found)
@@ -82,8 +86,10 @@ class Policy:
             verb = "may not match" if report.ok else "does not match"
             name = expectation.name if expectation else "the spec"
             finding = "has a fault" if certain else f"{verb} {name}"
+            if report.ok and all(warning.rule for warning in found):  # no spec has a say in these
+                finding, guessed = "shows the signs of a mistake", False
             preposition = "into" if direction == "insert" else "from"
-            title = (
+            title = title or (
                 f"{direction} {counters.number(direction) - written:,} {preposition} {self.subject} {finding}"
             )
             counters.count_faults(found)
@@ -106,11 +112,7 @@ class Policy:
                 flag = prefix.removesuffix("spec") + "ignore" if prefix else ""
                 silence = "" if action == "raise" else how_to_ignore(found, flag)
                 of_rules = any(finding.rule for finding in found)
-                line = (
-                    f"{'Inserted' if direction == 'insert' else 'Sampled'} at {calling_line()}"
-                    if of_rules
-                    else ""
-                )
+                line = f"{done} at {calling_line()}" if of_rules else ""
                 advice = (self._advice(find_remedy()), self.explain(direction, report), doubt)
                 outcome = "\n".join(filter(None, (*advice, line, fate, silence, saved)))
                 if action == "raise":

@@ -47,6 +47,7 @@ class Buffer(Interceptor):
 
     def setup(self, buffer: Any) -> None:
         self.read_spaces(buffer)
+        self.watch_samples(buffer, lambda own: own.pos or own.full)
         self.guard.declare(
             self.spaces.declared(self.guard.settings.spec, self.required, self._extra), "the spaces"
         )
@@ -63,7 +64,7 @@ class Buffer(Interceptor):
         self._own_batches = spec is None and overrides(buffer, "sample", "get", "_get_samples")
 
     def layout(
-        self, leading: Leading, views: Views, defaults: Mapping[str, Field], inserting: bool
+        self, leading: Leading, views: Views, defaults: Mapping[str, Field], inserting: bool, **more: Any
     ) -> Layout:
         """A layout that sees only the fields of `views`. `defaults` are those that a spec need not declare."""
 
@@ -77,7 +78,7 @@ class Buffer(Interceptor):
 
         assert self.guard.spec is not None
         if self.guard.settings.spec:
-            return Layout(leading, view, Order.live(inserting))
+            return Layout(leading, view, Order.live(inserting), **more)
         root, guessed = view(self.guard.spec._sized), inserting and self._own_add
         is_stray = strays(root, *OBSERVATIONS)
 
@@ -86,7 +87,7 @@ class Buffer(Interceptor):
                 return fault.code not in _CERTAIN
             return is_stray(fault, record) or (inserting and is_only_rounded(root, fault, record))
 
-        layout = Layout(leading, view, Order.live(inserting), doubts=doubts)
+        layout = Layout(leading, view, Order.live(inserting), doubts=doubts, **more)
         if inserting and self.guard.settings.adapt.isdisjoint(("axes", "cast")):
             self._storings[layout] = Storing(root, self.spaces.envs, self.spaces.narrowed)
         return layout
@@ -123,6 +124,7 @@ class Buffer(Interceptor):
 
     def _pass_on(self, batch: Any) -> Any:
         check_for_nan(self.guard, batch, "sample")
+        self.guard.sample_rules.cannot_trace("its batches have a form of their own")
         self.guard.policy.note_unchecked(_OWN_BATCH)
         return batch
 
