@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from specguard.arrays import containers, describe
 from specguard.report import Path
-from specguard.spec import Spec
+from specguard.spec import Field, Spec
 from specguard.spec.field import walk
 from specguard.spec.roles import by_name, by_order
 
@@ -28,6 +29,34 @@ def roles_of(spec: Spec) -> dict[str, Path]:
     if "observation" not in roles and sizes:
         roles["observation"] = max(sizes, key=sizes.__getitem__)
     return roles
+
+
+def under_inserted_names(sample: Any, roles: dict[str, Path]) -> Any:
+    """A sample that says `observations` where the inserts said `obs`, with the inserts' names.
+
+    It may lie one level down, beside indices and weights. Any other sample is returned as it is.
+    """
+    path = roles.get("observation", ())
+    if len(path) != 1 or describe(given := containers.get(sample, path)) is not None:
+        return sample
+    inner = containers.keyed(given)
+    # A group of fields under the observation's name is the observation, unless it has a whole step.
+    fields = containers.keyed(sample) if given is None else inner
+    found = _roles_by_name(tuple(fields or ()))
+    if (
+        not fields
+        or "observation" not in found
+        or not (given is None or {"action", "reward"} <= found.keys())
+    ):
+        return sample
+    names = {key: roles[role][0] for role, key in found.items() if len(roles.get(role, ())) == 1}
+    return {names.get(key, key): value for key, value in fields.items()}
+
+
+@functools.lru_cache(maxsize=64)
+def _roles_by_name(keys: tuple[str, ...]) -> dict[str, str | int]:
+    root = Field(fields={key: Field("float") for key in keys})
+    return {role: path[0] for role, path in by_name(root).items()} if keys else {}
 
 
 def arrays(value: Any) -> list[NDArray[Any]]:

@@ -69,8 +69,8 @@ class Idle(Exception):
 
 
 class SampleOrigin:
-    def __init__(self, spec: Spec) -> None:
-        self._roles, self._log = rows.roles_of(spec), StepLog()
+    def __init__(self, spec: Spec, roles: dict[str, Path]) -> None:
+        self._roles, self._log = roles, StepLog()
         #: The numbers in one step of each traced field.
         self._widths: dict[str, int] = {}
         self._waiting = collections.deque[Insert]()
@@ -152,9 +152,7 @@ class SampleOrigin:
         if steps is None and rows.is_empty(containers.get(records[0], path)):
             return
         if steps is None or steps.shape[-1] != self._widths["observation"]:
-            raise Idle(
-                "its samples give the observations in another form than went in, such as frame stacks"
-            )
+            raise Idle("its samples give the observations in another form than went in, such as frame stacks")
         seen = fingerprints(steps)
         latest = self._log.find(seen)
         known = latest >= 0

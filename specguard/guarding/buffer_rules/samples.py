@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from specguard.checking import Layout
-from specguard.guarding.buffer_rules import sample_origin, unwritten_rows
+from specguard.checking import Form, Layout
+from specguard.guarding.buffer_rules import rows, sample_origin, unwritten_rows
 from specguard.guarding.buffer_rules.sample_origin import Idle, SampleOrigin
 from specguard.guarding.buffer_rules.step_log import Insert
 from specguard.guarding.buffer_rules.unwritten_rows import UnwrittenRows
 from specguard.guarding.counters import Counters
 from specguard.guarding.settings import Settings
-from specguard.report import Violation
+from specguard.report import Path, Violation
 from specguard.spec import Spec
 
 _UNSEEN = "it holds steps that did not go in through its insert methods"
@@ -26,6 +26,7 @@ class SampleRules:
         self._settings, self._counters = settings, counters
         self._is_filled: Callable[[], bool] | None = None
         self._has_slots = self._missed_some = False
+        self._roles: dict[str, Path] = {}
         self._untraced: str | None = None
         self.zeros: UnwrittenRows | None = None
         self.origin: SampleOrigin | None = None
@@ -63,6 +64,7 @@ class SampleRules:
             self._settle()
 
     def _start(self, spec: Spec, is_filled: Callable[[], bool]) -> None:
+        self._roles = rows.roles_of(spec)
         values, given = self._settings.values, self._settings.spec
         off = {name for name, on in (given.rules if given else {}).items() if not on}
         why = None if values == 1 else "values are not read at every call"
@@ -70,12 +72,12 @@ class SampleRules:
         if reason := "turned off in the spec" if unwritten_rows.NAME in off else why:
             self.cannot_find_zeros(reason)
         elif self._has_slots:
-            self.zeros = UnwrittenRows(spec, saw_all)
+            self.zeros = UnwrittenRows(spec, self._roles, saw_all)
             self._counters.cover_rule(unwritten_rows.NAME)
         if reason := "turned off in the spec" if sample_origin.NAME in off else why if saw_all else _UNSEEN:
             self.cannot_trace(reason)
         elif self._settings.trace_samples and self._untraced is None:
-            self.origin = SampleOrigin(spec)
+            self.origin = SampleOrigin(spec, self._roles)
             self._counters.cover_rule(sample_origin.NAME)
         self._settle()
 
@@ -126,6 +128,8 @@ class SampleRules:
         try:
             if self._is_filled is not None and self._settings.trace_samples and self._is_filled():
                 self.cannot_trace(_UNSEEN)  # it is sampled with no insert at all
+            if layout.form is Form.CONVERTED and (origin is not None or len(records) == 1):
+                records = [rows.under_inserted_names(record, self._roles) for record in records]
             # A list of steps comes from a list of steps, which has no empty slots.
             if zeros is not None and len(records) == 1 and (finding := zeros.check(records[0], layout)):
                 found.append(finding)

@@ -30,9 +30,9 @@ _HINT = (
 class UnwrittenRows:
     """It remembers only which fields it took to show that each inserted step was not all zero."""
 
-    def __init__(self, spec: Spec, saw_all: bool) -> None:
+    def __init__(self, spec: Spec, roles: dict[str, Path], saw_all: bool) -> None:
         """`saw_all` says that the buffer holds nothing but what this rule is shown."""
-        self.saw_all, self._roles = saw_all, rows.roles_of(spec)
+        self.saw_all, self._roles = saw_all, roles
         self._fields = set(children(spec._sized))
         #: Not the successor or the flags, which a sample may take from a later step.
         self._witnesses = [self._roles[x] for x in ("observation", "action", "reward") if x in self._roles]

@@ -15,7 +15,9 @@ from specguard.arrays import Array, containers, describe
 _CAPACITY = re.compile(
     r"_*(capacity|maxlen|max_?(size|len|length)|(buffer|mem|memory|replay)_(size|limit|capacity)|size|limit)"
 )
-_CURSOR = re.compile(r"(\w*_)?(ptr|pos|position|idx|index|cursor|size|count|counter|cntr|top|entries|write|num|t)")
+_CURSOR = re.compile(
+    r"(\w*_)?(ptr|pos|position|idx|index|cursor|size|count|counter|cntr|top|entries|write|num|t)"
+)
 _FEWEST_SLOTS = 8
 #: Calls of an insert that chooses what to keep, as a reservoir does.
 _CHOOSES = {

@@ -25,6 +25,11 @@ def as_tuple(ring, count):
     return tuple(column.astype("d") for column in columns)
 
 
+def renamed(ring, count):
+    names = ("observations", "actions", "rewards", "next_observations", "dones")
+    return dict(zip(names, correct(ring, count).values(), strict=True))
+
+
 def stored_once(ring, count, careful=True):
     """The successor is read from the next slot."""
     indices = ring.indices(count)
@@ -55,7 +60,7 @@ def changed(name, change):
 
 
 @KINDS
-@pytest.mark.parametrize("draw", [correct, as_tuple, stored_once, windows])
+@pytest.mark.parametrize("draw", [correct, as_tuple, renamed, stored_once, windows])
 def test_correct_samples_are_traced_in_silence(draw, kind):
     buffer = traced(draw, (), leading=WINDOWS if draw is windows else ("batch",))
     with quiet():

@@ -29,6 +29,17 @@ def test_a_tuple_with_other_dtypes_and_not_done_is_read():
     assert [fault.rule for fault in caught.value.report.violations] == ["unwritten_rows"]
 
 
+@pytest.mark.parametrize("beside_indices", [False, True])
+def test_a_sample_may_have_other_names_than_the_inserts(beside_indices):
+    def draw(ring, count):
+        names = ("observations", "actions", "rewards", "next_observations", "dones")
+        batch = dict(zip(names, whole_capacity(ring, count).values(), strict=True))
+        return (batch, np.arange(count), np.ones(count)) if beside_indices else batch
+
+    with pytest.warns(SpecWarning, match="never written"):
+        filled(draw, episodes(9)).sample()
+
+
 def test_it_can_be_silenced_or_turned_off():
     ignoring = filled(whole_capacity, episodes(9), ignore="unwritten_rows")
     fields = {

@@ -74,21 +74,24 @@ def test_writers_check_each_item(address, value):
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "graph"])
-def test_a_replay_buffer_checks_updates_before_they_are_sent(wrap):
-    with serving(table(sampler=reverb.selectors.Prioritized(0.6))) as address:
-        assert_updates_are_checked(address, wrap)
-
-
-def assert_updates_are_checked(address, wrap):
-    buffer = guard(ReverbReplayBuffer(SIGNATURE, "table", None, address))
+def test_a_tf_client_checks_updates_before_they_are_sent(address, wrap):
+    tf_client = guard(reverb.TFClient(address))
     client = reverb.Client(address)
     client.insert(STEP, {"table": 1.0})
     keys = tf.constant([next(client.sample("table"))[0].info.key], tf.uint64)
-    update = wrap(lambda priorities: buffer.update_priorities(keys, priorities))
+    update = wrap(lambda priorities: tf_client.update_priorities("table", keys, priorities))
     update(tf.constant([2.0], tf.float64))
     with pytest.raises((ValidationError, tf.errors.OpError), match="an infinite priority"):
         update(tf.constant([INF], tf.float64))
     assert next(client.sample("table"))[0].info.priority == 2
+
+
+def test_a_replay_buffer_checks_updates():
+    # Nothing may be sent: all these buffers share one TFClient, which stays with the process's first server.
+    with serving(table(sampler=reverb.selectors.Prioritized(0.6))) as address:
+        buffer = guard(ReverbReplayBuffer(SIGNATURE, "table", None, address))
+        with bad_priority():
+            buffer.update_priorities(tf.constant([1], tf.uint64), tf.constant([NAN], tf.float64))
 
 
 def test_a_tf_client_checks_inserts(address):
