@@ -36,7 +36,7 @@ class Buffer(Interceptor):
     """`write_all`, `load` and iteration need no intercept: they call `[i] =`, `loads` and `sample`."""
 
     attributes = ("storage", "sampler", "writer", "dim_extend")
-    optional = ("set_", "set_at_", "update_")
+    optional = ("set_", "set_at_", "update_", "update_if_present", "submit_update_if_present")
     empties = ("empty",)
 
     def __init__(self, guard: Guard) -> None:
@@ -141,6 +141,14 @@ class Buffer(Interceptor):
             buffer, record, layout, lambda new: call() if new is record else call.using(input_dict_or_td=new)
         )
         return buffer
+
+    @intercepts
+    def update_if_present(self, buffer: Any, call: Call) -> Any:
+        """Its data is not checked, but samples can no longer be held against the inserts."""
+        self.guard.sample_rules.missed()
+        return self.with_checks(call)
+
+    submit_update_if_present = update_if_present
 
     @intercepts
     def loads(self, buffer: Any, call: Call, path: Any) -> Any:

@@ -79,7 +79,11 @@ def test_a_tf_client_checks_updates_before_they_are_sent(address, wrap):
     client = reverb.Client(address)
     client.insert(STEP, {"table": 1.0})
     keys = tf.constant([next(client.sample("table"))[0].info.key], tf.uint64)
-    update = wrap(lambda priorities: tf_client.update_priorities("table", keys, priorities))
+
+    @wrap
+    def update(priorities):
+        tf_client.update_priorities("table", keys, priorities)
+
     update(tf.constant([2.0], tf.float64))
     with pytest.raises((ValidationError, tf.errors.OpError), match="an infinite priority"):
         update(tf.constant([INF], tf.float64))
