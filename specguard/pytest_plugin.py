@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from specguard.running.session import Session
 
 _MARKER = (
-    "specguard(spec=None, on_violation='raise', classes=(), enabled=True, strict=False, ignore=()): "
-    "guard every known buffer that is built during the test."
+    "specguard(spec=None, on_violation='raise', classes=(), enabled=True, strict=False, ignore=(), "
+    "discover=True, envs=False, trace_samples=False): guard the buffers of the test."
 )
 _RUNNING: pytest.StashKey[tuple[Session, RunLog]] = pytest.StashKey()
 _DEFAULTS: pytest.StashKey[dict[str, Any]] = pytest.StashKey()
@@ -37,7 +37,7 @@ def specguard() -> ModuleType:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("specguard", "guarding replay buffers")
-    group.addoption("--specguard", action="store_true", help="guard every known buffer that a test builds")
+    group.addoption("--specguard", action="store_true", help="guard the buffers of every test")
     group.addoption("--specguard-spec", metavar="FILE", help="the same, holding every buffer to this spec")
     group.addoption("--specguard-warn", action="store_true", help="the same, but warn instead of raising")
     group.addoption("--specguard-strict", action="store_true", help="the same, and treat warnings as faults")
@@ -55,21 +55,35 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="MODULE.CLASS:INSERT[,SAMPLE]",
         help="the same, and guard a hand-written class too; may be repeated",
     )
+    for flag, effect in (
+        ("no-discover", "but do not look for hand-written buffers"),
+        ("envs", "and guard Gymnasium envs too"),
+        ("trace-samples", "and check that each sampled row went in"),
+    ):
+        group.addoption(f"--specguard-{flag}", action="store_true", help=f"the same, {effect}")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", _MARKER)
     config.pluginmanager.register(_Summary(), "specguard-summary")
     option = config.option
-    if not any(
-        getattr(option, f"specguard{flag}") for flag in ("", "_spec", "_warn", "_class", "_strict", "_ignore")
-    ):
+    flags = ("spec", "warn", "class", "strict", "ignore", "no_discover", "envs", "trace_samples")
+    if not (option.specguard or any(getattr(option, f"specguard_{flag}") for flag in flags)):
         return
     spec = option.specguard_spec and config.invocation_params.dir / option.specguard_spec
     try:
         policy = "warn" if option.specguard_warn else "raise"
         config.stash[_DEFAULTS] = _options(
-            {}, spec, policy, option.specguard_class, True, option.specguard_strict, option.specguard_ignore
+            {},
+            spec,
+            policy,
+            option.specguard_class,
+            True,
+            option.specguard_strict,
+            option.specguard_ignore,
+            not option.specguard_no_discover,
+            option.specguard_envs,
+            option.specguard_trace_samples,
         )
     except ValueError as error:
         raise pytest.UsageError(f"specguard: {error}") from None
@@ -84,12 +98,15 @@ def _options(
     enabled: bool = True,
     strict: bool | None = None,
     ignore: Any = (),
+    discover: bool | None = None,
+    envs: bool | None = None,
+    trace_samples: bool | None = None,
 ) -> dict[str, Any]:
     """The arguments of the flags or of a marker, checked, on top of those that hold further out."""
     from specguard.checking import Levels
     from specguard.conversion import as_spec
     from specguard.report.text import unknown
-    from specguard.running.options import parse_class
+    from specguard.running.options import Switches, parse_class
 
     if on_violation not in (None, "raise", "warn"):
         raise ValueError(unknown("on_violation", on_violation, ("raise", "warn")))
@@ -97,7 +114,13 @@ def _options(
     for one in named:
         if one.module == "__main__":
             raise ValueError(f"name the module of {one} too, as in memory.{one}:{one.insert}")
+    given = {"discover": discover, "envs": envs, "trace_samples": trace_samples}
+    switches = {name: value for name, value in given.items() if value is not None}
+    for name, value in switches.items():
+        if not isinstance(value, bool):
+            raise TypeError(f"{name} is True or False, got {type(value).__name__}")
     return {
+        "switches": outer.get("switches", Switches())._replace(**switches),
         "spec": outer.get("spec") if spec is None else as_spec(spec),
         "on_violation": on_violation or outer.get("on_violation", "raise"),
         "classes": [*outer.get("classes", ()), *named],
@@ -132,6 +155,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
             "--specguard-spec",
             options["strict"],
             options["ignore"],
+            switches=options["switches"],
         )
         item.config.stash[_RUNNING] = session, log
         session.start()
@@ -180,12 +204,13 @@ class _Summary:
         tests = [(test, merged([Row(**row) for row in seen["rows"]])) for test, seen in self._tests]
         # A suite builds its buffers on hundreds of lines, so they are listed by class.
         rows = merged([dataclasses.replace(row, place="") for _, own in tests for row in own])
+        missed, rows = list(summary.near_misses(rows)), summary.buffers(rows)
         missing = set.intersection(*(set(seen["missing"]) for _, seen in self._tests))
         rows += [Row(escape(name), refusal="no test imported such a class") for name in missing]
         rows.sort(key=lambda row: row.name)
         faulty = sorted(test for test, own in tests if any(map(summary.has_faults, own)))
         terminalreporter.section("specguard")
-        lines = [f"{summary.heading(rows)} in {plural(len(tests), 'test')}", *summary.table(rows)]
+        lines = [f"{summary.heading(rows)} in {plural(len(tests), 'test')}", *summary.table(rows), *missed]
         if faulty:
             lines += [
                 f"faults in {plural(len(faulty), 'test')}",

@@ -8,8 +8,8 @@ import click
 
 from specguard.checking import Levels
 from specguard.cli import common
-from specguard.report.text import quote
-from specguard.running.options import parse_class
+from specguard.report.text import escape, quote
+from specguard.running.options import Switches, parse_class
 
 
 @click.command(
@@ -26,8 +26,12 @@ from specguard.running.options import parse_class
     "classes",
     multiple=True,
     metavar="[MODULE.]CLASS:INSERT[,SAMPLE]",
-    help="Also guard a hand-written class, through these methods. May be repeated.",
+    help="Guard a hand-written class through these methods, and raise on its faults. May be repeated.",
 )
+@click.option("--no-discover", is_flag=True, help="Do not look for hand-written buffers.")
+@click.option("--envs", is_flag=True, help="Guard Gymnasium envs too.")
+@click.option("--trace-samples", is_flag=True, help="Check that each sampled row went in.")
+@click.option("--write-spec", metavar="FILE", help="Save the spec of the busiest buffer to this new file.")
 @click.option("-m", "module", is_flag=True, help="SCRIPT is the name of a module, as in python -m.")
 @click.argument("script")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARG]...")
@@ -37,11 +41,15 @@ def run(
     strict: bool,
     ignore: tuple[str, ...],
     classes: tuple[str, ...],
+    no_discover: bool,
+    envs: bool,
+    trace_samples: bool,
+    write_spec: str | None,
     module: bool,
     script: str,
     arguments: tuple[str, ...],
 ) -> None:
-    """Run SCRIPT as python would, and guard every known buffer that it builds.
+    """Run SCRIPT as python would, and guard the buffers that it builds, hand-written ones included.
 
     A summary of each buffer follows on standard error, even if the process dies in native code. The exit
     status is the script's own.
@@ -55,4 +63,11 @@ def run(
     loaded = None if spec is None else common.load_spec(spec, "text")
     if not module and not os.path.exists(script):
         common.fail(f"there is no script {quote(script, 200)}")
-    supervisor.run(script, arguments, module, loaded, warn, named, Levels(strict, ignore))
+    if write_spec is not None and os.path.lexists(write_spec):
+        common.fail(f"{escape(write_spec)} exists; remove it, or give --write-spec another name")
+    if write_spec is not None and not os.path.isdir(os.path.dirname(write_spec) or "."):
+        common.fail(f"cannot write {escape(write_spec)}: there is no such folder")
+    switches = Switches(not no_discover, envs, trace_samples)
+    supervisor.run(
+        script, arguments, module, loaded, warn, named, Levels(strict, ignore), switches, write_spec
+    )

@@ -80,10 +80,20 @@ class AutomaticGuards:
 
 
 def guarded_parts(buffer: Any) -> list[Interceptor]:
-    """The guarded objects that `buffer` holds, directly or in a list or dict."""
-    parts = (part for value in getattr(buffer, "__dict__", {}).values() for part in _members(value))
-    found = (attached(part) for part in parts if part is not buffer and settings_of(type(part)) is not None)
-    return [interceptor for interceptor in found if interceptor is not None]
+    """The guarded objects that `buffer` holds, and those that they hold in turn, as wrappers of an env do."""
+    holders, found = [buffer], dict[int, Interceptor]()
+    for holder in holders:
+        for part in parts(holder):
+            interceptor = None if settings_of(type(part)) is None else attached(part)
+            if interceptor is not None and part is not buffer and id(part) not in found:
+                found[id(part)] = interceptor
+                holders.append(part)
+    return list(found.values())
+
+
+def parts(buffer: Any) -> list[Any]:
+    """What `buffer` holds, directly or in a list or dict."""
+    return [part for value in list(getattr(buffer, "__dict__", {}).values()) for part in _members(value)]
 
 
 def _members(value: Any) -> Iterator[Any]:

@@ -1,10 +1,17 @@
-"""How a hand-written class is named on a command line."""
+"""What a command line says about which objects to guard."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from specguard.report.text import quote
+
+
+class Switches(NamedTuple):
+    #: Whether to look for hand-written buffers, and whether to guard Gymnasium's envs.
+    discover: bool = True
+    envs: bool = False
+    trace_samples: bool = False
 
 
 class Named(NamedTuple):
@@ -16,6 +23,9 @@ class Named(NamedTuple):
 
     def __str__(self) -> str:
         return self.name if self.module == "__main__" else f"{self.module}.{self.name}"
+
+    def as_option(self) -> str:
+        return f"{self}:{self.insert}" + (f",{self.sample}" if self.sample else "")
 
 
 def parse_class(text: str) -> Named:

@@ -22,8 +22,9 @@ CALLS = (
     "unchecked",
     "ignored",
 )
-#: Besides the counts: whether it is a part, which direction came last, and how each last call ended.
-_MARKS = ("aside", "last", "insert state", "sample state")
+#: Besides the counts: whether it is a part, which direction came last, and how each last call ended. The last two
+#: are for a class that was not taken for a buffer, and for one that was and may never have had an insert.
+_MARKS = ("aside", "last", "insert state", "sample state", "near miss", "unused")
 AT = {name: at for at, name in enumerate((*CALLS, *CODES, *_MARKS))}
 BEGUN, PASSED, REJECTED = 1, 2, 3
 _NUMBERS = 256
@@ -114,7 +115,7 @@ def merged(rows: list[Row]) -> list[Row]:
         if row.count("aside") and not row.count(*CALLS):
             continue
         key = (row.name, row.place, row.refusal)
-        if key in groups:
+        if key in groups and not row.count("near miss"):
             totals = Counter(groups[key].numbers) + Counter(row.numbers)
             counts = {name: count for name, count in totals.items() if name not in _MARKS}
             remarks = dict.fromkeys([*groups[key].remarks.splitlines(), *row.remarks.splitlines()])

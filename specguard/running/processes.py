@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import os
 import sys
 from typing import Any
 
 from specguard.running.imports import ImportWatch
-from specguard.running.options import Named
+from specguard.running.learned_specs import LearnedSpecs
+from specguard.running.options import Named, Switches
 from specguard.running.run_log import RunLog
 from specguard.running.session import Session
 
@@ -30,7 +32,19 @@ def join(plan: dict[str, Any]) -> tuple[RunLog, Session]:
     log = RunLog(plan["folder"])
     spec = plan["spec"] and _SpecFile(plan)
     classes = [Named(*named) for named in plan["classes"]]
-    session = Session(log, plan["libraries"], spec, plan["on_violation"], classes, **plan["levels"])
+    session = Session(
+        log,
+        plan["libraries"],
+        spec,
+        plan["on_violation"],
+        classes,
+        switches=Switches(*plan["switches"]),
+        **plan["levels"],
+    )
+    if plan["write_spec"]:
+        specs = LearnedSpecs(plan["folder"])
+        session.on_insert = specs.heard
+        atexit.register(specs.save_all)
     session.start()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=log.restart)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from specguard.guarding import Guard
     from specguard.guarding.counters import Counters
 
+_MOST_NEAR_MISSES = 200
 _ENDINGS = {
     "insert": (AT["insert state"], PASSED),
     "sample": (AT["sample state"], PASSED),
@@ -27,7 +28,7 @@ class RunLog:
     """With a `folder`, it outlives the process and also keeps the form of each buffer's last calls."""
 
     def __init__(self, folder: str | None = None) -> None:
-        self._folder = folder
+        self._folder, self._near_misses = folder, 0
         self.entries: weakref.WeakKeyDictionary[Counters, Entry] = weakref.WeakKeyDictionary()
         self.restart()
 
@@ -49,6 +50,13 @@ class RunLog:
 
     def refused(self, name: str, place: str, reason: str) -> None:
         self.page(name, place, reason)
+
+    def near_miss(self, name: str, reason: str, unused: bool = False) -> None:
+        """List a class that looks like a buffer. An `unused` one is shown only if no buffer is guarded."""
+        if self._near_misses < _MOST_NEAR_MISSES and len(self._book.pages) < MOST_PAGES - 1:
+            self._near_misses += 1
+            numbers = self.page(name, "", reason).numbers
+            numbers[AT["near miss"]], numbers[AT["unused"]] = 1, unused
 
     def page(self, name: str, place: str, refusal: str = "") -> Page:
         with self.lock:
@@ -82,6 +90,8 @@ class Entry:
 
             self._outlines = module
         counters.listener = self.count
+        if counters.notes:
+            self.count("remarks")
 
     def _own_page(self) -> Page:
         self.page = self._log.page(self.name, self.place)

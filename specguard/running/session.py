@@ -1,21 +1,26 @@
-"""A stretch of a program during which every known buffer is guarded as it is built."""
+"""A stretch of a program during which every known buffer is guarded, and hand-written ones are looked for."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import logging
 import os
 import sys
-from collections.abc import Iterable
-from types import FrameType, ModuleType
+from collections.abc import Callable, Iterable
+from types import CodeType, FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from specguard.report import SpecError, ValidationError
 from specguard.report.text import escape
+from specguard.running import recognition
+from specguard.running.classes import ClassWatch, existing_classes
 from specguard.running.constructors import Constructors
+from specguard.running.discovery import Discovery, module_of
 from specguard.running.imports import ImportWatch
-from specguard.running.options import Named
+from specguard.running.methods import MethodHook
+from specguard.running.options import Named, Switches
 from specguard.running.run_log import Entry, RunLog
 
 if TYPE_CHECKING:
@@ -39,10 +44,15 @@ class Session:
         spec_option: str = "--spec",
         strict: bool = False,
         ignore: Iterable[str] = (),
+        *,
+        switches: Switches,
     ) -> None:
         self._log, self._libraries = log, frozenset(libraries)
         self._spec, self._on_violation, self._spec_option = spec, on_violation, spec_option
-        self._levels = {"strict": strict, "ignore": tuple(ignore)}
+        self._options = {"strict": strict, "ignore": tuple(ignore), "trace_samples": switches.trace_samples}
+        self._switches = switches
+        #: Told of each insert that a guard is about to check.
+        self.on_insert: Callable[[Guard], None] | None = None
         self.named = list(classes)
         self._found: dict[type, Named] = {}
         self._guards: AutomaticGuards | None = None
@@ -50,14 +60,33 @@ class Session:
         self._said: set[str] = set()
         self._constructors = Constructors(self._built)
         self._imports = ImportWatch(self._wanted, self._loaded)
+        self._classes = ClassWatch(self._wants_class, self._class_defined)
+        #: For each named class whose decorators have yet to run, the hook that waits for its first insert.
+        self._waiting: dict[type, MethodHook] = {}
+        self._discovery = Discovery(
+            log,
+            self._libraries,
+            lambda: self._settings,
+            lambda cls: any(self._named(base) or base in self._found for base in cls.__mro__),
+            self._place,
+            spec_option.removesuffix("spec"),
+        )
 
     def start(self) -> None:
         self._imports.start()
+        if self._switches.discover or self.named:
+            self._classes.start()
+        for cls in existing_classes() if self._switches.discover else ():
+            self._discovery.consider(cls)
 
     def stop(self) -> None:
         """Undo everything: classes are as they were, and the buffers that are still alive are bare."""
         self._imports.stop()
+        self._classes.stop()
+        self._discovery.stop()
         self._constructors.stop()
+        while self._waiting:
+            self._waiting.popitem()[1].remove()
         if self._heard in self._listeners:
             self._listeners.remove(self._heard)
         if self._guards is not None:
@@ -71,10 +100,40 @@ class Session:
         """Guard the objects of a hand-written class from now on."""
         if isinstance(cls, type):
             self._found[cls] = named
+            if (hook := self._waiting.pop(cls, None)) is not None:
+                hook.remove()
             try:
                 self._constructors.watch(cls)
             except TypeError:
                 self._log.refused(escape(named), "", "a built-in class cannot be hooked; name a subclass")
+
+    def _named(self, cls: type) -> Named | None:
+        return next((one for one in self.named if one[:2] == (module_of(cls), cls.__name__)), None)
+
+    def _wants_class(self, body: CodeType) -> bool:
+        named = any(one.name == body.co_name for one in self.named)
+        return named or (self._switches.discover and recognition.body_may_be_buffer(body))
+
+    def _class_defined(self, cls: type, decorated: bool) -> None:
+        named = self._named(cls)
+        if named is None:
+            if self._switches.discover:
+                self._discovery.consider(cls)
+        elif not decorated:
+            self.defined(cls, named)
+        elif inspect.isfunction(vars(cls).get(named.insert)):
+            # A hook on its constructor would keep `@dataclass` from writing one.
+            self._found[cls] = named
+            self._waiting[cls] = MethodHook(cls, named.insert, functools.partial(self._first_insert, cls))
+
+    def _first_insert(self, cls: type, hook: MethodHook, buffer: Any, args: Any, kwargs: Any) -> Any:
+        """Guard the first object of a decorated class that no module holds, and those that are built later."""
+        __tracebackhide__ = True
+        if cls in self._waiting and isinstance(buffer, cls):
+            self.defined(cls, self._found[cls])
+            self._built(buffer)
+            return getattr(type(buffer), hook.name)(buffer, *args, **kwargs)
+        return hook.original(buffer, *args, **kwargs)
 
     def _wanted(self, name: str) -> bool:
         known = name == _GUARD_MODULE or name.partition(".")[0] in self._libraries
@@ -90,7 +149,8 @@ class Session:
 
             for class_name, kind in known_library(library).interceptors.items():
                 cls = members.get(class_name)
-                if kind.automatic and isinstance(cls, type) and cls.__module__.partition(".")[0] == library:
+                wanted = kind.automatic or self._is_wanted_env(kind)
+                if wanted and isinstance(cls, type) and cls.__module__.partition(".")[0] == library:
                     with contextlib.suppress(TypeError):  # a native class of the same name, as Reverb has
                         self._constructors.watch(cls)
         for named in self.named:
@@ -101,7 +161,7 @@ class Session:
     def _settings(self) -> Settings:
         from specguard.guarding.settings import parse
 
-        return parse(self._spec, self._on_violation, **self._levels)
+        return parse(self._spec, self._on_violation, **self._options)
 
     def _settings_for(self, cls: type) -> Settings | None:
         from specguard.guarding.library import find
@@ -114,10 +174,13 @@ class Session:
                 self._on_violation,
                 insert=named.insert,
                 sample=named.sample,
-                **self._levels,
+                **self._options,
             )
         kind = find(cls, self._settings)
-        return self._settings if kind is not None and kind.automatic else None
+        return self._settings if kind is not None and (kind.automatic or self._is_wanted_env(kind)) else None
+
+    def _is_wanted_env(self, kind: type[Interceptor]) -> bool:
+        return self._switches.envs and kind.__module__.startswith("specguard.libraries.gymnasium.")
 
     def _built(self, buffer: Any) -> None:
         from specguard.running.automatic import AutomaticGuards, guarded_parts
@@ -157,6 +220,8 @@ class Session:
     def _heard(self, guard: Guard, direction: str, record: Any) -> None:
         entry = self._log.entries.get(guard.counters) or self._adopted(guard)
         entry.begun(guard, direction, record)
+        if self.on_insert is not None and direction == "insert":
+            self.on_insert(guard)
 
     def _adopted(self, guard: Guard) -> Entry:
         """The entry for a guard that the program built itself, at its first call."""

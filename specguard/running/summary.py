@@ -9,7 +9,7 @@ from specguard.report import CODES
 from specguard.report.text import plural
 from specguard.running.pages import AT, BEGUN, CALLS, PASSED, REJECTED, Row
 
-_MOST_ROWS = 30
+_MOST_ROWS, _MOST_REMARKS, _MOST_NEAR_MISSES = 30, 24, 8
 _ENDINGS = {
     ("insert", BEGUN): "had not returned",
     ("insert", PASSED): "was checked and written",
@@ -18,6 +18,22 @@ _ENDINGS = {
     ("insert", REJECTED): "was rejected",
     ("sample", REJECTED): "was rejected",
 }
+
+
+def buffers(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if not row.count("near miss")]
+
+
+def near_misses(rows: list[Row]) -> Iterator[str]:
+    """The classes that look like buffers, and of which no object is listed."""
+    listed = {row.name for row in buffers(rows)}
+    missed = [row for row in rows if row.name not in listed and not (listed and row.count("unused"))]
+    reasons = {row.name: row.refusal for row in sorted(missed, key=lambda row: not row.count("unused"))}
+    if reasons:
+        yield "  Not guarded, but much like a buffer:"
+    yield from (f"    {name}: {reasons[name]}" for name in sorted(reasons)[:_MOST_NEAR_MISSES])
+    if len(reasons) > _MOST_NEAR_MISSES:
+        yield f"    ... and {len(reasons) - _MOST_NEAR_MISSES:,} more"
 
 
 def heading(rows: list[Row]) -> str:
@@ -35,7 +51,7 @@ def has_faults(row: Row) -> bool:
     return row.count("rejected insert", "rejected sample", "warned") > 0
 
 
-def table(rows: list[Row], last_calls: bool = False, where: str = "", remarks: bool = False) -> Iterator[str]:
+def table(rows: list[Row], last_calls: bool = False, where: str = "") -> Iterator[str]:
     if len(rows) > _MOST_ROWS:
         rows = sorted(rows, key=lambda row: not (has_faults(row) or row.refusal))
     for row in rows[:_MOST_ROWS]:
@@ -43,7 +59,9 @@ def table(rows: list[Row], last_calls: bool = False, where: str = "", remarks: b
         label = row.name + (f" ({', '.join(filter(None, notes))})" if any(notes) else "")
         yield f"  {label}: " + (f"not guarded: {row.refusal}" if row.refusal else str(_stats(row)))
         lines = row.remarks.splitlines()
-        yield from (f"    {line}" for line in lines if remarks or line.startswith("Note: "))
+        yield from (f"    {line}" for line in lines[:_MOST_REMARKS])
+        if lines[_MOST_REMARKS:]:
+            yield f"    ... and {len(lines) - _MOST_REMARKS:,} more"
         if last_calls:
             yield from _last_calls(row)
     if rows[_MOST_ROWS:]:

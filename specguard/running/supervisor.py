@@ -16,8 +16,8 @@ from typing import NoReturn
 from specguard.checking import Levels
 from specguard.guarding.library import libraries
 from specguard.report.text import escape
-from specguard.running import pages, signals, summary
-from specguard.running.options import Named
+from specguard.running import learned_specs, pages, signals, summary
+from specguard.running.options import Named, Switches
 from specguard.spec import Spec, dumps
 from specguard.spec.model import label
 
@@ -40,6 +40,8 @@ def run(
     warn: bool,
     classes: list[Named],
     levels: Levels,
+    switches: Switches,
+    write_spec: str | None,
 ) -> NoReturn:
     with tempfile.TemporaryDirectory(prefix="specguard-", ignore_cleanup_errors=True) as folder:
         plan = {
@@ -51,16 +53,21 @@ def run(
             "on_violation": "warn" if warn else "raise",
             "levels": levels._asdict(),
             "classes": classes,
+            "switches": switches,
+            "write_spec": write_spec is not None,
         }
         command = [sys.executable, *_flags(), "-c", _BOOT, str(_PACKAGE.parent), json.dumps(plan)]
         started: list[subprocess.Popen[bytes]] = []
         with signals.relayed(started):
             started.append(subprocess.Popen([*command, script, *arguments], close_fds=False))
             status = started[0].wait()
+            lines = list(_report(Path(folder), started[0].pid, status))
+            if write_spec is not None:
+                lines.append(f"specguard: {learned_specs.write(Path(folder), write_spec)}")
             with contextlib.suppress(
                 OSError, AttributeError
             ):  # with no standard error, the status still counts
-                sys.stderr.write("\n".join(["", *_report(Path(folder), started[0].pid, status), ""]))
+                sys.stderr.write("\n".join(["", *lines, ""]))
                 sys.stderr.flush()
     if status < 0:
         signals.die_of(-status)
@@ -83,8 +90,9 @@ def _flags() -> list[str]:
 
 def _report(folder: Path, pid: int, status: int) -> Iterator[str]:
     files = {file.stem: list(pages.read_file(str(file))) for file in sorted(folder.glob("*.pages"))}
-    own = files.pop(str(pid), [])
-    others = pages.merged([row for rows in files.values() for row in rows])
+    missed = list(summary.near_misses(pages.merged([row for rows in files.values() for row in rows])))
+    own = summary.buffers(files.pop(str(pid), []))
+    others = pages.merged([row for rows in files.values() for row in summary.buffers(rows)])
     # Windows has no signals: there a crash is an exit status in the range of NTSTATUS errors.
     crashed = (status < 0 and -status != signal.SIGINT) or status >= 0xC0000000
     # Each buffer has last calls of its own, so after a crash none is merged with another.
@@ -93,11 +101,12 @@ def _report(folder: Path, pid: int, status: int) -> Iterator[str]:
         yield f"specguard: the process was killed by {_cause(status)}"
         yield from _stack(folder / "stack")
     yield f"specguard: {summary.heading(own or others)}"
-    yield from summary.table(own, last_calls=crashed, remarks=True)
-    yield from summary.table(others, where="in a child process", remarks=True)
-    if not own and not others:
+    yield from summary.table(own, last_calls=crashed)
+    yield from summary.table(others, where="in a child process")
+    yield from missed
+    if not (own or others or missed):
         yield _NONE_SEEN
-    elif crashed:
+    if crashed and (own or others):
         yield summary.verdict([*own, *others])
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from specguard.guarding.library import libraries
-from specguard.running.options import parse_class
+from specguard.running.options import Switches, parse_class
 from specguard.running.pages import merged
 from specguard.running.run_log import RunLog
 from specguard.running.session import Session
@@ -14,10 +14,18 @@ RUN = [sys.executable, "-m", "specguard", "run"]
 
 
 @contextlib.contextmanager
-def guarding(*classes, spec=None, on_violation="raise"):
+def guarding(*classes, spec=None, on_violation="raise", strict=False, discover=False, **switches):
     """Gives a list, which holds the summary's rows once the block has ended."""
     log, rows = RunLog(), []
-    session = Session(log, libraries(), spec, on_violation, map(parse_class, classes))
+    session = Session(
+        log,
+        libraries(),
+        spec,
+        on_violation,
+        map(parse_class, classes),
+        strict=strict,
+        switches=Switches(discover, **switches),
+    )
     session.start()
     try:
         yield rows

@@ -39,6 +39,7 @@ class Binder:
             parameters = [inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)]
         named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
         self.method, self.named = method, {each.name for each in named}
+        self.positional = [each.name for each in named if each.kind is not each.KEYWORD_ONLY]
         self.star = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), None)
         self.any_keyword = any(each.kind is each.VAR_KEYWORD for each in parameters)
         self.defaults = {each.name: each.default for each in named if each.default is not each.empty}

@@ -18,7 +18,7 @@ from specguard.guarding.subclass import is_method
 from specguard.libraries.custom import contents, samples
 from specguard.libraries.custom.arguments import Binder, Binding
 from specguard.libraries.custom.storage import Storage
-from specguard.report import OK, Report, Violation
+from specguard.report import OK, Path, Report, Violation
 from specguard.report.text import escape, unknown
 
 
@@ -29,6 +29,9 @@ class Custom(Interceptor):
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
         self._routes: dict[str, tuple[Layout, Storage]] = {}
+        self._watches_arrays = False
+        #: Keys of an insert that are not checked.
+        self.ignored: frozenset[Path] = frozenset()
         if guard.settings.spec is not None:
             guard.policy.explain = _explain
 
@@ -40,7 +43,7 @@ class Custom(Interceptor):
                 raise TypeError(f"{escape(base.__name__)}: {unknown('method', name, methods)}")
         named = {name: functools.partial(_sample, leading) for name, leading in settings.sample}
         for name, leading in settings.insert:
-            named[name] = functools.partial(_insert, Binder(getattr(base, name)), leading)
+            named[name] = functools.partial(insert, Binder(getattr(base, name)), leading)
         members = {key: inspect.getattr_static(base, key, None) for key in dir(base)}
         # After `add = push` in the class, both names lead to the one method.
         aliases = {key: named[name] for name in named for key in members if members[key] is members[name]}
@@ -54,7 +57,8 @@ class Custom(Interceptor):
 
     def route(self, buffer: Any, name: str, binder: Binder, leading: Leading) -> tuple[Layout, Storage]:
         """The layout of an insert method, and what is known of the arrays that it writes to."""
-        if not self._routes:
+        if not self._watches_arrays:
+            self._watches_arrays = True
             self.guard.may_keep_references(buffer)
         if name not in self._routes:
             storage = Storage(binder.assignments, self.guard.settings.spec is None, bool(leading))
@@ -62,10 +66,18 @@ class Custom(Interceptor):
             ordered = "time" in leading or all(isinstance(dim, int) or dim == "env" for dim in leading)
             review = storage.review if self.guard.settings.values else None
             self._routes[name] = (
-                Layout(leading, order=Order.live(ordered), form=Form.RAGGED, review=review),
+                Layout(
+                    leading, order=Order.live(ordered), ignore=self.ignored, form=Form.RAGGED, review=review
+                ),
                 storage,
             )
         return self._routes[name]
+
+    def forget_routes(self) -> None:
+        """Take the leading axes of each method anew."""
+        self._routes.clear()
+        self.shortcuts.clear()
+        self.guard.forget()
 
     def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
         assert self.guard.spec is not None
@@ -85,11 +97,14 @@ def _explain(direction: str, report: Report) -> str:
     return "If this method converts or renames its data on purpose, leave sample= out." if converted else ""
 
 
-def _insert(binder: Binder, leading: Leading, self: Custom, buffer: Any, call: Call) -> Any:
+def insert(
+    binder: Binder, leading: Leading, self: Custom, buffer: Any, call: Call, drains: bool = True
+) -> Any:
+    """Check one call of an insert method. `drains` lets it read an iterator of steps, and pass on a list."""
     guard, (layout, storage) = self.guard, self.route(buffer, call.name, binder, leading)
     root = None if guard.spec is None else guard.spec._sized
     binding = Binding(
-        binder, buffer, binder.drain(call) if leading else call, root, guard.settings.spec is None
+        binder, buffer, binder.drain(call) if leading and drains else call, root, guard.settings.spec is None
     )
     if not binding.fits:
         result = (

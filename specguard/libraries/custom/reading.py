@@ -48,6 +48,9 @@ def _tree(code: Any) -> ast.AST:
 
 def assignments(method: Callable[..., Any]) -> dict[str, Assignment]:
     """The parameters that the method always writes, unchanged, into an array of its object."""
+    original: Any = getattr(method, "__specguard_original__", None)
+    if original is getattr(method, "__wrapped__", method):
+        method = original  # `specguard run` has hooked it, which changes nothing
     if hasattr(method, "__wrapped__"):  # a decorator may change them first
         return {}
     function = next((node for node in ast.walk(_tree(method)) if isinstance(node, ast.FunctionDef)), None)
