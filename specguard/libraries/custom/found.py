@@ -52,6 +52,7 @@ class _Method:
 
     def __init__(self, name: str, function: _Function, guard: Guard) -> None:
         self.binder, self.interceptor = Binder(function), methods.Custom(guard)
+        self.interceptor.drains = False
         self.call: Any = type("Call", (Call,), {"name": name, "names": self.binder.positional, "places": {}})
         self.leading: Leading = ()
         #: With an env axis, its size.
@@ -80,7 +81,7 @@ class _Method:
                 interceptor.forget_routes()
                 interceptor.guard.counters.note((call.name, "rows"), first_insert.varying(call.name))
         if shortcut is None or shortcut.guard.insert_ordinary(shortcut, record, call) is DECLINED:
-            methods.insert(self.binder, self.leading, interceptor, buffer, call, drains=False)
+            methods.insert(self.binder, self.leading, interceptor, buffer, call)
 
 
 class FoundBuffer:

@@ -30,6 +30,8 @@ class Custom(Interceptor):
         super().__init__(guard)
         self._routes: dict[str, tuple[Layout, Storage]] = {}
         self._watches_arrays = False
+        #: Whether it may read an iterator of steps, and hand the method a list.
+        self.drains = True
         #: Keys of an insert that are not checked.
         self.ignored: frozenset[Path] = frozenset()
         if guard.settings.spec is not None:
@@ -97,14 +99,11 @@ def _explain(direction: str, report: Report) -> str:
     return "If this method converts or renames its data on purpose, leave sample= out." if converted else ""
 
 
-def insert(
-    binder: Binder, leading: Leading, self: Custom, buffer: Any, call: Call, drains: bool = True
-) -> Any:
-    """Check one call of an insert method. `drains` lets it read an iterator of steps, and pass on a list."""
+def insert(binder: Binder, leading: Leading, self: Custom, buffer: Any, call: Call) -> Any:
     guard, (layout, storage) = self.guard, self.route(buffer, call.name, binder, leading)
     root = None if guard.spec is None else guard.spec._sized
     binding = Binding(
-        binder, buffer, binder.drain(call) if leading and drains else call, root, guard.settings.spec is None
+        binder, buffer, binder.drain(call) if leading and self.drains else call, root, guard.settings.spec is None
     )
     if not binding.fits:
         result = (
