@@ -80,7 +80,9 @@ def is_installed(cls: type) -> bool:
     members = getattr(sys.modules.get(module), "__dict__", {}) if isinstance(module, str) else {}
     file = members.get("__file__")
     if not isinstance(file, str):
-        functions = (member for member in vars(cls).values() if type(member) is FunctionType)
+        functions = (
+            member for member in map(_as_written, vars(cls).values()) if type(member) is FunctionType
+        )
         file = next((function.__code__.co_filename for function in functions), None)
     return module != "__main__" and (file is None or _is_installed_file(file))
 
@@ -159,11 +161,17 @@ def _methods(cls: type) -> dict[str, list[str]]:
             if not isinstance(name, str) or name in hidden or name.startswith("_"):
                 continue
             hidden.add(name)
+            member = _as_written(member)
             if type(member) is MethodDescriptorType and name == "append":  # of a list or a deque
                 found[name] = ["item"]
             elif type(member) is FunctionType and not foreign and not inspect.iscoroutinefunction(member):
                 found[name] = _parameters(member)
     return found
+
+
+def _as_written(member: Any) -> Any:
+    """The method behind a hook."""
+    return vars(member).get("__specguard_original__", member) if type(member) is FunctionType else member
 
 
 def _parameters(function: Any) -> list[str]:

@@ -147,3 +147,48 @@ def test_advice_names_the_plugins_own_flag(run):
     drift = "from memory import Memory, fill, np\ndef test_drift(): fill(Memory()).push(np.zeros(3), 1.0)"
     result = run(drift, FLAGS[-1], "--specguard")
     result.stdout.fnmatch_lines(["*Pass a spec with --specguard-spec*"])
+
+
+FOUND = """
+import pytest
+from memory import Memory, fill, np
+
+class Store:
+    def add(self, x): pass
+    def sample(self): pass
+
+def test_imported():
+    fill(Memory(), reward=np.nan)
+
+def test_local():
+    class ReplayBuffer:
+        def push(self, obs, reward): pass
+    fill(ReplayBuffer())
+
+@pytest.mark.specguard(discover=False)
+def test_opts_out():
+    fill(Memory(), reward=np.nan)
+"""
+
+
+def test_hand_written_buffers_are_found_and_only_warn(run):
+    result = run(FOUND, "--specguard")
+    result.assert_outcomes(passed=3, warnings=1)
+    result.stdout.fnmatch_lines(
+        [
+            "guarded 2 buffers in 3 tests",
+            "  Memory: 1 insert, 0 samples, 0 rejected, 1 warned (non_finite 1)",
+            "    Checked: obs, reward*",
+            "  ReplayBuffer: 1 insert*",
+            "    Store: *; pass --specguard-class test_user.Store:add,sample",
+            "faults in 1 test",
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("flag", "outcomes"),
+    [("strict", {"passed": 2, "failed": 1}), ("no-discover", {"passed": 3, "warnings": 0})],
+)
+def test_the_flags_make_found_buffers_raise_or_leave_them_alone(run, flag, outcomes):
+    run(FOUND, f"--specguard-{flag}").assert_outcomes(**outcomes)

@@ -9,6 +9,7 @@ from specguard.running.options import Switches, parse_class
 from specguard.running.pages import merged
 from specguard.running.run_log import RunLog
 from specguard.running.session import Session
+from specguard.running.summary import buffers
 
 RUN = [sys.executable, "-m", "specguard", "run"]
 
@@ -34,8 +35,13 @@ def guarding(*classes, spec=None, on_violation="raise", strict=False, discover=F
         rows += merged(log.close())
 
 
+def finding(*classes, **options):
+    """The same, with hand-written buffers looked for."""
+    return guarding(*classes, discover=True, **options)
+
+
 def counts(rows):
-    return [(row.name, row.count("insert"), row.count("sample")) for row in rows]
+    return [(row.name, row.count("insert"), row.count("sample")) for row in buffers(rows)]
 
 
 def completed(*command, **options):

@@ -150,9 +150,9 @@ class FoundBuffer:
             result = call()
         finally:
             self._inside.discard(thread)
-        if isinstance(result, types.GeneratorType) and result.gi_code.co_name != "<genexpr>":
+        if type(result) is types.GeneratorType and result.gi_code.co_name != "<genexpr>":
             return self._batches(name, result)
-        if isinstance(result, types.GeneratorType | zip | map):
+        if type(result) in (types.GeneratorType, zip, map):
             return self._fields(name, result)
         self._check_sample(name, result)
         return result

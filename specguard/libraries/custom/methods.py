@@ -103,7 +103,11 @@ def insert(binder: Binder, leading: Leading, self: Custom, buffer: Any, call: Ca
     guard, (layout, storage) = self.guard, self.route(buffer, call.name, binder, leading)
     root = None if guard.spec is None else guard.spec._sized
     binding = Binding(
-        binder, buffer, binder.drain(call) if leading and self.drains else call, root, guard.settings.spec is None
+        binder,
+        buffer,
+        binder.drain(call) if leading and self.drains else call,
+        root,
+        guard.settings.spec is None,
     )
     if not binding.fits:
         result = (
