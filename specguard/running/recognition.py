@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 #: Names are matched in snake case: `PPOBuffer` as `ppo_buffer`, and `storeTransition` as `store_transition`.
 _HOLDER = re.compile(r"buffer|memory|storage|replay|(^|_)(buf|mem)$|^per$")
+_ENDS_AS_HOLDER = re.compile(r"(buffer|memory|storage|replay)$", re.IGNORECASE)
 _OF_STEPS = re.compile(
     r"replay|(rollout|experience|transition|trajectory|episode)s?_?(buf|mem|stor|pool|bank|queue)"
 )
@@ -132,7 +133,9 @@ def recognise(cls: type, libraries: Collection[str]) -> Candidate | None:
     if plain and (holder or samples):
         doubt = "it has no sample method" if holder else "its name is not a buffer's"
         return Candidate(tuple(plain), tuple(samples), holder, doubt)
-    if of_steps or (holder and samples):
+    if (holder and samples) or (
+        of_steps and _ENDS_AS_HOLDER.search(cls.__name__) and not issubclass(cls, tuple)
+    ):
         others = [name for name in methods if methods[name] and name not in samples and "load" not in name]
         others = sorted(set(others) - {"save"}, key=lambda name: (-len(methods[name]), name))
         doubt = "no method has the usual name of an insert" if others else "it has no insert method"

@@ -52,7 +52,9 @@ def test_a_buffer_in_a_module_is_found_with_no_flag(options, status, said):
 
 def test_the_summary_has_the_notes_the_rules_and_the_near_misses():
     source = BUFFER + "class Store:\n    def add(self, x): pass\n    def sample(self): pass\n"
-    said = run(source + "class RolloutBuffer(ReplayBuffer): pass\ntrain()").stderr
+    said = run(
+        source + "class RolloutBuffer(ReplayBuffer): pass\nclass ReplayBufferSamples: pass\ntrain()"
+    ).stderr
     assert "Note: the first axis in add is taken for 4 envs" in said and "; the rules " in said
     assert said.endswith("a buffer:\n    Store: its name is not a buffer's; pass --class Store:add,sample\n")
 
