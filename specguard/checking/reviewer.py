@@ -89,7 +89,9 @@ class Reviewer(Rule):
             return _NOT_ON_HOST
         if rule.across_steps and not may_be_ordered:
             return "the steps have no known order"
-        return rule.why_no_review(known) or (self.obstacle if rule.across_steps and not rule.judges_order else None)
+        return rule.why_no_review(known) or (
+            self.obstacle if rule.across_steps and not rule.judges_order else None
+        )
 
     def _prepare(self, root: Field, layout: Layout) -> tuple[Roles, Cutter]:
         key = root, Layout(layout.leading, order=layout.order)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from specguard.report.text import escape
 from specguard.running import recognition
+from specguard.running.classes import existing_classes
 from specguard.running.methods import MethodHook
 from specguard.running.options import Named
 from specguard.running.recognition import Candidate
@@ -29,6 +30,8 @@ _MOST_OBJECTS = 100
 _MOST_TRIES = 10
 _EMPTIES = ("clear", "reset", "clear_memory", "reset_memory", "clear_buffer", "reset_buffer")
 _GUARDS = ("specguard.guarding.", "specguard.libraries.")
+#: By id. pytest looks over all classes before each test, and nearly all have been ruled out before.
+_NO_BUFFERS: dict[int, weakref.ref[type]] = {}
 
 
 class Discovery:
@@ -53,12 +56,19 @@ class Discovery:
         self._tries: collections.Counter[tuple[type, str]] = collections.Counter()
         self._said: set[tuple[str, str]] = set()
 
+    def consider_existing(self) -> None:
+        for cls in [cls for cls in existing_classes() if id(cls) not in _NO_BUFFERS]:
+            self.consider(cls)
+
     def consider(self, cls: type) -> None:
         """Hook the methods of a class that looks like a buffer, or list it as a near miss."""
         with contextlib.suppress(Exception):  # a class that cannot be read or changed is left as it is
-            if not recognition.may_be_buffer(cls) or hasattr(cls, "__specguard__") or self._is_named(cls):
-                return
-            if (candidate := recognition.recognise(cls, self._libraries)) is None:
+            candidate = (
+                recognition.recognise(cls, self._libraries) if recognition.may_be_buffer(cls) else None
+            )
+            if candidate is None:
+                _NO_BUFFERS[id(cls)] = weakref.ref(cls, functools.partial(_NO_BUFFERS.pop, id(cls)))
+            if candidate is None or hasattr(cls, "__specguard__") or self._is_named(cls):
                 return
             if candidate.doubt:
                 self._near_miss(cls, candidate, candidate.doubt)

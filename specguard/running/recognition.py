@@ -77,15 +77,14 @@ def may_be_buffer(cls: type) -> bool:
 
 def is_installed(cls: type) -> bool:
     """Whether the class is part of Python or of an installed package."""
-    module = vars(cls).get("__module__")
-    members = getattr(sys.modules.get(module), "__dict__", {}) if isinstance(module, str) else {}
-    file = members.get("__file__")
-    if not isinstance(file, str):
-        functions = (
-            member for member in map(_as_written, vars(cls).values()) if type(member) is FunctionType
-        )
-        file = next((function.__code__.co_filename for function in functions), None)
-    return module != "__main__" and (file is None or _is_installed_file(file))
+    module = getattr(cls, "__module__", None)
+    if module == "__main__" or not isinstance(module, str):
+        return module != "__main__"
+    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    if isinstance(file, str):
+        return _is_installed_file(file)
+    functions = (_as_written(member) for member in vars(cls).values() if type(member) is FunctionType)
+    return next((_is_installed_file(function.__code__.co_filename) for function in functions), True)
 
 
 @functools.cache
@@ -118,7 +117,8 @@ def recognise(cls: type, libraries: Collection[str]) -> Candidate | None:
         return None
     names = [base.__name__ for base in cls.__mro__]
     holder, of_steps = any(map(_is_holder, names)), any(_OF_STEPS.search(_snake(name)) for name in names)
-    methods, own = _methods(cls), not is_installed(cls)
+    own = not is_installed(cls)
+    methods = _methods(cls, every=own and holder)
     stepwise = [name for name, parameters in methods.items() if _takes_step(name, parameters, holder)]
     plain = [name for name, parameters in methods.items() if parameters and _INSERT.fullmatch(_snake(name))]
     samples = [name for name in methods if _SAMPLE.fullmatch(_snake(name))]
@@ -154,8 +154,8 @@ def _takes_step(name: str, parameters: list[str], holder: bool) -> bool:
     return (has_reward and len(parameters) >= 3 - holder) or any(map(_WHOLE_STEP.fullmatch, parameters))
 
 
-def _methods(cls: type) -> dict[str, list[str]]:
-    """The public methods that can be guarded, with their parameters. Those of a base such as `nn.Module` are not."""
+def _methods(cls: type, every: bool) -> dict[str, list[str]]:
+    """The parameters of `every` public method, or of those with a telling name. A base such as `nn.Module` adds none."""
     found: dict[str, list[str]] = {}
     hidden: set[str] = set()
     for base in cls.__mro__:
@@ -164,6 +164,8 @@ def _methods(cls: type) -> dict[str, list[str]]:
             if not isinstance(name, str) or name in hidden or name.startswith("_"):
                 continue
             hidden.add(name)
+            if not (every or name == "get" or _may_carry_data(name)):
+                continue
             member = _as_written(member)
             if type(member) is MethodDescriptorType and name == "append":  # of a list or a deque
                 found[name] = ["item"]

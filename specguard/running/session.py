@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from specguard.report import SpecError, ValidationError
 from specguard.report.text import escape
 from specguard.running import recognition
-from specguard.running.classes import ClassWatch, existing_classes
+from specguard.running.classes import ClassWatch
 from specguard.running.constructors import Constructors
 from specguard.running.discovery import Discovery, module_of
 from specguard.running.imports import ImportWatch
@@ -76,8 +76,8 @@ class Session:
         self._imports.start()
         if self._switches.discover or self.named:
             self._classes.start()
-        for cls in existing_classes() if self._switches.discover else ():
-            self._discovery.consider(cls)
+        if self._switches.discover:
+            self._discovery.consider_existing()
 
     def stop(self) -> None:
         """Undo everything: classes are as they were, and the buffers that are still alive are bare."""

@@ -13,6 +13,7 @@ from specguard.arrays import Array, containers, describe
 from specguard.checking import Layout, Leading
 from specguard.expecting import learning
 from specguard.expecting.unlisted import INFO, attributes, is_info
+from specguard.libraries.custom.storage import columns
 from specguard.report import Path
 from specguard.report.text import plural
 from specguard.spec import Spec, roles
@@ -98,6 +99,12 @@ def _are_in_order(record: Any, known: roles.Roles, shapes: dict[Path, Any]) -> b
         return False
     now, then = (array.numpy() for array in arrays if array is not None)
     return np.array_equal(now[1:], then[:-1]) and not np.array_equal(now[1:], now[:-1])
+
+
+def has_env_axis(buffer: Any, envs: int | None) -> bool:
+    """Whether each row of the buffer's arrays holds a step of all envs."""
+    sizes = {array.shape[1] for array in columns(buffer).values() if array.shape and array.shape[1:]}
+    return envs == 1 or sizes == {envs}
 
 
 def unbatched_infos(record: Any) -> frozenset[Path]:

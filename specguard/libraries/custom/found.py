@@ -115,6 +115,7 @@ class FoundBuffer:
         if method.leading:
             rows = first_insert.rows(record)
             method.envs = rows if method.leading == first_insert.ENVS else None
+            method.interceptor.fills_one_row = first_insert.has_env_axis(buffer, method.envs)
             method.interceptor.ignored = first_insert.unbatched_infos(record)
             self.counters.note((name, "axis"), first_insert.remark(name, method.leading, rows))
         self._methods[function] = method

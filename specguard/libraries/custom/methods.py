@@ -32,6 +32,8 @@ class Custom(Interceptor):
         self._watches_arrays = False
         #: Whether it may read an iterator of steps, and hand the method a list.
         self.drains = True
+        #: Whether a step of all envs is known to go into one row of each array.
+        self.fills_one_row = False
         #: Keys of an insert that are not checked.
         self.ignored: frozenset[Path] = frozenset()
         if guard.settings.spec is not None:
@@ -63,7 +65,8 @@ class Custom(Interceptor):
             self._watches_arrays = True
             self.guard.may_keep_references(buffer)
         if name not in self._routes:
-            storage = Storage(binder.assignments, self.guard.settings.spec is None, bool(leading))
+            batched = bool(leading) and not self.fills_one_row
+            storage = Storage(binder.assignments, self.guard.settings.spec is None, batched)
             # Rows that are not named "time" may be steps of one env or one step of many.
             ordered = "time" in leading or all(isinstance(dim, int) or dim == "env" for dim in leading)
             review = storage.review if self.guard.settings.values else None
@@ -77,6 +80,7 @@ class Custom(Interceptor):
 
     def forget_routes(self) -> None:
         """Take the leading axes of each method anew."""
+        self.fills_one_row = False
         self._routes.clear()
         self.shortcuts.clear()
         self.guard.forget()

@@ -354,6 +354,33 @@ def test_the_leading_axis_is_worked_out_from_the_data(steps, meaning, caplog):
     assert counts(rows) == [("Transitions", len(steps), 0)] and not caplog.text
 
 
+@pytest.mark.parametrize("envs", [1, 3])
+def test_arrays_with_an_env_axis_are_judged_by_what_they_keep(envs):
+    class ReplayBuffer:
+        def __init__(self):
+            self.actions, self.rewards, self.at = np.zeros((9, envs, 1), int), np.zeros((9, envs), int), 0
+
+        def add(self, action, reward):
+            self.actions[self.at], self.rewards[self.at] = action.reshape(envs, 1), reward
+            self.at += 1
+
+    with finding() as rows:
+        buffer = ReplayBuffer()
+        for dtype in (np.int64, np.int64, np.int32):
+            buffer.add(np.full(envs, 2, dtype), np.ones(envs))
+        with pytest.warns(specguard.SpecWarning, match="0.5, stored as 0"):
+            buffer.add(np.full(envs, 2), np.full(envs, 0.5))
+    assert "action also comes as int32" in summary.buffers(rows)[0].remarks
+
+
+def test_a_mistake_across_steps_is_found_in_a_step_of_each_env():
+    with finding(), pytest.warns(specguard.SpecWarning, match="--ignore continuity"):
+        buffer, random = Transitions(), np.random.default_rng(0)
+        obs = random.random((4, 3))
+        for _ in range(300):
+            buffer.add(obs.copy(), np.zeros(4, int), np.ones(4), random.random((4, 3)), np.zeros(4, bool))
+
+
 @pytest.mark.parametrize("envs", [(), (4,)])
 def test_a_spec_holds_for_one_step_or_for_a_step_of_each_env(envs):
     spec = specguard.Spec({"obs": "float32[3]", "reward": {"dtype": "float64", "max": 1}})

@@ -16,7 +16,7 @@ class ReplayBuffer:
     def add(self, obs, action, reward, next_obs, done, tag, infos=None):
         pass
 
-def train(steps=20, envs=(4,), last=1.0):
+def train(steps=200, envs=(4,), last=1.0):
     buffer, obs = ReplayBuffer(), np.random.rand(*envs, 3).astype(np.float32)
     for step in range(steps):
         reward = np.full(envs, last if step == steps - 1 else 1.0)
@@ -39,8 +39,8 @@ def run(source, *options):
 @pytest.mark.parametrize(
     ("options", "status", "said"),
     [
-        ([], 0, "ReplayBuffer (utils.py:13): 20 inserts, 0 samples, 0 rejected, 1 warned (non_finite 1)"),
-        (["--strict"], 1, "19 inserts, 0 samples, 1 rejected"),
+        ([], 0, "ReplayBuffer (utils.py:13): 200 inserts, 0 samples, 0 rejected, 1 warned (non_finite 1)"),
+        (["--strict"], 1, "199 inserts, 0 samples, 1 rejected"),
         (["--strict", "--warn"], 0, "1 warned"),
         (["--no-discover"], 0, "saw no buffer"),
     ],
@@ -77,7 +77,7 @@ def test_an_error_in_a_found_class_reads_as_under_python(body):
 def test_a_spawned_worker_finds_the_scripts_own_class():
     start = "import multiprocessing\n    multiprocessing.get_context('spawn').Process(target=train).start()"
     said = run(f"{BUFFER}\nif __name__ == '__main__':\n    {start}").stderr
-    assert "in a child process): 20 inserts" in said and "never called" not in said
+    assert "in a child process): 200 inserts" in said and "never called" not in said
 
 
 @pytest.mark.parametrize("ending", ["", "import os; os.abort()"])
@@ -88,7 +88,7 @@ def test_the_written_spec_has_names_and_roles_and_passes_the_same_script(ending)
     assert (spec.name, spec.fields["obs"].shape) == ("ReplayBuffer", (3,))
     assert spec.roles["next_observation"] == ("next_obs",)
     again = run(f"{BUFFER}\ntrain(3, ())\ntrain()", "--spec", "step.yaml", "--strict")
-    assert again.returncode == 0 and "23 inserts, 0 samples, 0 rejected\n" in again.stderr
+    assert again.returncode == 0 and "203 inserts, 0 samples, 0 rejected\n" in again.stderr
 
 
 @pytest.mark.parametrize(
