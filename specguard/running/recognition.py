@@ -155,7 +155,7 @@ def _takes_step(name: str, parameters: list[str], holder: bool) -> bool:
 
 
 def _methods(cls: type, every: bool) -> dict[str, list[str]]:
-    """The parameters of `every` public method, or of those with a telling name. A base such as `nn.Module` adds none."""
+    """The parameters of `every` public method, or of those with a telling name. `nn.Module`'s do not count."""
     found: dict[str, list[str]] = {}
     hidden: set[str] = set()
     for base in cls.__mro__:

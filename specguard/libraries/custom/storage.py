@@ -159,6 +159,8 @@ class Storage:
         column = self._columns.get(home.column) if home else None
         if found and not self._learns:
             return None
+        if column is None and found and only_dtype and self._namesake_holds(path, values):
+            return "note", [replace(fault, hint=_KEPT) for fault in found]
         if (
             home is None or column is None
         ):  # the method changes it on the way, and its arrays may well convert it
@@ -179,6 +181,13 @@ class Storage:
         if rounds and type(value) not in (float, list, tuple):
             return "warning", [replace(fault, hint=_ROUNDED) for fault in found]
         return "note", [replace(fault, hint=_KEPT) for fault in found]
+
+    def _namesake_holds(self, path: Path, values: NDArray[Any]) -> bool:
+        """Whether the array that is named after an integer field holds any value of its dtype."""
+        names = (column.dtype for place, column in self._columns.items() if _is_named_alike(path, place))
+        return values.dtype.kind == "i" and any(
+            name in dtypes.INT_RANGE and np.can_cast(values.dtype, name) for name in names
+        )
 
     def _harm(self, path: Path, values: NDArray[Any], home: _Home, column: Array) -> Violation | None:
         name, row = f"`{dotted(home.column)}`", (column.shape or ())[1:]
