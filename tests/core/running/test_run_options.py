@@ -74,9 +74,10 @@ def test_an_error_in_a_found_class_reads_as_under_python(body):
     assert "ZeroDivisionError" in guarded.stderr
 
 
-def test_a_spawned_worker_finds_the_scripts_own_class():
+@pytest.mark.parametrize("options", [[], ["--class", "ReplayBuffer:add"]])
+def test_a_spawned_worker_finds_the_scripts_own_class(options):
     start = "import multiprocessing\n    multiprocessing.get_context('spawn').Process(target=train).start()"
-    said = run(f"{BUFFER}\nif __name__ == '__main__':\n    {start}").stderr
+    said = run(f"{BUFFER}\nif __name__ == '__main__':\n    {start}", *options).stderr
     assert "in a child process): 200 inserts" in said and "never called" not in said
 
 
