@@ -6,7 +6,8 @@ import builtins
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -23,6 +24,7 @@ class ClassWatch:
     def __init__(self, wanted: Callable[[CodeType], bool], defined: Callable[[type, bool], None]) -> None:
         self._wanted, self._defined = wanted, defined
         self._original, self._active = builtins.__build_class__, False
+        self._told: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
         self.__name__, self.__module__ = "__build_class__", "builtins"
 
     def start(self) -> None:
@@ -36,9 +38,9 @@ class ClassWatch:
 
     @property
     def __call__(self) -> Callable[..., Any]:
-        """A property has returned before the class is built.
+        """A property has returned before the class is built, so no frame of specguard is on the stack meanwhile.
 
-        A method would stay on the stack, and mislead a metaclass that reads its caller's frame, as pydantic's does.
+        That matters to whatever reads the frame of the class statement, as pydantic and `overrides` do.
         """
         if not self._active:
             return self._original
@@ -48,27 +50,48 @@ class ClassWatch:
         for each in code.co_consts:
             if type(each) is CodeType and not each.co_flags & inspect.CO_OPTIMIZED:
                 body = each if each.co_firstlineno <= line else body
-        # A body begins at its first decorator. With no body in sight, another tool has made the call.
-        decorated = body is None or body.co_firstlineno < line
-        if (body and not self._wanted(body)) or (decorated and not _COMPILERS.isdisjoint(code.co_names)):
+        if body is None or not self._wanted(body):
             return self._original
-        return functools.partial(self._build, decorated)
+        decorated = body.co_firstlineno < line  # a body begins at its first decorator
+        if decorated and not _COMPILERS.isdisjoint(code.co_names):
+            return self._original
+        build = _Build(self._original)
+        build.then = functools.partial(self._built, body.co_name, decorated)
+        return build
 
-    def _build(self, decorated: bool, /, *args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        cls = self._original(*args, **kwargs)
-        if isinstance(cls, type):
-            self._defined(cls, decorated)
-        return cls
+    def _built(self, name: str, decorated: bool) -> None:
+        """The new class is the latest subclass of its base. If its body raised, there is none."""
+        for subclasses in _families():
+            cls = subclasses[-1]
+            if cls.__name__ == name and id(cls) not in self._told:
+                self._told[id(cls)] = cls
+                self._defined(cls, decorated)
+                return
 
     def __reduce__(self) -> str:
         return self.__name__
 
 
+class _Build(functools.partial[Any]):
+    """Builds one class with no Python frame. CPython frees it as soon as the call returns."""
+
+    then: Callable[[], None]
+
+    def __del__(self) -> None:
+        self.then()
+
+
+def _families() -> Iterator[list[type]]:
+    """The subclasses of each class that has any, those nearest to `object` first."""
+    bases: list[type] = [object]
+    for base in bases:
+        subclasses: list[type] = type.__subclasses__(base)
+        if subclasses:
+            yield subclasses
+            bases += [
+                cls for cls in subclasses if cls.__base__ is base
+            ]  # a class is listed under each of its bases
+
+
 def existing_classes() -> list[type]:
-    found: list[type] = [object]
-    for cls in found:
-        subclasses: list[type] = type.__subclasses__(cls)
-        if subclasses:  # a class is listed under each of its bases
-            found += [subclass for subclass in subclasses if subclass.__base__ is cls]
-    return found
+    return list({id(cls): cls for subclasses in _families() for cls in subclasses}.values())

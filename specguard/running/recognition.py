@@ -59,20 +59,25 @@ def _is_holder(name: str) -> bool:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _may_carry_data(name: str) -> bool:
-    return any(pattern.fullmatch(_snake(name)) for pattern in (_INSERT, _MAY_INSERT, _INSERTS_STEPS, _SAMPLE))
+def _has_usual_name(method: str) -> bool:
+    return any(pattern.fullmatch(_snake(method)) for pattern in (_INSERT, _INSERTS_STEPS, _SAMPLE))
+
+
+def _may_carry_data(method: str) -> bool:
+    return _has_usual_name(method) or bool(_MAY_INSERT.fullmatch(_snake(method)))
 
 
 def body_may_be_buffer(body: CodeType) -> bool:
     """A quick test of a class statement that has not run yet."""
-    if _is_holder(body.co_name):
-        return True
-    return not _is_installed_file(body.co_filename) and any(map(_may_carry_data, body.co_names))
+    holder, installed = _is_holder(body.co_name), _is_installed_file(body.co_filename)
+    if holder and installed:
+        return bool(_OF_STEPS.search(_snake(body.co_name))) or any(map(_may_carry_data, body.co_names))
+    return holder or (not installed and any(map(_has_usual_name, body.co_names)))
 
 
 def may_be_buffer(cls: type) -> bool:
     """The same for a class that exists."""
-    return _is_holder(cls.__name__) or (not is_installed(cls) and any(map(_may_carry_data, vars(cls))))
+    return _is_holder(cls.__name__) or (not is_installed(cls) and any(map(_has_usual_name, vars(cls))))
 
 
 def is_installed(cls: type) -> bool:

@@ -214,17 +214,29 @@ def test_everything_is_undone_afterwards():
     assert push(OBS, np.nan) is None
 
 
-def test_the_metaclass_of_another_class_sees_the_frame_that_defines_it():
+def test_a_class_body_and_its_metaclass_see_the_frame_that_defines_them():
     class Curious(type):
         def __init__(cls, *_):
             cls.frame = sys._getframe(1)
 
-    with finding():
+    with finding() as rows:
 
-        class Model(metaclass=Curious):
-            pass
+        class ReplayBuffer(metaclass=Curious):
+            outer = sys._getframe(1)
 
-    assert Model.frame is sys._getframe()
+            def add(self, step):
+                pass
+
+        ReplayBuffer().add(1.0)
+    assert ReplayBuffer.frame is ReplayBuffer.outer is sys._getframe()
+    assert counts(rows) == [("ReplayBuffer", 1, 0)]
+
+
+def test_a_class_is_found_again_when_its_cell_is_run_anew_with_another_base():
+    source = "class ReplayBuffer({}):\n    def add(self, step): pass\nReplayBuffer().add(1.0)"
+    with finding() as rows:
+        kept = [cell(source.format(base)) for base in ("", "", "list", "collections.OrderedDict")]
+    assert counts(rows) == [("ReplayBuffer", len(kept), 0)]
 
 
 class Touchy:

@@ -114,3 +114,14 @@ def test_the_command_guards_a_script_with_no_buffer_and_writes_its_spec(tmp_path
     done = completed(*RUN, "--envs", "--write-spec", "env.yaml", "play.py", cwd=tmp_path)
     assert done.returncode == 1 and "1 rejected (non_finite 1)" in done.stderr
     assert specguard.load(tmp_path / "env.yaml").fields["obs"].shape == (3,)
+
+
+def test_a_class_whose_decorators_read_the_stack_is_built_and_found(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "from overrides import override\n"
+        "class Base:\n    def add(self, step): pass\n"
+        "class ReplayBuffer(Base):\n    @override\n    def add(self, step): pass\n"
+        "ReplayBuffer().add(1.0)"
+    )
+    done = completed(*RUN, "train.py", cwd=tmp_path)
+    assert done.returncode == 0 and "ReplayBuffer (train.py:7): 1 insert" in done.stderr
