@@ -29,7 +29,8 @@ def unbroken_ends(excerpt: Excerpt, among: Mask | None = None) -> Mask | None:
 
 def unflagged_resets(excerpt: Excerpt) -> Mask | None:
     """The steps within which the env is reset at a time limit, with nothing to mark them."""
-    steps = at_time_limit(excerpt, excerpt.resets & ~following(excerpt.new_episode))
+    # An end flag may be stored with the observation that follows it.
+    steps = at_time_limit(excerpt, excerpt.resets & ~following(excerpt.new_episode | excerpt.ended))
     if steps is None or excerpt.is_marked(steps) or excerpt.is_marked(previous(steps)):
         return None
     return steps if excerpt.all_leaps_at(steps) else None
@@ -46,7 +47,10 @@ def are_fillers(excerpt: Excerpt, steps: Mask) -> bool:
     reward, resets = excerpt.value("reward"), excerpt.resets
     if reward is not None and (reward[steps] == reward[steps][0]).mean() < 0.95:
         return False
-    if resets[following(steps)].mean() > max(resets[steps].mean(), 0.5):
+    # With no next observation, the row after an end may rightly be the reset's own, with no reward.
+    if resets[following(steps)].mean() > (max(resets[steps].mean(), 0.5) if excerpt.has_next else 0.3):
+        return False
+    if np.count_nonzero(excerpt.ended & previous(excerpt.ended)) > np.count_nonzero(steps) / 10:
         return False
     unpaid = excerpt.has_next and have_no_reward(excerpt, steps) and not reward[steps][0]
     # With no next observation, only the reward tells a filler step from a flag that comes a step early.

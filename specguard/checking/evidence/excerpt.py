@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from specguard.checking.evidence.chance import stands_out
 from specguard.checking.evidence.cuts import Cut
 from specguard.checking.evidence.pieces import Piece, below, observation_paths, weights
-from specguard.checking.layout import Order
+from specguard.checking.layout import Layout
 from specguard.checking.steps import END_FLAGS, LAST, STEP_TYPES, Mask
 from specguard.report import Path
 from specguard.report.text import dotted
@@ -54,15 +54,22 @@ class Excerpt:
         cut: Cut,
         roles: Roles,
         written: frozenset[str],
-        order: Order,
+        layout: Layout,
         is_start: bool,
+        turns: int = 1,
     ) -> None:
-        """`written` are the roles that the user has given. `is_start` says that no step came before these."""
+        """`written` are the roles that the user has given. `is_start` says that no step came before these.
+
+        `turns` deals the steps of a single stream out to that many, for envs that take turns.
+        """
         self._pieces, self.cut, self.roles, self.written = pieces, cut, roles, written
-        self.order, self.is_start = order, is_start
+        self.layout, self.order, self.is_start, self.turns = layout, layout.order, is_start, turns
         self._columns: dict[tuple[str, Path], NDArray[Any] | None] = {}
-        self.size = sum(len(piece.columns["linked", ()]) for piece in pieces), cut.streams
+        self.size = sum(len(piece.columns["linked", ()]) for piece in pieces) // turns, cut.streams * turns
         self.rows = self.size[0] * self.size[1]
+
+    def in_turns(self, turns: int) -> Excerpt:
+        return Excerpt(self._pieces, self.cut, self.roles, self.written, self.layout, self.is_start, turns)
 
     # The columns.
 
@@ -70,7 +77,10 @@ class Excerpt:
         """None if there is none of that kind for the path."""
         if (kind, path) not in self._columns:
             parts = [piece.columns[kind, path] for piece in self._pieces if (kind, path) in piece.columns]
-            self._columns[kind, path] = np.concatenate(parts) if len(parts) == len(self._pieces) else None
+            x = np.concatenate(parts) if len(parts) == len(self._pieces) else None
+            self._columns[kind, path] = (
+                x if x is None else x[: self.size[0] * self.turns].reshape(self.size + x.shape[2:])
+            )
         return self._columns[kind, path]
 
     def paths(self, kind: str) -> list[Path]:
@@ -200,6 +210,12 @@ class Excerpt:
             rows = np.sort(_some(move), axis=0)
             usual = rows[len(rows) * 3 // 4]
             leaps |= (move > np.where(usual > 0, _LEAP * usual, np.inf)).any(axis=2)
+        if self.elements is not None and self.elements[0].shape[2] == 1 and self.has_few_states:
+            # A state's number says nothing of distance, but on a grid the same few differences come all the time.
+            difference = (self.elements[1] - self.elements[0])[..., 0]
+            values, counts = np.unique(difference, return_counts=True)
+            if counts[counts > 0.02 * self.rows].sum() > 0.9 * self.rows:
+                leaps |= np.isin(difference, values[counts <= max(0.002 * self.rows, 1)])
         return leaps
 
     def all_leaps_at(self, steps: Mask) -> bool:
@@ -213,10 +229,13 @@ class Excerpt:
     @cached_property
     def resets(self) -> Mask:
         """Whether each step looks like a reset: it leaps, or it returns from afar to where the stream began."""
-        if self.observation is None:
+        return self.leaps | self.returns
+
+    @cached_property
+    def returns(self) -> Mask:
+        """Whether each step leads from afar to where the stream began, if that is known."""
+        if self.observation is None or not self.is_start:
             return np.zeros(self.size, bool)
-        if not self.is_start:
-            return self.leaps
         first = self.observation[0]
         returns = (self.next_observation == first) & (self.observation != first)
         if self.elements is not None and not self.has_few_states:
@@ -224,7 +243,7 @@ class Excerpt:
             scale = np.where(spread > 0, 1 / spread, 0)
             given, promised = (np.abs(x - self.elements[0][0]) @ scale for x in self.elements)
             returns |= (promised < 0.3 * np.median(given)) & (given > 3 * promised)
-        return np.asarray(self.leaps | returns)
+        return np.asarray(returns)
 
     # The episodes.
 
@@ -255,7 +274,15 @@ class Excerpt:
         is_set = np.asarray(x != 0)
         if len(np.unique(x[is_set])) > 1:
             return None
-        return ~is_set if role != "first" and is_set[0].all() and 0.5 < is_set.mean() < 1 else is_set
+        return ~is_set if role != "first" and self._is_mask(is_set) else is_set
+
+    def _is_mask(self, is_set: Mask) -> bool:
+        """Episodes of one step are common in card games, so the observations decide where they can."""
+        if not is_set[0].all() or not 0.5 < is_set.mean() < 1:
+            return False
+        if self.has_next and (parted := following(self.breaks)).any():
+            return bool(parted[~is_set].mean() > parted[is_set].mean())
+        return bool(is_set.mean() > 0.8)
 
     @cached_property
     def end_flags(self) -> dict[Path, Mask]:

@@ -17,7 +17,7 @@ from specguard.report.text import dotted, listing
 _DEAD, _CONSTANT = 100, 200
 _IMAGES = re.compile("pixel|image|img|rgb|cam|frame|depth|screen")
 #: What programs fill with a placeholder when they have no use for it.
-_OPTIONAL = re.compile(r"info|hidden|rnn|lstm|recurrent|memory|extra|mask|goal|policy|(\b|_)[hc]x?(\b|_)")
+_OPTIONAL = re.compile(r"info|hidden|rnn|lstm|recurrent|memory|extra|mask|policy|(\b|_)[hc]x?(\b|_)")
 
 
 class DeadField(Rule):
@@ -43,9 +43,14 @@ class DeadField(Rule):
             yield from self._constant(excerpt, [*observed])
 
     def _blank(self, excerpt: Excerpt, observed: list[Path]) -> Iterator[Finding]:
+        shapes = dict(excerpt.cut.arrays)
         for path in excerpt.paths("blank"):
             name = dotted(path).lower()
-            if not (path in observed or _IMAGES.search(name)) or _OPTIONAL.search(name):
+            # A small grid within an observation may be a map of things that this task lacks.
+            is_seen = path in observed and (
+                path in excerpt.roles.values() or sorted(shapes[path] or ())[-2] >= 16
+            )
+            if not (is_seen or _IMAGES.search(name)) or _OPTIONAL.search(name) or "goal" in name:
                 continue
             present = excerpt.column("present", path)
             steps = present & (excerpt.column("blank", path) | ~present).all(axis=0)
@@ -69,7 +74,7 @@ class DeadField(Rule):
 
     def _constant(self, excerpt: Excerpt, observed: list[Path]) -> Iterator[Finding]:
         """Only notes: one-hot features, contacts, goals and sparse rewards are like this."""
-        steps, ranges = f"in {excerpt.rows:,} steps", excerpt.ranges()
+        steps, ranges = f"in {'the first ' * excerpt.is_start}{excerpt.rows:,} steps", excerpt.ranges()
         for path in (*observed, excerpt.roles.get("action")):
             if path is None or path not in ranges:
                 continue
@@ -82,7 +87,9 @@ class DeadField(Rule):
                 yield self.finding(path, None, "values that vary", f"{which} {steps}", _USUAL, problem, True)
         reward = excerpt.roles.get("reward")
         if reward is not None and reward in ranges and not np.any(ranges[reward]):
-            yield self.finding(reward, None, "some reward", f"0 {steps}", _USUAL, "no reward so far", True)
+            yield self.finding(
+                reward, None, "some reward", f"0 {steps}", _USUAL, "a long run with no reward", True
+            )
 
 
 _USUAL = "That is usual for one-hot features, contacts, goals and sparse rewards."

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterator, Sized
 from typing import Any
 
 import numpy as np
 
 from specguard.checking import Layout, Order
+from specguard.checking.reviewer import MOST_STEPS
 from specguard.guarding import Call, intercepts
+from specguard.guarding.buffer_rules import capacity
 from specguard.libraries._classes import is_a
 from specguard.libraries._spaces import strays, without_goal_bounds
 from specguard.libraries.stable_baselines3 import saved
@@ -24,6 +28,15 @@ from specguard.spec.widening import also, retyped
 
 #: The most bytes in one record of `contents`.
 _CHUNK = 2**24
+
+
+def _has_timeouts(reference: weakref.ref[Any]) -> bool | None:
+    """A small buffer may have overwritten them."""
+    buffer: Any = reference()
+    timeouts = getattr(buffer, "timeouts", None)
+    if not isinstance(timeouts, np.ndarray):
+        return None
+    return True if timeouts.any() else None if buffer.full and len(timeouts) < MOST_STEPS else False
 
 
 class Replay(Buffer):
@@ -44,6 +57,10 @@ class Replay(Buffer):
                 "it reads each step together with the following ones, so a gap would mislead it"
             )
         super().setup(buffer)
+        self._knows_time_limits = functools.partial(_has_timeouts, weakref.ref(buffer))
+        if self._sums or self._relabels:
+            why = "its samples are n-step returns" if self._sums else "its samples have relabelled goals"
+            self.guard.sample_rules.cannot_trace(why)
         self.expect_actions(scaled=False)
 
     def expect_actions(self, scaled: bool) -> None:
@@ -60,7 +77,9 @@ class Replay(Buffer):
             "reward": lambda field: retyped(field, "float32"),
             "done": lambda field: also(field, "bool"),
         }
-        return self.layout((spaces.envs,), views, {}, inserting=True)
+        return self.layout(
+            (spaces.envs,), views, {}, inserting=True, knows_time_limits=self._knows_time_limits
+        )
 
     def _sample_layout(self, normalised: frozenset[Path], raw_reward: bool) -> Layout:
         spaces = self.spaces
@@ -105,10 +124,20 @@ class Replay(Buffer):
         return self.insert(call, record, self._last_step if last else self._step)
 
     @intercepts
+    def extend(self, buffer: Any, call: Call) -> Any:
+        """It calls `add` for each row of its arguments."""
+        steps = min((len(column) if isinstance(column, Sized) else 0 for column in call.args), default=0)
+        rows, room = steps * buffer.n_envs, buffer.buffer_size * buffer.n_envs
+        fits = capacity.check(self.guard, rows, room, "ReplayBuffer(buffer_size={}, ...)")
+        return self.with_checks(call) if fits else None
+
+    @intercepts
     def sample(self, buffer: Any, call: Call, batch_size: Any = None, env: Any = None) -> Any:
         key = env and (self.spaces.normalised_by(env), not getattr(env, "norm_reward", True))
         if key not in self.layouts:
             normalised, raw_reward = key or (frozenset(), True)
+            if normalised:
+                self.guard.sample_rules.cannot_trace("its samples are normalised")
             self.layouts[key] = self._sample_layout(normalised, raw_reward and not self._sums)
         return self.check_batch(call(), self.layouts[key])
 
