@@ -165,10 +165,26 @@ class Discovery:
             return found
         if found is None:
             self._counts[cls] += 1
+            self._hook_priorities(cls)
             policy.AUTOMATIC[new.counters] = f"{self._prefix}spec"
             self._log.open(new.counters, name, place)
             self._objects[key] = weakref.ref(buffer, forget), new
         return new
+
+    def _hook_priorities(self, cls: type) -> None:
+        from specguard.libraries.custom import priorities
+
+        for name, parameter in priorities.updates(cls).items():
+            member = inspect.getattr_static(cls, name)
+            if _is_plain_method(member) and member not in self._hooks:
+                hook = MethodHook(cls, name, functools.partial(self._update, parameter))
+                self._hooks[hook.function] = hook
+
+    def _update(self, parameter: Any, hook: MethodHook, buffer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        __tracebackhide__ = True
+        if (found := self._guard_of(buffer)) is not None:
+            found.check_priorities(hook.name, parameter, buffer, args, kwargs)
+        return hook.original(buffer, *args, **kwargs)
 
     def _holds_buffer(self, buffer: Any, candidate: Candidate) -> bool:
         """Whether a part has the better claim: one that is guarded, or the buffer to which an agent hands its steps."""

@@ -15,7 +15,7 @@ from specguard.guarding import Call, Guard
 from specguard.guarding.counters import Counters
 from specguard.guarding.guard import DECLINED
 from specguard.guarding.settings import Settings
-from specguard.libraries.custom import first_insert, methods, samples
+from specguard.libraries.custom import first_insert, methods, priorities, samples
 from specguard.libraries.custom.arguments import Binder, Binding
 from specguard.report import Report, SpecWarning, ValidationError
 
@@ -158,6 +158,20 @@ class FoundBuffer:
         self._check_sample(name, result)
         return result
 
+    def check_priorities(self, name: str, parameter: priorities.Parameter, buffer: Any, args: Any, kwargs: Any) -> None:
+        """Check the arguments of a method such as `update_priorities`, which the caller then calls."""
+        __tracebackhide__ = True
+        if (guard := self._guard) is None or get_ident() in self._inside:
+            return
+        guard.method, call = name, Call(getattr(buffer, name), *args, **kwargs)
+        vars(call)["name"] = name
+        try:
+            priorities.passes(guard, buffer, call, parameter)
+        except _FINDINGS:
+            raise
+        except Exception as error:
+            self._fail(error)
+
     def emptied(self) -> None:
         if (
             get_ident() not in self._inside
@@ -193,9 +207,9 @@ class FoundBuffer:
             return
         guard.method = name
         try:
-            if guard.is_learned and not isinstance(batch, Iterator):
+            if guard.is_learned and len(self._methods) == 1 and not isinstance(batch, Iterator):
                 samples.checked(guard, batch, ("batch",))
-            else:  # a written spec describes the inserts, and the method may have converted them
+            else:  # the method may have converted what a written spec describes, or mixed several methods' steps
                 guard.apply_policy(Report(find_nan(batch, None).violations), batch, Layout(), "sample")
                 self.counters.count("sample")
         except _FINDINGS:

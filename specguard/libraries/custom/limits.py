@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import sys
 from collections.abc import Callable
@@ -23,7 +24,7 @@ class Limits:
 
     def __init__(self, buffer: Any, name: str) -> None:
         cls = unguarded(type(buffer))
-        self._method, self._priority = getattr(cls, name), priorities.of_insert(cls, name)
+        self._method, self._priority = inspect.unwrap(getattr(cls, name)), priorities.of_insert(cls, name)
         #: No call with this many rows, or fewer, has been too much.
         self._most = sys.maxsize
 

@@ -128,7 +128,7 @@ def _is_installed(cls: type, beside: type) -> bool:
 @functools.lru_cache(maxsize=32)
 def _harmful(cls: type, parts: frozenset[type], method: str, parameter: str) -> set[str]:
     members = [
-        (name, member)
+        (name, vars(member).get("__specguard_original__", member))
         for owner in (cls, *parts)
         for base in owner.__mro__
         for name, member in vars(base).items()

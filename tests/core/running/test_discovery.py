@@ -318,6 +318,22 @@ def test_lazy_samples_stay_lazy_and_are_checked():
     assert np.isnan(rewards).all() and counts(rows) == [("ReplayBuffer", 1, 2)]
 
 
+def test_the_priorities_of_a_found_buffer_are_checked():
+    class ReplayBuffer:
+        def add(self, obs, reward):
+            pass
+
+        def update_priorities(self, indices, priorities):
+            return len(priorities)
+
+    with finding():
+        buffer = ReplayBuffer()
+        buffer.add(OBS, 1.0)
+        assert buffer.update_priorities([0], [0.5]) == 1
+        with pytest.warns(specguard.SpecWarning, match="priorities"):
+            assert buffer.update_priorities([0], priorities=[np.nan]) == 1
+
+
 def test_each_insert_method_has_its_own_spec():
     class ReplayBuffer:
         def add(self, obs, reward):
