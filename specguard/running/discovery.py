@@ -180,7 +180,9 @@ class Discovery:
                 hook = MethodHook(cls, name, functools.partial(self._update, parameter))
                 self._hooks[hook.function] = hook
 
-    def _update(self, parameter: Any, hook: MethodHook, buffer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _update(
+        self, parameter: Any, hook: MethodHook, buffer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         __tracebackhide__ = True
         if (found := self._guard_of(buffer)) is not None:
             found.check_priorities(hook.name, parameter, buffer, args, kwargs)

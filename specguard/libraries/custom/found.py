@@ -23,6 +23,7 @@ from specguard.report import Report, SpecWarning, ValidationError
 _FINDINGS = (ValidationError, SpecWarning)
 #: The most fields that a batch is taken to have, where they come one by one from an iterator.
 _MOST_FIELDS = 32
+_ONLY_NAN = "its samples are only searched for NaN"
 _Function = Callable[..., Any]
 
 
@@ -158,7 +159,9 @@ class FoundBuffer:
         self._check_sample(name, result)
         return result
 
-    def check_priorities(self, name: str, parameter: priorities.Parameter, buffer: Any, args: Any, kwargs: Any) -> None:
+    def check_priorities(
+        self, name: str, parameter: priorities.Parameter, buffer: Any, args: Any, kwargs: Any
+    ) -> None:
         """Check the arguments of a method such as `update_priorities`, which the caller then calls."""
         __tracebackhide__ = True
         if (guard := self._guard) is None or get_ident() in self._inside:
@@ -210,6 +213,9 @@ class FoundBuffer:
             if guard.is_learned and len(self._methods) == 1 and not isinstance(batch, Iterator):
                 samples.checked(guard, batch, ("batch",))
             else:  # the method may have converted what a written spec describes, or mixed several methods' steps
+                for method in list(self._methods.values()):
+                    method.interceptor.guard.sample_rules.cannot_trace(_ONLY_NAN)
+                    method.interceptor.guard.sample_rules.cannot_find_zeros(_ONLY_NAN)
                 guard.apply_policy(Report(find_nan(batch, None).violations), batch, Layout(), "sample")
                 self.counters.count("sample")
         except _FINDINGS:

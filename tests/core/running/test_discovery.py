@@ -420,6 +420,21 @@ def test_a_spec_holds_for_one_step_or_for_a_step_of_each_env(envs):
     assert ["[bounds]" in str(warning.message) for warning in said] == [True]
 
 
+@pytest.mark.parametrize("written", [False, True])
+def test_samples_are_traced_if_asked_or_the_summary_says_why_not(written):
+    class ReplayBuffer(Memory):
+        def sample(self, count):
+            return [(OBS + 0.5, 7.0)] * count
+
+    spec = specguard.Spec({"obs": "float32[3]", "reward": "float32"}) if written else None
+    with finding(spec=spec, trace_samples=True) as rows, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        fill(ReplayBuffer(), 3).sample(3)
+    remarks = summary.buffers(rows)[0].remarks
+    assert "sample_origin" in remarks
+    assert ("sample_origin is idle: its samples are only searched for NaN" in remarks) == written
+
+
 def test_what_cannot_be_guarded_is_listed():
     class SlottedMemory(Slotted):
         __slots__ = ()
