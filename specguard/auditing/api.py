@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from specguard.auditing import summary
+from specguard.auditing.jobs import Jobs
 from specguard.auditing.scanning import scan
 from specguard.checking import Levels, parse_leading
 from specguard.conversion import as_spec
@@ -43,6 +44,8 @@ def audit(
     *,
     leading: Any = None,
     frames: int = 4,
+    jobs: int = 1,
+    dask: str | None = None,
     strict: bool = False,
     ignore: str | Iterable[str] = (),
 ) -> AuditReport:
@@ -50,11 +53,12 @@ def audit(
 
     The other arguments are the options of `specguard audit`. Raises `ValueError` if the source cannot be read.
     """
-    if type(frames) is not int or frames < 0:
-        raise ValueError(f"frames is a whole number from 0, got {escape(repr(frames))}")
+    for name, number, least in (("frames", frames, 0), ("jobs", jobs, 1)):
+        if type(number) is not int or number < least:
+            raise ValueError(f"{name} is a whole number from {least}, got {escape(repr(number))}")
     location, axes = os.fsdecode(source), None if leading is None else parse_leading(leading)
     request = Request(None if spec is None else as_spec(spec), axes, frames=frames)
-    result = scan(location, request, levels=Levels.parse(strict, ignore))
+    result = scan(location, request, levels=Levels.parse(strict, ignore), jobs=Jobs(jobs, dask))
     if result.error is not None:
         raise ValueError(f"{escape(location)}: {result.error}")
     faults, warnings, notes, ignored = (

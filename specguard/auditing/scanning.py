@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+import uuid
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from specguard.auditing import specs
+from specguard.auditing.jobs import Jobs
 from specguard.auditing.results import LEVELS, Audit
 from specguard.auditing.scanner import Scanner
 from specguard.auditing.survey import Survey
@@ -21,6 +24,8 @@ from specguard.spec.model import label
 #: Shares depend on the data alone, so that any number of jobs gives the same result.
 _MOST_SHARES, _SHARE_ROWS = 32, 50_000
 Progress = Callable[[int, int], None]
+#: The sources whose shares are out with workers, by a key of the scan. A forked worker finds its source here.
+_OPEN: dict[str, Source] = {}
 
 
 class Share(NamedTuple):
@@ -40,6 +45,7 @@ def scan(
     progress: Progress = lambda done, total: None,
     profile: bool = False,
     levels: Levels | None = None,
+    jobs: Jobs | None = None,
 ) -> Audit:
     """Check one source against `request.spec` or, with none, against its own. An unreadable one gives an error."""
     audit, has_spec = Audit(location), request.spec is not None
@@ -47,13 +53,57 @@ def scan(
         audit.spec, audit.against = (
             (request.spec, label(request.spec)) if request.spec else specs.own(location, request)
         )
-        with open_source(location, dataclasses.replace(request, spec=audit.spec)) as source:
-            audit.kind = source.kind
-            outcomes = (scan_share(source, share, has_spec, profile, progress) for share in shares(source))
-            _gather(audit, source, outcomes)
+        request = dataclasses.replace(request, spec=audit.spec)
+        with open_source(location, request) as source:
+            audit.kind, own = source.kind, shares(source)
+            if jobs is None or jobs.are_one or (len(own) == 1 and not jobs.dask):
+                outcomes = (scan_share(source, share, has_spec, profile, progress) for share in own)
+            else:
+                tasks = [(jobs.place(location), request, share, has_spec, profile) for share in own]
+                outcomes = _elsewhere(jobs, source, tasks, progress)
+            with contextlib.closing(outcomes):
+                _gather(audit, source, outcomes)
     except SourceError as error:
         audit.error = str(error)
     return _apply_levels(audit, levels or Levels())
+
+
+def scan_each(
+    locations: Sequence[str], request: Request, profile: bool, levels: Levels, jobs: Jobs
+) -> Iterator[Audit]:
+    """Share out whole sources among the workers."""
+    tasks, done = [(jobs.place(location), request, profile, levels) for location in locations], 0
+    try:
+        for audit in jobs.map(_scan_whole, tasks):
+            yield dataclasses.replace(audit, source=locations[done])
+            done += 1
+    except SourceError as error:
+        yield from (Audit(location, error=str(error)) for location in locations[done:])
+
+
+def _scan_whole(location: str, request: Request, profile: bool, levels: Levels) -> Audit:
+    return scan(location, request, profile=profile, levels=levels)
+
+
+def _elsewhere(
+    jobs: Jobs, source: Source, tasks: list[tuple[Any, ...]], progress: Progress
+) -> Generator[Outcome, None, None]:
+    key, rows = uuid.uuid4().hex, 0
+    if not jobs.dask:
+        _OPEN[key] = source
+    try:
+        for outcome in jobs.map(_scan_share_of, [(key, *task) for task in tasks]):
+            progress(rows := rows + outcome.audit.rows, source.rows)
+            yield outcome
+    finally:
+        _OPEN.pop(key, None)
+
+
+def _scan_share_of(
+    key: str, location: str, request: Request, share: Share, has_spec: bool, profile: bool
+) -> Outcome:
+    with contextlib.nullcontext(_OPEN[key]) if key in _OPEN else open_source(location, request) as source:
+        return scan_share(source, share, has_spec, profile, lambda done, total: None)
 
 
 def shares(source: Source) -> list[Share]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
 
 from specguard.auditing import Audit, scan, summary
+from specguard.auditing.jobs import Jobs
+from specguard.auditing.scanning import scan_each
 from specguard.checking import Levels
 from specguard.cli import common, html_report
 from specguard.report.text import escape
@@ -21,7 +23,13 @@ def _scan_options(command: common.Command) -> common.Command:
     report = click.option(
         "--report", metavar="FILE", help="Also write the result as one self-contained HTML page."
     )
-    return common.source_options(common.level_options(common.format_option(report(command))))
+    jobs = click.option(
+        "--jobs", type=click.IntRange(1, 1024), default=1, metavar="N", help="Scan in N processes."
+    )
+    dask = click.option(
+        "--dask", metavar="ADDRESS", help="Scan on the Dask cluster whose scheduler is at ADDRESS."
+    )
+    return common.source_options(common.level_options(common.format_option(report(jobs(dask(command))))))
 
 
 @click.command(short_help="Check a spec, then saved or live data against it.")
@@ -58,6 +66,8 @@ def _scan_all(
     report: str | None,
     strict: bool,
     ignore: tuple[str, ...],
+    jobs: int,
+    dask: str | None,
     **options: Any,
 ) -> None:
     if report is not None:
@@ -67,15 +77,12 @@ def _scan_all(
         if not html_report.may_replace(report):
             common.fail(f"{escape(report)} exists and is no HTML page; choose another name", style)
     audits: list[Audit] = []
-    for location in locations:
-        with common.progress(location) as advance:
-            audit = scan(
-                location, Request(spec, **options), advance, report is not None, Levels(strict, ignore)
-            )
+    request, workers = Request(spec, **options), Jobs(jobs, dask, options["timeout"])
+    for audit in _results(locations, request, report is not None, Levels(strict, ignore), workers):
         if style == "text" and (audit.error is None or audit.violations):
             common.say("\n" * any(a.violations for a in audits[-1:]) + summary.of_audit(audit))
         if audit.error is not None:
-            common.say(f"error: {escape(location)}: {audit.error}", error=True)
+            common.say(f"error: {escape(audit.source)}: {audit.error}", error=True)
         audits.append(audit)
     if report is not None:
         common.write(report, html_report.render(spec, audits), True, style)
@@ -86,6 +93,19 @@ def _scan_all(
     if any(audit.error is not None for audit in audits):
         sys.exit(common.UNUSABLE)
     sys.exit(0 if all(audit.ok for audit in audits) else common.VIOLATIONS)
+
+
+def _results(
+    locations: Sequence[str], request: Request, profile: bool, levels: Levels, jobs: Jobs
+) -> Iterator[Audit]:
+    """Many files are shared out whole. Otherwise each source's episodes are."""
+    if not jobs.are_one and len(locations) >= max(jobs.count, 2) and all(map(os.path.isfile, locations)):
+        yield from scan_each(locations, request, profile, levels, jobs)
+        return
+    for location in locations:
+        with common.progress(location) as advance:
+            result = scan(location, request, advance, profile, levels, jobs)
+        yield result
 
 
 def _beside(spec_file: str, source: str) -> str:

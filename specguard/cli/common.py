@@ -93,7 +93,7 @@ def source_options(command: Command) -> Command:
             metavar="SECONDS",
             callback=_seconds,
             show_default=True,
-            help="How long to wait for each answer of a Reverb server.",
+            help="How long to wait for each answer of a Reverb server, or for a Dask cluster.",
         ),
     ]
     for option in reversed(options):
