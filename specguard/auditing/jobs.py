@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 
 class Jobs(NamedTuple):
-    count: int = 1
+    processes: int = 1
     #: The address of a Dask scheduler, whose workers have specguard and see the files at the same paths.
     dask: str | None = None
     #: In seconds, for the scheduler to answer and to have a worker.
@@ -27,7 +27,7 @@ class Jobs(NamedTuple):
 
     @property
     def are_one(self) -> bool:
-        return self.count == 1 and self.dask is None
+        return self.processes == 1 and self.dask is None
 
     def place(self, location: str) -> str:
         """A cluster's workers have a folder of their own."""
@@ -38,7 +38,7 @@ class Jobs(NamedTuple):
         with (
             _cluster(self.dask, self.timeout)
             if self.dask
-            else _processes(min(self.count, len(tasks))) as executor
+            else _processes(min(self.processes, len(tasks))) as executor
         ):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", DeprecationWarning)  # the progress bar has a thread

@@ -99,7 +99,7 @@ def _results(
     locations: Sequence[str], request: Request, profile: bool, levels: Levels, jobs: Jobs
 ) -> Iterator[Audit]:
     """Many files are shared out whole. Otherwise each source's episodes are."""
-    if not jobs.are_one and len(locations) >= max(jobs.count, 2) and all(map(os.path.isfile, locations)):
+    if not jobs.are_one and len(locations) >= max(jobs.processes, 2) and all(map(os.path.isfile, locations)):
         yield from scan_each(locations, request, profile, levels, jobs)
         return
     for location in locations:
