@@ -13,6 +13,7 @@ from specguard.report.text import escape, plural
 from specguard.sources import (
     hdf5,
     hdf5_arrays,
+    lerobot,
     minari_dataset,
     npy,
     npz,
@@ -21,6 +22,8 @@ from specguard.sources import (
     safetensors_file,
     torch_file,
 )
+from specguard.sources.arrow import files as arrow_files
+from specguard.sources.arrow import plain as arrow_plain
 from specguard.sources.base import Chunk, Request, Source, SourceError, read_by_library
 from specguard.sources.columns import mapped
 from specguard.sources.pickles import load, unwrapped
@@ -74,7 +77,7 @@ def _open(location: str, request: Request) -> Source:
 def _folder(path: pathlib.Path, request: Request) -> Source:
     if source := read_by_library("folder", path, request):
         return source
-    for reader in (minari_dataset, quarantined):
+    for reader in (lerobot, minari_dataset, quarantined):
         if (found := reader.find(path)) is not None:
             return reader.read(found, request)
     if any(path.glob("*.npy")) or any(path.glob("*/*.npy")):
@@ -94,6 +97,8 @@ def _file(path: pathlib.Path, request: Request) -> Source:
         raise SourceError("the file is empty")
     if head.startswith(npy.MAGIC):
         return npy.read_file(path, request)
+    if arrow_files.matches(head):
+        return arrow_plain.read(path, request)
     if safetensors_file.matches(head):
         return safetensors_file.read(path, request)
     if head.startswith((b"PK\3\4", b"PK\5\6")):

@@ -1,0 +1,136 @@
+"""A Parquet or Arrow file by itself: episodes if a column numbers them, and otherwise a table of rows."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import pathlib
+from collections.abc import Iterator
+from typing import Any
+
+from specguard.report.text import dotted, listing, quote
+from specguard.sources import cameras, conventions, datasets, tables
+from specguard.sources.arrow import arrays, files, grouping
+from specguard.sources.arrow.arrays import Converter
+from specguard.sources.arrow.pictures import Pictures, holds_pictures
+from specguard.sources.base import Chunk, Request, Scope, Source, SourceError
+from specguard.sources.cameras import Camera
+from specguard.sources.episodes import Block, Dataset, Found
+from specguard.spec.roles import NAMES
+
+_EXTRA = "parquet"
+_EPISODE_COLUMNS = (*NAMES["episode_id"], "episode", "episode_idx", "collector.traj_ids", "traj_ids")
+#: What pandas calls an index that has no name.
+_PANDAS_INDEX = "__index_level_0__"
+
+
+def read(path: pathlib.Path, request: Request) -> Source:
+    file = request.resources.enter_context(files.opened(path, _EXTRA))
+    encoded = [field.name for field in file.schema if holds_pictures(field.type)]
+    seen = [cameras.declared(name, request.spec) or Camera(name, (name,), None) for name in encoded]
+    names = [name for name in file.names if name not in (*encoded, _PANDAS_INDEX)]
+    if not names:
+        raise SourceError("it holds no arrays")
+    skipped, view = dict[str, str](), cameras.view_without(seen) if seen else None
+    _refuse_if_all_ignored(file, names, request)
+    ids = _episode_column(file, request, skipped)
+    if ids is None:
+        cameras.note_sampling(seen, 0, skipped)
+        spec = conventions.viewed_as(request.spec, view) if view else request.spec
+        return _as_table(file, names, dataclasses.replace(request, spec=spec), skipped)
+    cameras.note_sampling(seen, request.frames, skipped)
+    blocks = functools.partial(_blocks, path, names, ids, seen, request, skipped)
+    dataset = Dataset(file.kind, [file.count_rows()], blocks, view=view, flat=True, skipped=skipped)
+    return datasets.source(dataset, request)
+
+
+def _refuse_if_all_ignored(file: files.ArrowFile, names: list[str], request: Request) -> None:
+    root = request.spec and request.spec._sized
+    if root is None or root.extra != "allow" or not all(f.optional for f in (root.fields or {}).values()):
+        return
+    stored = list(arrays.members(file.schema.empty_table().select(names)))
+    if not any(field for _, field in Converter(request.spec, {}).declared(stored).values()):
+        shown = listing(map(dotted, stored))
+        raise SourceError(f"none of its arrays ({shown}) is in the spec, so nothing was checked")
+
+
+def _episode_column(file: files.ArrowFile, request: Request, skipped: dict[str, str]) -> str | None:
+    """The column of episode ids, if there is one and each episode's rows lie together."""
+    import pyarrow as pa
+
+    role = request.spec.roles.get("episode_id") if request.spec else None
+    wanted = [mark.join(map(str, role)) for mark in "./"] if role else _EPISODE_COLUMNS
+    name = next((name for name in wanted if name in file.names), None)
+    if name is None or request.leading not in (None, ("time",)):
+        return None
+    kind = file.schema.field(name).type
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if not (pa.types.is_integer(kind) or pa.types.is_string(kind) or pa.types.is_large_string(kind)):
+        return None
+    met, last = set[Any](), None
+    for table in file.batches([name]):
+        ids = [] if table[name].null_count else grouping.runs(table[name].to_numpy())[0].tolist()
+        new, before = ids[1:] if ids[:1] == [last] else ids, len(met)
+        met.update(new)
+        if not ids or len(met) < before + len(new):
+            why = "the rows of an episode do not lie together" if ids else "some rows have no id"
+            skipped[f"episodes by {quote(name)}"] = why
+            return None
+        last = ids[-1]
+    return name
+
+
+def _blocks(
+    path: pathlib.Path,
+    names: list[str],
+    id_column: str,
+    seen: list[Camera],
+    request: Request,
+    skipped: dict[str, str],
+    part: int,
+) -> Iterator[Block]:
+    converter, most = Converter(request.spec, skipped), cameras.episodes_to_a_block(seen, request.frames)
+    with files.opened(path, _EXTRA) as file:
+        readers = [Pictures(file, camera, request.frames, skipped, "lerobot") for camera in seen]
+        for table, ids, lengths in grouping.whole_episodes(file.batches(names), id_column, most):
+            columns, bad = converter.convert(arrays.members(table))
+            samples = (reader.sample(*pair) for reader in readers for pair in zip(ids, lengths, strict=True))
+            findings, frames = cameras.sort_out(itertools.chain(grouping.by_episode(bad, ids, lengths), *samples))
+            yield Block(columns, ids, lengths, findings=findings, frames=frames)
+
+
+def _as_table(file: files.ArrowFile, names: list[str], request: Request, skipped: dict[str, str]) -> Source:
+    leading = ("time",) if request.leading is None else request.leading
+    converter = Converter(request.spec, skipped)
+
+    def pieces() -> Iterator[tuple[int, tables.Table, list[arrays.BadRows]]]:
+        start, batches = 0, file.batches(names)
+        # Without a first axis of free length, the rows cannot be judged a few at a time.
+        in_parts = leading and not isinstance(leading[0], int)
+        for batch in batches if in_parts else filter(None, [grouping.joined(batches)]):
+            columns, bad = converter.convert(arrays.members(batch))
+            if not columns:
+                raise SourceError(f"none of its columns ({listing(names)}) can be read as an array")
+            yield start, tables.Table(columns, request.spec, leading, skipped=skipped, flat=True), bad
+            start += batch.num_rows
+
+    def chunks(rest: Iterator[tuple[int, tables.Table, list[arrays.BadRows]]]) -> Iterator[Chunk]:
+        for start, table, bad in rest:
+            if bad:
+                findings = [Found(violation, steps=(rows + start).tolist()) for violation, rows in bad]
+                yield Chunk(None, scope=Scope.REMARKS, findings=findings)
+            for chunk in table.chunks():
+                if start and chunk.origin:
+                    follows = leading[0] == "time" and chunk.scope is Scope.VALUES
+                    origin = (chunk.origin[0] + start, *chunk.origin[1:])
+                    chunk = dataclasses.replace(chunk, origin=origin, follows=chunk.follows or follows)
+                yield chunk
+
+    rest = pieces()
+    if (first := next(rest, None)) is None:
+        raise SourceError("it holds no rows, so nothing was checked")
+    table = first[1]
+    rows = file.count_rows() * table.rows // max(table.shape[0], 1) if table.shape else table.rows
+    source = table.source(file.kind, assumed=request.leading is None)
+    return dataclasses.replace(source, rows=rows, chunks=chunks(itertools.chain([first], rest)))

@@ -1,0 +1,143 @@
+"""A LeRobot folder as a `Dataset`. A part is one data file, with the videos of its episodes."""
+
+from __future__ import annotations
+
+import contextlib
+import pathlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from specguard.report import Path, Violation
+from specguard.report.text import quote
+from specguard.sources import cameras, datasets
+from specguard.sources.arrow import arrays, files, grouping
+from specguard.sources.arrow.pictures import Pictures, holds_pictures
+from specguard.sources.base import Request, Source
+from specguard.sources.cameras import Camera
+from specguard.sources.columns import Column
+from specguard.sources.episodes import Block, Dataset, Found, Frames
+from specguard.sources.lerobot import catalog, findings, statistics
+from specguard.sources.lerobot.catalog import Episode
+from specguard.sources.lerobot.folder import Folder
+from specguard.sources.lerobot.info import ADDED, INFO, Info
+from specguard.sources.lerobot.videos import Videos
+
+
+def find(path: pathlib.Path) -> pathlib.Path | None:
+    return path if (path / INFO).is_file() else None
+
+
+def read(path: pathlib.Path, request: Request) -> Source:
+    folder = Folder(path)
+    info = Info(folder)
+    episodes, skipped = catalog.episodes(folder, info), info.skipped()
+    all_cameras = [*info.images, *info.videos]
+    cameras.note_sampling(all_cameras, request.frames, skipped)
+    parts = _Parts(folder, info, episodes, request, skipped)
+    dataset = Dataset(
+        f"LeRobot {quote(info.version, 10)[1:-1]} dataset",
+        parts.sizes,
+        parts.read,
+        schema=info.schema,
+        view=cameras.view_without(all_cameras),
+        ignore=frozenset((name,) for name in ADDED),
+        flat=True,
+        names=info.names,
+        fps=info.fps,
+        statistics=statistics.stored(folder, info, skipped),
+        findings=[*findings.of_metadata(folder, info, episodes), *_against_spec(all_cameras, request)],
+        skipped=skipped,
+    )
+    return datasets.source(dataset, request)
+
+
+def _against_spec(stored: Iterable[Camera], request: Request) -> Iterator[Found]:
+    """The frames are held against info.json, and info.json against the spec."""
+    for camera in stored:
+        wanted = cameras.declared(camera.name, request.spec)
+        if wanted and camera.size and (fault := cameras.wrong_size(wanted, *camera.size)):
+            yield Found(fault)
+
+
+class _Parts:
+    def __init__(
+        self, folder: Folder, info: Info, episodes: list[Episode], request: Request, skipped: dict[str, str]
+    ) -> None:
+        self._folder, self._info, self._frames, self._skipped = folder, info, request.frames, skipped
+        self._converter = arrays.Converter(request.spec or info.schema, skipped)
+        self._not_arrays = {*info.unread, *(camera.name for camera in info.images)}
+        by_file: dict[str, dict[int, Episode]] = {}
+        for episode in episodes:
+            by_file.setdefault(episode.file, {})[episode.number] = episode
+        self._parts = list(by_file.items())
+        self.sizes = [sum(episode.length for episode in own.values()) for own in by_file.values()]
+
+    def read(self, part: int) -> Iterator[Block]:
+        name, listed = self._parts[part]
+        unread = dict(listed)
+        if (real := self._folder.locate(name)) is None:
+            fault = findings.missing(findings.DATA, name)
+        else:
+            try:
+                for block in self._blocks(real, listed):
+                    for number in block.episodes:
+                        unread.pop(int(number), None)
+                    yield block
+                if not unread:
+                    return
+                expected, problem = f"rows in {quote(name, 200)}", "an episode with no rows"
+                fault = Violation("missing_field", findings.DATA, expected, "none", problem=problem)
+            except files.Damaged as error:
+                fault = findings.damaged(findings.DATA, name, real, error.cause)
+        yield Block({}, [], [], findings=[Found(fault, episode=number) for number in unread or listed])
+
+    def _blocks(self, real: str, listed: dict[int, Episode]) -> Iterator[Block]:
+        info = self._info
+        with files.opened(real, "lerobot") as file, contextlib.ExitStack() as resources:
+            videos = [Videos(self._folder, c, info.fps, self._frames, self._skipped) for c in info.videos]
+            for video in videos:
+                resources.callback(video.close)
+            pictures = [self._pictures(file, camera) for camera in info.images]
+            for table, numbers, lengths in self._tables(file, listed):
+                columns, bad = self._converter.convert(arrays.members(table))
+                block = Block(self._as_declared(columns), numbers, lengths)
+                items: list[Found | Frames] = [*grouping.by_episode(bad, numbers, lengths)]
+                items += findings.of_rows(block, listed, info)
+                for number, length in zip(numbers, lengths, strict=True):
+                    for column in pictures:
+                        absent = isinstance(column, Violation)
+                        items += [Found(column, episode=number)] if absent else column.sample(number, length)  # type: ignore[arg-type, union-attr]
+                    for video, clip in zip(videos, listed[number].clips if number in listed else (), strict=False):
+                        items += video.sample(number, length, clip)
+                block.findings, block.frames = cameras.sort_out(items)
+                yield block
+
+    def _tables(self, file: files.ArrowFile, listed: dict[int, Episode]) -> Iterator[tuple[Any, list[int], list[int]]]:
+        import pyarrow as pa
+
+        info, batches = self._info, file.batches([name for name in file.names if name not in self._not_arrays])
+        if not info.is_v3 and len(listed) == 1:
+            if (table := grouping.joined(batches)) is not None:
+                yield table, list(listed), [table.num_rows]
+            return
+        has_ids = "episode_index" in file.names and "episode_index" not in self._not_arrays
+        if not has_ids or not pa.types.is_integer(file.schema.field("episode_index").type):
+            raise files.Damaged("it has no column episode_index of whole numbers")
+        most = cameras.episodes_to_a_block([*info.images, *info.videos], self._frames)
+        yield from grouping.whole_episodes(batches, "episode_index", most)
+
+    def _pictures(self, file: files.ArrowFile, camera: Camera) -> Pictures | Violation:
+        expected = "a column of pictures"
+        if camera.name not in file.names:
+            return Violation("missing_field", camera.path, expected, "nothing", problem="no column")
+        if not holds_pictures(kind := file.schema.field(camera.name).type):
+            return Violation("dtype", camera.path, expected, quote(kind), problem="the wrong dtype")
+        return Pictures(file, camera, self._frames, self._skipped, "lerobot")
+
+    def _as_declared(self, columns: dict[Path, Column]) -> dict[Path, Column]:
+        """A feature of shape [1] may be stored as a scalar or as a list of one, and a spec may say either."""
+        for name, (_, field) in self._converter.declared(list(columns)).items():
+            own, wanted = columns[name].shape[1:], (1,) if field and field.shape == (1,) else ()
+            if own != wanted and own in ((), (1,)) and name[0] in self._info.scalars:
+                columns[name] = columns[name].reshaped(1, wanted)
+        return columns
