@@ -63,8 +63,9 @@ class Custom(Interceptor):
         elif self.guard.counters.total("insert") == 1 and fullness.only_appends(buffer):
             self.guard.sample_rules.cannot_find_zeros(NO_SLOTS)
         if name not in self._routes:
+            learns, alone = self.guard.settings.spec is None, len(self.guard.settings.insert) == 1
+            storage = Storage(binder.assignments, learns, bool(leading), alone)
             self.limits[name] = Limits(buffer, name)
-            storage = Storage(binder.assignments, self.guard.settings.spec is None, bool(leading))
             # Rows that are not named "time" may be steps of one env or one step of many.
             ordered = "time" in leading or all(isinstance(dim, int) or dim == "env" for dim in leading)
             review = storage.review if self.guard.settings.values else None

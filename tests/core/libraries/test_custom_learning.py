@@ -42,6 +42,7 @@ def run(length):
 CORRECT = {
     "no next state at the end": [Step(state(), 1, state(), 0.5), Step(state(), 1, None, 0.5)],
     "the same, in a plain tuple": [(state(), 1, state(), 0.5), (state(), 1, None, 0.5)],
+    "the same, beside a priority": [{"p": 1.0, "data": (state(), 1, x)} for x in (state(), None)],
     "nothing yet at first": [{"obs": state(), "hidden": None}, {"obs": state(), "hidden": state(8)}],
     "plain objects": [Transition(0), Transition(1, state(8))],
     "lists of steps": [run(5), run(3), run(0), run(70)],
@@ -50,6 +51,12 @@ CORRECT = {
     "arrays of tokens": [{"ids": np.arange(size)} for size in (4, 9, 2)],
     "entities": [{"enemies": state((size, 6))} for size in (4, 1, 0)],
     "whole episodes": [{"obs": state((size, 3)), "rewards": state(size)} for size in (9, 9, 4)],
+    "episodes as lists": [{"obs": [state()] * size, "rewards": [0.5] * size} for size in (3, 5, 1)],
+    "episodes of frames": [{"frames": np.zeros((size, 8, 8, 3), "u1")} for size in (9, 4)],
+    "no legal move": [{"moves": np.array(moves)} for moves in ([1, 2], [], [3])],
+    "no legal move at first": [{"moves": np.array(moves)} for moves in ([], [1, 2])],
+    "a whole reward among floats": [Step(state(), 1, state(), np.array([r])) for r in (0.5, -100)],
+    "a whole reward at first": [Step(state(), 1, state(), np.array([r])) for r in (0, 0.5)],
     "agents that come and go": [
         {"obs": {f"agent_{n}": state() for n in some}} for some in ([0], [0, 1], [1])
     ],
@@ -72,6 +79,43 @@ def test_a_harmless_difference_is_noted_and_then_costs_nothing():
     assert all(len(own_calls(lambda step=step: memory.push(step))) <= HANDFUL for step in steps)
 
 
+def test_the_advice_is_not_to_cut_off_fractions_that_the_first_insert_lacked():
+    with pytest.raises(ValidationError, match="make the field a float") as caught:
+        pushed({"obs": np.array([0, 0])}, {"obs": np.array([0.5, 0])})
+    assert "convert it to int64" not in str(caught.value)
+
+
+def test_noise_that_widens_the_action_after_a_warm_up_warns_and_does_not_stop_the_run():
+    steps = [Step(state(), np.ones(2, dtype), state(), 0.5) for dtype in "ffffdddd"]
+    with pytest.warns(SpecWarning, match="dtype:action") as caught:
+        memory = pushed(*steps)
+    assert (len(memory), len(caught)) == (8, 1)
+    with pytest.raises(ValidationError, match=r"state +expected float32"):
+        memory.push(steps[0]._replace(state=np.ones(3)))
+
+
+def test_a_state_and_its_successor_that_change_size_together_warn():
+    with pytest.warns(SpecWarning, match="shape:state"):
+        pushed(*[Step(state(size), 1, state(size), 0.5) for size in (3, 4)])
+
+
+def test_two_methods_may_each_store_a_part_of_the_step():
+    class InParts(list):
+        def store_frame(self, frame):
+            self.append(frame)
+
+        def store_effect(self, action, reward):
+            self.append((action, reward))
+
+    memory = guard(InParts(), insert=["store_frame", "store_effect"])
+    for _ in range(5):
+        memory.store_frame(state())
+        memory.store_effect(1, 0.5)
+    assert (stats(memory).inserts, stats(memory).warned) == (10, 0)
+    with pytest.raises(ValidationError, match="non_finite"):
+        memory.store_effect(1, NAN)
+
+
 WITH_NAN = {
     "a long list": ([0.5] * 100, [0.5] * 99 + [NAN]),
     "a long list, then an array": ([0.5] * 100, np.full(100, NAN)),
@@ -83,6 +127,9 @@ WITH_NAN = {
     "an object": (Transition(0), Transition(NAN)),
     "a deque": (collections.deque([state()]), collections.deque([state(), state() * NAN])),
     "an object array": (np.array([0.5, None]), np.array([NAN, None])),
+    "a structured array": (np.zeros(2, "i4,f4"), np.array([(1, 0.5), (2, NAN)], "i4,f4")),
+    "a record array": (np.rec.array([(1, 0.5)], "i4,f4"), np.rec.array([(1, NAN)], "i4,f4")),
+    "a float that no spec can name": (np.ones(2, np.longdouble), np.full(2, NAN, np.longdouble)),
     "text, then a number": ("left", NAN),
 }
 
@@ -97,7 +144,7 @@ def test_nan_is_found_whatever_else_has_changed(name, warm_up):
     assert [fault.path[0] for fault in caught.value.report.violations if fault.code == "non_finite"] == [
         "field"
     ]
-    assert len(memory) == warm_up
+    assert len(memory) == warm_up and "drop_extra" not in str(caught.value)
 
 
 @pytest.mark.parametrize("warm_up", [0, 9])
