@@ -1,26 +1,24 @@
-"""Minari datasets in HDF5: a group for each episode, with one more observation than steps."""
+"""Minari datasets, in HDF5, Arrow or Parquet. Each episode has one more observation than steps."""
 
 from __future__ import annotations
 
-import dataclasses
 import io
 import json
 import pathlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.checking import Layout, Order
 from specguard.report import Path
-from specguard.report.text import quote
-from specguard.sources import conventions, hdf5
-from specguard.sources.base import Chunk, Request, Scope, Source, SourceError, require
+from specguard.report.text import escape, quote
+from specguard.sources import datasets, hdf5, minari_arrow, minari_spaces
+from specguard.sources.base import Request, Source, SourceError, require
 from specguard.sources.columns import Column, Key
-from specguard.sources.tables import Table
-from specguard.spec import Field, Spec
+from specguard.sources.episodes import Block, Dataset, Found
+from specguard.spec import Field
 from specguard.spec.editing import map_fields
 from specguard.spec.widening import as_float64
 
@@ -38,51 +36,79 @@ def find(folder: pathlib.Path) -> pathlib.Path | None:
 
 def read(folder: pathlib.Path, request: Request) -> Source:
     metadata = json.loads((folder / "metadata.json").read_bytes())
-    if (kind := metadata.get("data_format", "hdf5")) != "hdf5":
-        raise SourceError(
-            f"it is a Minari dataset in the {quote(kind)} format, and specguard reads only hdf5"
-        )
-    if not (folder / DATA).stat().st_size:
-        raise SourceError("the dataset has no episodes, so nothing was checked")
-    file = hdf5.opened(folder / DATA, request, "minari")
-    numbers = sorted(int(name[8:]) for name in file if re.fullmatch("episode_[0-9]+", name))
-    if len(numbers) < metadata.get("total_episodes", 0):
-        raise SourceError(
-            f"its metadata claims {metadata['total_episodes']} episodes, and it has {len(numbers)}"
-        )
+    spaces, skipped = minari_spaces.declared(metadata), dict[str, str]()
     images = {
-        path: shape
-        for name in ("observation", "action")
-        if metadata.get("jpeg_encoding", True) and f"{name}_space" in metadata
-        for path, shape in _images(json.loads(metadata[f"{name}_space"]), (f"{name}s",))
+        path: minari_spaces.shape_of(space)
+        for path, space in minari_spaces.leaves(spaces)
+        if metadata.get("jpeg_encoding", True) and minari_spaces.is_picture(space)
     }
-    spec = conventions.viewed_as(request.spec, _with_wide_rewards)
-    skipped: dict[str, str] = {}
-    chunks = (chunk for n in numbers for chunk in _episode(file[f"episode_{n}"], n, spec, images, skipped))
-    rows = sum(len(file[f"episode_{n}"].get("rewards", ())) for n in numbers)
-    return Source(
+    stored: _Hdf5Episodes | minari_arrow.Episodes
+    if (kind := metadata.get("data_format", "hdf5")) == "hdf5":
+        stored = _Hdf5Episodes(folder, request, skipped)
+    elif kind in ("arrow", "parquet"):
+        stored = minari_arrow.Episodes(folder, kind, spaces, request.spec, skipped)
+    else:
+        raise SourceError(
+            f"it is a Minari dataset in the {quote(kind)} format, and specguard reads hdf5, arrow and parquet"
+        )
+    if len(stored.numbers) < (claimed := metadata.get("total_episodes", 0)):
+        where = "" if kind == "hdf5" else f" in the {quote(kind)} format"
+        raise SourceError(f"its metadata claims {escape(claimed)} episodes, and it has {len(stored.numbers)}{where}")
+    wants_next = request.spec is not None and "next_observations" in request.spec.fields
+
+    def read_episode(part: int) -> Iterator[Block]:
+        number = stored.numbers[part]
+        yield _block(number, *stored.read(number), images, wants_next)
+
+    dataset = Dataset(
         "Minari dataset",
-        spec and conventions.arrays_only(spec),
-        rows,
-        chunks,
-        Layout(order=Order.STORED, ignore=_ADDED),
-        skipped,
+        [stored.steps(number) or 0 for number in stored.numbers],
+        read_episode,
+        schema=minari_spaces.schema(spaces),
+        view=_with_wide_rewards,
+        ignore=_ADDED,
+        skipped=skipped,
     )
+    return datasets.source(dataset, request)
+
+
+class _Hdf5Episodes:
+    """A group for each episode, in one file."""
+
+    def __init__(self, folder: pathlib.Path, request: Request, skipped: dict[str, str]) -> None:
+        if not (folder / DATA).stat().st_size:
+            raise SourceError("the dataset has no episodes, so nothing was checked")
+        self._file, self._skipped = hdf5.opened(folder / DATA, request, "minari"), skipped
+        self.numbers = sorted(int(name[8:]) for name in self._file if re.fullmatch("episode_[0-9]+", name))
+
+    def steps(self, number: int) -> int:
+        return len(self._file[f"episode_{number}"].get("rewards", ()))
+
+    def read(self, number: int) -> tuple[dict[Path, Column], list[Found]]:
+        found = hdf5.datasets(self._file[f"episode_{number}"], self._skipped)
+        return {tuple(map(_key, path)): hdf5.column(dataset) for path, dataset in found}, []
+
+
+def _key(name: Any) -> str | int:
+    return int(name[7:]) if re.fullmatch("_index_[0-9]+", name) else name
 
 
 def _with_wide_rewards(root: Field) -> Field:
     return map_fields(root, lambda path, field: as_float64(field) if path == ("rewards",) else field)
 
 
-def _episode(
-    group: Any, number: int, spec: Spec | None, images: dict[Path, tuple[int, ...]], skipped: dict[str, str]
-) -> Iterator[Chunk]:
+def _block(
+    number: int,
+    stored: Mapping[Path, Column],
+    findings: list[Found],
+    images: Mapping[Path, tuple[int, ...]],
+    wants_next: bool,
+) -> Block:
     steps, last = dict[Path, Column](), dict[Path, Column]()
-    count = len(group.get("rewards", ()))
-    wants_next = spec is not None and "next_observations" in spec.fields
-    for stored, dataset in hdf5.datasets(group, skipped):
-        path = tuple(int(key[7:]) if re.fullmatch("_index_[0-9]+", str(key)) else key for key in stored)  # type: ignore[index]
-        column = steps[path] = hdf5.column(dataset)
+    rewards = stored.get(("rewards",))
+    count = rewards.shape[0] if rewards and rewards.shape else 0
+    for path, column in stored.items():
+        steps[path] = column
         if path in images and len(column.shape) <= 2:
             column = steps[path] = _decoded(column, images[path])
         if path == ("rewards",) and column.dtype.kind in "biuf":  # saved as whatever the env returned
@@ -92,22 +118,7 @@ def _episode(
             steps[path], last[path] = column.between(0, length - 1), column.between(length - 1, length)
             if wants_next and path[0] == "observations":
                 steps[("next_observations", *path[1:])] = column.between(1, length)
-    place = {"episode": number}
-    yield from Table(steps, spec, ("time",), None, _ADDED, skipped, place, "step").chunks()
-    for chunk in Table(last, spec, ("time",), None, _ADDED, {}, place, "step").chunks():
-        if chunk.scope is Scope.VALUES:
-            yield dataclasses.replace(chunk, origin=(count,), scope=Scope.TAIL)
-
-
-def _images(space: Any, path: Path) -> Iterator[tuple[Path, tuple[int, ...]]]:
-    """The spaces that Minari takes for pictures, and so saves as JPEG."""
-    inner = space.get("subspaces", {})
-    for key, subspace in inner.items() if isinstance(inner, dict) else enumerate(inner):
-        yield from _images(subspace, (*path, key))
-    shape = tuple(space.get("shape", ()))
-    large = space.get("dtype") == "uint8" and len(shape) in (2, 3) and min(shape[:2]) >= 32
-    if large and not np.any(space["low"]) and np.all(np.equal(space["high"], 255)):
-        yield path, shape
+    return Block(steps, [number], [count], last, findings)
 
 
 def _decoded(column: Column, shape: tuple[int, ...]) -> Column:
