@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import zipfile
 from typing import IO, Any
@@ -9,21 +10,30 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from specguard.report import Path
 from specguard.sources import npy, tables
 from specguard.sources.base import Request, Source
 from specguard.sources.columns import Column, Key, checked_size, viewed
 
 
 def read(archive: zipfile.ZipFile, request: Request) -> Source:
-    columns, skipped = {}, {}
+    skipped: dict[str, str] = {}
+    found = columns(archive, request.resources, skipped)
+    return tables.plain("NumPy .npz", found, request, skipped=skipped, flat=True)
+
+
+def columns(
+    archive: zipfile.ZipFile, resources: contextlib.ExitStack, skipped: dict[str, str]
+) -> dict[Path, Column]:
+    found = {}
     for member in archive.infolist():
         if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX/"):
             name = member.filename.removesuffix(".npy")
-            stream = request.resources.enter_context(archive.open(member))
-            columns.update(npy.named(name, _column(name, stream, member.file_size)))
+            stream = resources.enter_context(archive.open(member))
+            found.update(npy.named(name, _column(name, stream, member.file_size)))
         elif not member.is_dir():
             skipped[member.filename] = "not an array"
-    return tables.plain("NumPy .npz", columns, request, skipped=skipped, flat=True)
+    return found
 
 
 def _column(name: str, stream: IO[bytes], size: int) -> Column:

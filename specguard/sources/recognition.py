@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import glob
 import os
 import pathlib
 import zipfile
@@ -11,15 +12,21 @@ from collections.abc import Iterable, Iterator
 
 from specguard.report.text import escape, plural
 from specguard.sources import (
+    datasets,
+    episode_files,
     hdf5,
     hdf5_arrays,
+    hdf5_formats,
     minari_dataset,
     npy,
     npz,
     python_objects,
     quarantined,
+    rlds,
     safetensors_file,
     torch_file,
+    zarr_files,
+    zarr_store,
 )
 from specguard.sources.base import Chunk, Request, Source, SourceError, read_by_library
 from specguard.sources.columns import mapped
@@ -62,6 +69,8 @@ def _open(location: str, request: Request) -> Source:
     if "://" in location and (source := read_by_library("address", location, request)):
         return source
     path = pathlib.Path(location)
+    if not os.path.exists(location) and glob.escape(location) != location:
+        return _matches(location, request)
     if not location or not os.path.exists(location):
         raise SourceError("there is no such file or folder")
     if path.is_dir():
@@ -69,6 +78,15 @@ def _open(location: str, request: Request) -> Source:
     if not path.is_file():
         raise SourceError("it is a pipe or a device; save it to a file first")
     return _file(path, request)
+
+
+def _matches(pattern: str, request: Request) -> Source:
+    paths = glob.glob(pattern, recursive=True)
+    if not paths:
+        raise SourceError("there is no such file or folder, and none matches it as a pattern")
+    if not any(map(episode_files.is_episode, paths)):
+        raise SourceError("it matches no .npz or HDF5 file; to check what it matches, name each of them")
+    return episode_files.read(paths, request)
 
 
 def _folder(path: pathlib.Path, request: Request) -> Source:
@@ -79,7 +97,14 @@ def _folder(path: pathlib.Path, request: Request) -> Source:
             return reader.read(found, request)
     if any(path.glob("*.npy")) or any(path.glob("*/*.npy")):
         return npy.read_folder(path, request)
-    if not any(path.iterdir()):
+    if store := zarr_files.in_folder(path):
+        return zarr_store.read(store, request)
+    paths = [os.path.join(path, name) for name in os.listdir(path)]
+    if any(map(episode_files.is_episode, paths)):
+        return episode_files.read(paths, request)
+    if (version := rlds.find(path)) is not None:
+        return rlds.read(version, request)
+    if not paths:
         raise SourceError("the folder is empty")
     raise SourceError(
         "the folder holds no .npy files, TorchRL dump, Minari dataset, Reverb checkpoint or quarantined "
@@ -133,11 +158,15 @@ def _archive(path: pathlib.Path, request: Request) -> Source:
         raise SourceError("it is a Stable-Baselines3 model, which holds no buffer; use save_replay_buffer")
     if (records := quarantined.find(path)) is not None:
         return quarantined.read(records, request)
+    if store := zarr_files.in_archive(path, archive):
+        return zarr_store.read(store, request)
     return npz.read(archive, request)
 
 
 def _hdf5(path: pathlib.Path, request: Request) -> Source:
     if path.name == minari_dataset.DATA and (folder := minari_dataset.find(path.parent)) is not None:
         return minari_dataset.read(folder, request)
+    if not hdf5_formats.describes_the_file(request) and (dataset := hdf5_formats.find(path, request)):
+        return datasets.source(dataset, request)
     file = hdf5.opened(path, request)
     return read_by_library("hdf5", file, request) or hdf5_arrays.read(file, request)

@@ -1,0 +1,81 @@
+"""What d3rlpy's `ReplayBuffer.dump` writes: `observations_N`, `actions_N` and so on, side by side in one HDF5 file."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from specguard.report import Path
+from specguard.report.text import escape
+from specguard.sources import episode_arrays, hdf5_walk, reader_faults
+from specguard.sources.base import Request, SourceError
+from specguard.sources.columns import Column
+from specguard.sources.episode_arrays import Columns
+from specguard.sources.hdf5_episodes import Contents, Episode
+from specguard.spec.editing import at
+
+#: A column, an episode, and for an observation that is a tuple the position in it.
+_NAME = re.compile("(.+?)_([0-9]{1,18})(?:_([0-9]{1,4}))?")
+_METADATA = ("columns", "num_episodes", "version")
+_MOST_LISTED = 1000
+
+
+def contents(root: Any, request: Request) -> Iterator[Contents | None]:
+    """Yields None after each read, and last of all the contents, if the file is d3rlpy's."""
+    listed, counted = (_values(root, name) for name in _METADATA[:2])
+    if listed is None or counted is None or listed.ndim != 1 or listed.dtype.kind not in "OS":
+        return
+    yield None
+    keys = [name.decode(errors="surrogateescape") for name in listed if isinstance(name, bytes)]
+    if "observations" not in keys:
+        return
+    if counted.shape or counted.dtype.kind not in "iu":
+        raise SourceError("its num_episodes is not a whole number")
+    members, skipped = dict[int, dict[Path, str]](), dict[str, str]()
+    for name in hdf5_walk.names_in(root):
+        if (match := _NAME.fullmatch(name)) and match[1] in keys:
+            path = (match[1],) if match[3] is None else (match[1], int(match[3]))
+            members.setdefault(int(match[2]), {})[path] = name
+        elif name not in _METADATA:
+            skipped[escape(name)] = "not part of an episode"
+    yield None
+    claimed = int(counted)
+    absent = (
+        reader_faults.missing(f"{key}_{number}", "num_episodes", number)
+        for number in range(claimed)
+        for key in keys
+        if not any(path[0] == key for path in members.get(number, ()))
+    )
+    findings = list(itertools.islice(absent, _MOST_LISTED))
+    if claimed != len(members):
+        findings.append(
+            reader_faults.miscounted(f"{claimed:,} episodes, as num_episodes says", f"{len(members):,}")
+        )
+    episodes = [Episode(number, f"episode {number}", members[number]) for number in sorted(members)]
+    rewards = request.spec and at(request.spec._sized, ("rewards",))
+    arrange = functools.partial(_arranged, reward_shape=(1,) if rewards and rewards.shape == (1,) else ())
+    ignore = frozenset[Path]({("terminated",)} if request.spec else ())
+    yield Contents("d3rlpy dataset", episodes, findings, skipped, None, arrange, ignore)
+
+
+def _values(root: Any, name: str) -> Any:
+    item = hdf5_walk.child(root, name)
+    column = None if hdf5_walk.is_group(item) else hdf5_walk.columns(item, {}).get(())
+    return column and column.read(())
+
+
+def _arranged(stored: Columns, reward_shape: tuple[int, ...]) -> Columns:
+    """With the episode's one `terminated` as a flag on its last step."""
+    columns = dict(stored)
+    if (rewards := columns.get(("rewards",))) and rewards.shape and rewards.shape[1:] in ((), (1,)):
+        columns["rewards",] = rewards.reshaped(1, reward_shape)
+    if (ended := columns.get(("terminated",))) and not ended.shape and ended.dtype.kind in "biuf":
+        flags = np.zeros(episode_arrays.step_count(columns), bool)
+        flags[-1:] = ended.read(())
+        columns["terminated",] = Column.of(flags)
+    return columns

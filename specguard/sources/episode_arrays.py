@@ -1,0 +1,134 @@
+"""From the arrays of one episode to a block: which have a row for each step, and which have one more."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from specguard.report import Path
+from specguard.report.text import dotted
+from specguard.sources import nesting
+from specguard.sources.columns import Column
+from specguard.sources.episodes import Block, EpisodeId
+from specguard.sources.tables import CHUNK_BYTES
+from specguard.spec import Spec
+from specguard.spec.editing import at
+
+Columns = Mapping[Path, Column]
+#: How many episodes show how a dataset stores its arrays. One odd episode is outvoted.
+SAMPLE = 3
+#: An episode up to this size is read into memory at once.
+_LOADED_BYTES = 64 << 20
+_ACTIONS = ("action", "actions", "act", "acts")
+#: What Dreamer and DrQ store with the observation that follows it.
+_OF_THE_STEP_BEFORE = {(name,) for name in ("action", "reward", "discount", "is_terminal", "is_last")}
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How a dataset's episodes store their arrays."""
+
+    #: The arrays with one more row than there are steps.
+    longer: frozenset[Path] = frozenset()
+    #: Those that do not run along the steps, such as a seed.
+    others: frozenset[Path] = frozenset()
+    #: Whether row 0 holds the first observation beside a filler action and reward.
+    starts_with_filler: bool = False
+
+    def block(self, episode: EpisodeId, columns: Columns) -> Block:
+        steps = {path: column for path, column in columns.items() if path not in self.others}
+        longer = self.longer
+        if self.starts_with_filler and has_filler_row(steps):
+            longer = frozenset(steps.keys() - _OF_THE_STEP_BEFORE)
+            for path in steps.keys() - longer:
+                steps[path] = steps[path].between(1, _rows(steps[path]))
+        last = {}
+        for path, column in steps.items() if longer else ():
+            if path in longer and (rows := _rows(column)):
+                steps[path], last[path] = column.between(0, rows - 1), column.between(rows - 1, rows)
+        counts = Counter(column.shape[0] for column in steps.values() if column.shape)
+        return Block(steps, [episode], [max(counts, key=counts.__getitem__, default=0)], last)
+
+
+class Survey:
+    """Learns a dataset's `Storage` from its first episodes."""
+
+    def __init__(self) -> None:
+        #: The steps of each episode so far.
+        self.lengths: list[int] = []
+        self._surplus: dict[Path, list[int | None]] = {}
+        self._fillers = 0
+
+    def add(self, columns: Columns) -> None:
+        self.lengths.append(steps := step_count(columns))
+        self._fillers += has_filler_row(columns)
+        for path, column in columns.items():
+            self._surplus.setdefault(path, []).append(column.shape[0] - steps if column.shape else None)
+
+    def storage(self, spec: Spec | None, flat: bool, skipped: dict[str, str]) -> Storage:
+        longer = {path for path, seen in self._surplus.items() if seen.count(1) * 2 > len(seen)}
+        others = {path for path, seen in self._surplus.items() if 0 not in seen and path not in longer}
+        if spec is not None:
+            paths = nesting.spec_paths(self._surplus, spec._sized, flat)
+            others = {path for path in others if at(spec._sized, paths[path]) is None}
+        skipped.update(dict.fromkeys(sorted(map(dotted, others)), "not one value per row"))
+        return Storage(frozenset(longer), frozenset(others), self._fillers * 2 > len(self.lengths))
+
+
+def step_count(columns: Columns) -> int:
+    """The number of actions, or else the commonest length, or one less where an array has that."""
+    counts = Counter(column.shape[0] for column in columns.values() if column.shape)
+    actions = [
+        c.shape[0] for path, c in columns.items() if c.shape and str(path[0]).split("/")[0] in _ACTIONS
+    ]
+    commonest = max(counts, key=lambda rows: (counts[rows], rows), default=0)
+    if actions and commonest - actions[0] in (0, 1):
+        return actions[0]
+    return commonest - 1 if commonest > 2 and commonest - 1 in counts else commonest
+
+
+def has_filler_row(columns: Columns) -> bool:
+    fillers: dict[Path, int] = {("action",): 0, ("reward",): 0, ("discount",): 1}
+    if not all(path in columns and columns[path].dtype.kind == "f" for path in fillers):
+        return False
+    lengths = {_rows(columns[path]) for path in fillers}
+    if len(lengths) > 1 or lengths.pop() < 2:
+        return False
+    return all(np.all(columns[path].read((slice(0, 1),)) == value) for path, value in fillers.items())
+
+
+def read_through(columns: Columns) -> Columns:
+    """Read every value now, so that damage shows while it can be put down to this episode."""
+    if sum(math.prod(c.shape) * c.dtype.itemsize for c in columns.values()) <= _LOADED_BYTES:
+        return {path: _loaded(column) for path, column in columns.items()}
+    for column in columns.values():
+        step = CHUNK_BYTES // max(math.prod(column.shape[1:]) * column.dtype.itemsize, 1)
+        step = max(step // column.grain, 1) * column.grain
+        for start in range(0, _rows(column), step):
+            column.read((slice(start, start + step),))
+    return columns
+
+
+def batches(sizes: Sequence[int], most: int = 128, most_bytes: int = 32 << 20) -> list[range]:
+    """Runs of episodes, given their sizes in bytes, that are each worth one part."""
+    runs, start, held = [], 0, 0
+    for position, size in enumerate(sizes):
+        held += size
+        if held >= most_bytes or position + 1 in (start + most, len(sizes)):
+            runs.append(range(start, position + 1))
+            start, held = position + 1, 0
+    return runs
+
+
+def _loaded(column: Column) -> Column:
+    if column.cells:
+        return column
+    return Column.of(column.read((slice(0, column.shape[0]),) if column.shape else ()))
+
+
+def _rows(column: Column) -> int:
+    return column.shape[0] if column.shape else 0

@@ -1,0 +1,185 @@
+"""A folder or a glob of files that each hold one episode, as ALOHA, Dreamer and DrQ write them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import pathlib
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from specguard.report.text import listing, quote
+from specguard.sources import (
+    child_process,
+    datasets,
+    episode_arrays,
+    hdf5_formats,
+    hdf5_walk,
+    npz,
+    reader_faults,
+)
+from specguard.sources.base import Request, Source, SourceError, require
+from specguard.sources.episode_arrays import Columns
+from specguard.sources.episode_names import episode_ids, in_natural_order
+from specguard.sources.episodes import Block, Dataset, EpisodeId, Found
+
+_HDF5 = (".hdf5", ".h5")
+SUFFIXES = (".npz", *_HDF5)
+#: How many files are tried in search of the first readable ones.
+_MOST_TRIED = 20
+
+
+class _File(NamedTuple):
+    path: pathlib.Path
+    name: str
+    id: EpisodeId
+
+    @property
+    def is_hdf5(self) -> bool:
+        return self.name.lower().endswith(_HDF5)
+
+
+def is_episode(path: str) -> bool:
+    name = os.path.basename(path)
+    return name.lower().endswith(SUFFIXES) and not name.startswith(".") and not os.path.isdir(path)
+
+
+def read(paths: Sequence[str], request: Request) -> Source:
+    """`paths` are all that the folder holds or the glob matches. Some of them are episodes."""
+    if request.leading not in (None, ("time",)):
+        raise SourceError("each file is read as one episode, along time; to use --leading, name each of them")
+    paths = list(map(os.path.abspath, paths))
+    folder = os.path.commonpath(list({os.path.dirname(path) for path in paths}))
+    named = {path[len(folder) :].lstrip(os.sep): path for path in paths}
+    names = in_natural_order(name for name, path in named.items() if is_episode(path))
+    files = [
+        _File(pathlib.Path(named[name]), name, id_)
+        for name, id_ in zip(names, episode_ids(names), strict=True)
+    ]
+    others = sorted(name for name in named.keys() - set(names) if not name.startswith("."))
+    skipped = {listing(others, 3): "not an .npz or HDF5 file"} if others else {}
+    if any(file.is_hdf5 for file in files):
+        require("h5py", "hdf5", "HDF5")
+    dataset = _many_in_each(files, request, skipped) or _one_in_each(files, request, skipped)
+    return datasets.source(dataset, request)
+
+
+def _one_in_each(files: Sequence[_File], request: Request, skipped: dict[str, str]) -> Dataset:
+    survey, causes = episode_arrays.Survey(), []
+    for file in files[:_MOST_TRIED]:
+        try:
+            with _columns(file, _failures([file]), skipped) as columns:
+                survey.add(columns)
+        except Exception as error:
+            causes.append(f"{quote(file.name)}: {reader_faults.cause_of(error)}")
+        if len(survey.lengths) == episode_arrays.SAMPLE:
+            break
+    if len(causes) == len(files):
+        raise SourceError(f"none of its files can be read; {causes[0]}")
+    flat = not files[0].is_hdf5
+    storage = survey.storage(request.spec, flat, skipped)
+    parts = episode_arrays.batches([_size(file) for file in files])
+
+    def read(part: int) -> Iterator[Block]:
+        own = [files[n] for n in parts[part]]
+        failures = _failures(own)
+        for file in own:
+            with contextlib.ExitStack() as stack:
+                try:
+                    columns = stack.enter_context(_columns(file, failures, skipped))
+                    block = storage.block(file.id, episode_arrays.read_through(columns))
+                except Exception as error:
+                    block = _unreadable(file, error, file.id)
+                yield block
+
+    usual = max(survey.lengths, default=1)
+    return Dataset("episode files", [usual * len(part) for part in parts], read, flat=flat, skipped=skipped)
+
+
+@contextlib.contextmanager
+def _columns(file: _File, failures: Mapping[str, str], skipped: dict[str, str]) -> Iterator[Columns]:
+    if file.name in failures:
+        raise SourceError(f"a file on which the HDF5 library {failures[file.name]}")
+    _require_plain_file(file)
+    with contextlib.ExitStack() as stack:
+        if file.is_hdf5:
+            columns = hdf5_walk.columns(stack.enter_context(hdf5_walk.root_of(file.path)), skipped)
+        else:
+            columns = npz.columns(stack.enter_context(zipfile.ZipFile(file.path)), stack, skipped)
+        if not any(column.shape for column in columns.values()):
+            raise SourceError("a file with no array of steps")
+        yield columns
+
+
+def _failures(files: Sequence[_File]) -> dict[str, str]:
+    """The files that kill the HDF5 library, and how. One child process tries them all, unless it dies."""
+
+    def trial(files: Sequence[_File]) -> Iterator[None]:
+        for file in files:
+            with contextlib.suppress(Exception), hdf5_walk.root_of(file.path) as root:
+                yield from hdf5_walk.risky_reads(root)
+
+    risky = [file for file in files if file.is_hdf5 and file.path.is_file()]
+    if not risky or not (failure := child_process.failure(trial(risky))):
+        return {}
+    if len(risky) == 1:
+        return {risky[0].name: failure}
+    return {name: how for file in risky for name, how in _failures([file]).items()}
+
+
+def _many_in_each(files: Sequence[_File], request: Request, skipped: dict[str, str]) -> Dataset | None:
+    """A folder of robomimic or d3rlpy files, as LIBERO has one for each task."""
+    first = None
+    for file in filter(lambda file: file.is_hdf5, files[:_MOST_TRIED]):
+        with contextlib.suppress(Exception):
+            _require_plain_file(file)
+            first = hdf5_formats.find(file.path, request)
+            break
+    if first is None:
+        return None
+
+    def read(part: int) -> Iterator[Block]:
+        file = files[part]
+        try:
+            _require_plain_file(file)
+            if (dataset := hdf5_formats.find(file.path, request)) is None:
+                raise SourceError(f"a file that is no {first.kind}")
+            yield reader_faults.without_rows([_within(file, found) for found in dataset.findings])
+            for inner in range(len(dataset.sizes)):
+                for block in dataset.read(inner):
+                    block.episodes = [f"{file.name}/{episode}" for episode in block.episodes]
+                    block.findings = [_within(file, found) for found in block.findings]
+                    yield block
+            skipped.update(dataset.skipped)
+        except Exception as error:
+            yield _unreadable(file, error, file.name)
+
+    kind, sizes = f"{first.kind}s", [sum(first.sizes)] * len(files)
+    return Dataset(kind, sizes, read, ignore=first.ignore, skipped=skipped)
+
+
+def _within(file: _File, found: Found) -> Found:
+    if found.episode is not None:
+        return found._replace(episode=f"{file.name}/{found.episode}")
+    actual = f"{found.violation.actual} in {quote(file.name)}"
+    return found._replace(violation=dataclasses.replace(found.violation, actual=actual))
+
+
+def _unreadable(file: _File, error: Exception, episode: EpisodeId) -> Block:
+    return reader_faults.without_rows(
+        [reader_faults.unreadable(file.name, reader_faults.cause_of(error), episode)]
+    )
+
+
+def _require_plain_file(file: _File) -> None:
+    if not file.path.is_file():
+        raise SourceError("a broken link, a pipe or a device")
+
+
+def _size(file: _File) -> int:
+    try:
+        return file.path.stat().st_size
+    except OSError:
+        return 0

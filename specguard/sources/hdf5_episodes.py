@@ -1,0 +1,102 @@
+"""What the formats share that keep many episodes in one HDF5 file."""
+
+from __future__ import annotations
+
+import contextlib
+import pathlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from specguard.report import Path
+from specguard.sources import episode_arrays, hdf5_walk, reader_faults
+from specguard.sources.base import Request, SourceError
+from specguard.sources.columns import Column
+from specguard.sources.episode_arrays import Columns
+from specguard.sources.episodes import Block, Dataset, EpisodeId, Found
+
+
+@dataclass
+class Episode:
+    id: EpisodeId
+    #: What messages call it.
+    name: str
+    #: The groups and datasets that hold it, by the path of their field.
+    members: dict[Path, str]
+    #: Its steps according to the metadata.
+    claimed: int | None = None
+
+
+@dataclass
+class Contents:
+    kind: str
+    episodes: Sequence[Episode]
+    findings: Sequence[Found]
+    skipped: dict[str, str]
+    #: The group in which the episodes' members lie, unless that is the root.
+    group: str | None = None
+    #: Turns an episode's arrays as they are stored into its fields.
+    arrange: Callable[[Columns], Columns] = lambda columns: columns
+    ignore: frozenset[Path] = frozenset()
+
+
+def dataset(path: pathlib.Path, contents: Contents, request: Request) -> Dataset:
+    episodes, skipped = contents.episodes, contents.skipped
+    if not episodes:
+        raise SourceError(f"the {contents.kind} has no episodes, so nothing was checked")
+    survey, first = episode_arrays.Survey(), episodes[: episode_arrays.SAMPLE]
+    with _opened(path, contents, first) as group:
+        for episode in first:
+            with contextlib.suppress(Exception):  # reported when its part is read
+                survey.add(_columns(group, episode, contents))
+    storage = survey.storage(request.spec, False, skipped)
+    parts = episode_arrays.batches([path.stat().st_size // len(episodes)] * len(episodes))
+    usual = max(survey.lengths, default=1)
+
+    def block_of(group: Any, episode: Episode) -> Block:
+        try:
+            columns = episode_arrays.read_through(_columns(group, episode, contents))
+        except Exception as error:
+            fault = reader_faults.unreadable(episode.name, reader_faults.cause_of(error), episode.id)
+            return reader_faults.without_rows([fault])
+        if not columns and episode.claimed != 0:
+            fault = reader_faults.missing(f"{episode.name}/*", "the file", episode.id)
+            return reader_faults.without_rows([fault])
+        block = storage.block(episode.id, columns)
+        if episode.claimed not in (None, steps := block.lengths[0]):
+            expected = f"{episode.claimed:,} steps, as num_samples says"
+            block.findings = [reader_faults.miscounted(expected, f"{steps:,}", episode.id)]
+        return block
+
+    def read(part: int) -> Iterator[Block]:
+        own = [episodes[n] for n in parts[part]]
+        with _opened(path, contents, own) as group:
+            for episode in own:
+                yield block_of(group, episode)
+
+    sizes = [sum(max(episodes[n].claimed or usual, 0) for n in part) for part in parts]
+    return Dataset(
+        contents.kind, sizes, read, ignore=contents.ignore, findings=contents.findings, skipped=skipped
+    )
+
+
+@contextlib.contextmanager
+def _opened(path: pathlib.Path, contents: Contents, episodes: Sequence[Episode]) -> Iterator[Any]:
+    """The group that holds the episodes, once a child process has survived reading them."""
+
+    def trial(group: Any) -> Iterator[None]:
+        for name in (name for episode in episodes for name in episode.members.values()):
+            with contextlib.suppress(Exception):
+                yield from hdf5_walk.risky_reads(hdf5_walk.child(group, name))
+
+    with hdf5_walk.root_of(path) as root:
+        group = root if contents.group is None else hdf5_walk.child(root, contents.group)
+        hdf5_walk.try_first(trial(group))
+        yield group
+
+
+def _columns(group: Any, episode: Episode, contents: Contents) -> Columns:
+    columns: dict[Path, Column] = {}
+    for path, name in episode.members.items():
+        columns.update(hdf5_walk.columns(hdf5_walk.child(group, name), contents.skipped, path))
+    return contents.arrange(columns)

@@ -1,0 +1,62 @@
+"""What readers say of a file or an episode that is missing, unreadable or not as long as its metadata says."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Sequence
+
+from specguard.report import Violation
+from specguard.report.text import escape, quote
+from specguard.sources.base import SourceError
+from specguard.sources.episodes import Block, EpisodeId, Found
+
+#: Errors that come from the machine, and say nothing about the file.
+_OF_THE_MACHINE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC)
+
+
+def missing(name: str, promised_by: str, episode: EpisodeId | None = None) -> Found:
+    violation = Violation(
+        "missing_field",
+        (),
+        f"{quote(name, 200)}, which {promised_by} promises",
+        "nothing",
+        "Copy or download the dataset again, or correct its metadata.",
+        problem="data that the metadata promises and that is not there",
+    )
+    return Found(violation, episode=episode)
+
+
+def unreadable(name: str, cause: str, episode: EpisodeId | None = None) -> Found:
+    violation = Violation(
+        "structure",
+        (),
+        f"to read {quote(name, 200)}",
+        cause,
+        "Copy or download it again, or leave the episode out.",
+        problem="data that cannot be read",
+    )
+    return Found(violation, episode=episode)
+
+
+def miscounted(expected: str, actual: str, episode: EpisodeId | None = None) -> Found:
+    violation = Violation(
+        "trajectory",
+        (),
+        expected,
+        actual,
+        "Write the metadata again after adding, removing or trimming episodes.",
+        problem="a count that disagrees with the metadata",
+        rule="timestamps",
+    )
+    return Found(violation, "warnings", episode)
+
+
+def cause_of(error: Exception) -> str:
+    """Why one episode could not be read. An error that is no fault of the episode is raised again."""
+    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in _OF_THE_MACHINE):
+        raise error
+    return str(error) if isinstance(error, SourceError) else escape(f"{type(error).__name__}: {error}"[:200])
+
+
+def without_rows(findings: Sequence[Found]) -> Block:
+    return Block({}, [], [], findings=findings)
