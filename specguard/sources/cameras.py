@@ -78,7 +78,9 @@ def episodes_to_a_block(cameras: Iterable[Camera], count: int) -> int:
     return max(_BLOCK_BYTES // max(count * sum(3 * height * width for height, width in sizes), 1), 1)
 
 
-def as_frames(camera: Camera, episode: EpisodeId, frames: Mapping[int, NDArray[Any]]) -> Iterator[Found | Frames]:
+def as_frames(
+    camera: Camera, episode: EpisodeId, frames: Mapping[int, NDArray[Any]]
+) -> Iterator[Found | Frames]:
     """An episode's decoded frames, by step, as one array. Any that differ in size from the first are faults."""
     if not frames:
         return
@@ -105,4 +107,6 @@ def undecodable(camera: Camera, cause: str) -> Violation:
 
 def sort_out(items: Iterable[Found | Frames]) -> tuple[list[Found], list[Frames]]:
     held = list(items)
-    return [item for item in held if isinstance(item, Found)], [item for item in held if isinstance(item, Frames)]
+    return [item for item in held if isinstance(item, Found)], [
+        item for item in held if isinstance(item, Frames)
+    ]

@@ -9,8 +9,6 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from specguard.report import Path
 from specguard.report.text import quote
 from specguard.sources import minari_spaces
@@ -26,7 +24,12 @@ _PADDED = ("actions", "rewards", "terminations", "truncations")
 
 class Episodes:
     def __init__(
-        self, folder: pathlib.Path, kind: str, spaces: Mapping[str, Any], spec: Spec | None, skipped: dict[str, str]
+        self,
+        folder: pathlib.Path,
+        kind: str,
+        spaces: Mapping[str, Any],
+        spec: Spec | None,
+        skipped: dict[str, str],
     ) -> None:
         self._folder, self._kind = folder, kind
         self._converter = arrays.Converter(spec, skipped, flat=False)

@@ -53,7 +53,9 @@ def read(folder: pathlib.Path, request: Request) -> Source:
         )
     if len(stored.numbers) < (claimed := metadata.get("total_episodes", 0)):
         where = "" if kind == "hdf5" else f" in the {quote(kind)} format"
-        raise SourceError(f"its metadata claims {escape(claimed)} episodes, and it has {len(stored.numbers)}{where}")
+        raise SourceError(
+            f"its metadata claims {escape(claimed)} episodes, and it has {len(stored.numbers)}{where}"
+        )
     wants_next = request.spec is not None and "next_observations" in request.spec.fields
 
     def read_episode(part: int) -> Iterator[Block]:

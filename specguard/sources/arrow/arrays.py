@@ -47,7 +47,9 @@ def members(table: Any) -> dict[Path, Any]:
     import pyarrow as pa
 
     whole = (c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns)
-    return dict(pair for name, array in zip(table.column_names, whole, strict=True) for pair in inside((name,), array))
+    return dict(
+        pair for name, array in zip(table.column_names, whole, strict=True) for pair in inside((name,), array)
+    )
 
 
 class Converter:
@@ -62,7 +64,9 @@ class Converter:
         """For each stored name, its path in the spec and the field there."""
         if (key := tuple(names)) not in self._known:
             paths = nesting.spec_paths(names, self._root, self._flat)
-            self._known[key] = {name: (path, self._root and at(self._root, path)) for name, path in paths.items()}
+            self._known[key] = {
+                name: (path, self._root and at(self._root, path)) for name, path in paths.items()
+            }
         return self._known[key]
 
     def convert(self, arrays: dict[Path, Any]) -> tuple[dict[Path, Column], list[BadRows]]:

@@ -76,7 +76,9 @@ class ArrowFile:
                 raise Damaged("the Parquet file has no footer, as when its writer was not closed")
             self._parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         elif not self._head.startswith((_IPC_FILE, _IPC_STREAM)):
-            raise Damaged("it does not begin as a Parquet or Arrow file does" if size else "the file is empty")
+            raise Damaged(
+                "it does not begin as a Parquet or Arrow file does" if size else "the file is empty"
+            )
         self.kind = "Arrow" if self._parquet is None else "Parquet"
         self.schema = self._ipc_reader().schema if self._parquet is None else self._parquet.schema_arrow
         self.names: list[str] = self.schema.names
@@ -151,7 +153,9 @@ class ArrowFile:
         import pyarrow as pa
 
         reader = self._ipc_reader()
-        for batch in map(reader.get_batch, range(reader.num_record_batches)) if self._head == _IPC_FILE else reader:
+        for batch in (
+            map(reader.get_batch, range(reader.num_record_batches)) if self._head == _IPC_FILE else reader
+        ):
             self._check_rows(batch.num_rows)
             batch.select(names).validate(full=True)  # pyarrow trusts the file's offsets unless it is asked
             table = pa.Table.from_batches([batch]).select(names)

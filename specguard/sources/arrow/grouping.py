@@ -63,7 +63,9 @@ def _ids(column: Any, before: Any) -> NDArray[Any]:
     return column.to_numpy()
 
 
-def _cut(table: Any, ids: list[Any], lengths: list[int], most: int) -> Iterator[tuple[Any, list[Any], list[int]]]:
+def _cut(
+    table: Any, ids: list[Any], lengths: list[int], most: int
+) -> Iterator[tuple[Any, list[Any], list[int]]]:
     start = 0
     for first in range(0, len(ids), most):
         own = lengths[first : first + most]

@@ -24,14 +24,18 @@ _OTHER_FORMATS = (b"II*\0", b"MM\0*", b"BM", b"GIF8", b"RIFF", b"fLaC", b"OggS",
 
 def holds_pictures(kind: Any) -> bool:
     return kind.num_fields == 2 and str(kind) in {
-        f"struct<bytes: {large}binary, path: {long}string>" for large in ("", "large_") for long in ("", "large_")
+        f"struct<bytes: {large}binary, path: {long}string>"
+        for large in ("", "large_")
+        for long in ("", "large_")
     }
 
 
 class Pictures:
     """One column, read from its first row to its last. Only one batch of it is in memory."""
 
-    def __init__(self, file: ArrowFile, camera: Camera, count: int, skipped: dict[str, str], extra: str) -> None:
+    def __init__(
+        self, file: ArrowFile, camera: Camera, count: int, skipped: dict[str, str], extra: str
+    ) -> None:
         self._camera, self._count, self._skipped = camera, count, skipped
         self._image = require("PIL.Image", extra, "pictures") if count else None
         self._batches = file.batches([camera.name])
@@ -63,7 +67,9 @@ class Pictures:
         if data is None and not cell.get("path"):
             return Violation("missing_field", path, "a picture", "null", problem="no value in some rows")
         if data is None or data.startswith(_OTHER_FORMATS):
-            return self._skip("its pictures lie in other files" if data is None else "only PNG and JPEG are decoded")
+            return self._skip(
+                "its pictures lie in other files" if data is None else "only PNG and JPEG are decoded"
+            )
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")

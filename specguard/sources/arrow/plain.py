@@ -96,7 +96,9 @@ def _blocks(
         for table, ids, lengths in grouping.whole_episodes(file.batches(names), id_column, most):
             columns, bad = converter.convert(arrays.members(table))
             samples = (reader.sample(*pair) for reader in readers for pair in zip(ids, lengths, strict=True))
-            findings, frames = cameras.sort_out(itertools.chain(grouping.by_episode(bad, ids, lengths), *samples))
+            findings, frames = cameras.sort_out(
+                itertools.chain(grouping.by_episode(bad, ids, lengths), *samples)
+            )
             yield Block(columns, ids, lengths, findings=findings, frames=frames)
 
 

@@ -50,7 +50,9 @@ def episodes(folder: Folder, info: Info) -> list[Episode]:
 
 def _of_v2(folder: Folder, info: Info) -> Iterator[Episode]:
     for where, line in folder.read_lines("meta/episodes.jsonl"):
-        number, length = (whole_number(line.get(key), f"{key} on {where}") for key in ("episode_index", "length"))
+        number, length = (
+            whole_number(line.get(key), f"{key} on {where}") for key in ("episode_index", "length")
+        )
         keys = {"episode_index": number, "episode_chunk": number // info.chunks_size}
         clips = (Clip(info.video_path.fill({**keys, "video_key": camera.name})) for camera in info.videos)
         yield Episode(number, length, info.data_path.fill(keys), tuple(clips))

@@ -30,7 +30,9 @@ def missing(path: Path, name: str) -> Violation:
 def damaged(path: Path, name: str, real: str, cause: str) -> Violation:
     cause = "a Git LFS pointer; run git lfs pull" if is_pointer(real) else cause
     problem = "a file that is damaged or cut short"
-    return Violation("structure", path, "a whole file", f"{quote(name, 200)} ({cause})", _FETCH, problem=problem)
+    return Violation(
+        "structure", path, "a whole file", f"{quote(name, 200)} ({cause})", _FETCH, problem=problem
+    )
 
 
 def disagreement(path: Path, expected: str, actual: str, episode: int | None = None) -> Found:
@@ -74,7 +76,9 @@ def of_rows(block: Block, listed: Mapping[int, Episode], info: Info) -> Iterator
         elif episode.length != length:
             yield disagreement(("length",), plural(episode.length, "row"), plural(length, "row"), number)
     bad = [*_of_index(block, firsts), *_of_labels(block, info)]
-    yield from (found._replace(level="warnings") for found in grouping.by_episode(bad, block.episodes, block.lengths))
+    yield from (
+        found._replace(level="warnings") for found in grouping.by_episode(bad, block.episodes, block.lengths)
+    )
 
 
 def _integers(block: Block, name: str) -> np.typing.NDArray[np.int64] | None:
@@ -103,4 +107,6 @@ def _of_labels(block: Block, info: Info) -> Iterator[BadRows]:
         yield BadRows(_mismatch(("episode_index",), str(block.episodes[0]), str(numbers[rows[0]])), rows)
     tasks, total = _integers(block, "task_index"), info.totals.get("total_tasks")
     if tasks is not None and total and len(rows := ((tasks < 0) | (tasks >= total)).nonzero()[0]):
-        yield BadRows(_mismatch(("task_index",), f"one of {plural(total, 'task')}", str(tasks[rows[0]])), rows)
+        yield BadRows(
+            _mismatch(("task_index",), f"one of {plural(total, 'task')}", str(tasks[rows[0]])), rows
+        )

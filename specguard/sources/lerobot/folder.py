@@ -27,10 +27,14 @@ class Template:
         pieces = _PLACEHOLDER.split(text)
         self._texts, self._names, self._widths = pieces[::3], pieces[1::3], pieces[2::3]
         if any(mark in piece for piece in self._texts for mark in "{}") or set(self._names) - set(known):
-            raise SourceError(f"{key} in meta/info.json is {quote(text, 100)}; it may use only {listing(known)}")
+            raise SourceError(
+                f"{key} in meta/info.json is {quote(text, 100)}; it may use only {listing(known)}"
+            )
 
     def fill(self, values: Mapping[str, object]) -> str:
-        filled = (str(values[name]).zfill(int(n or 0)) for name, n in zip(self._names, self._widths, strict=True))
+        filled = (
+            str(values[name]).zfill(int(n or 0)) for name, n in zip(self._names, self._widths, strict=True)
+        )
         return self._texts[0] + "".join(a + b for a, b in zip(filled, self._texts[1:], strict=True))
 
 
@@ -52,7 +56,9 @@ class Folder:
         real = os.path.join(self._real_folders[above], last)
         real = os.path.realpath(real) if os.path.islink(real) else real
         if not real.startswith(self._roots):
-            raise SourceError(f"{quote(name, 200)} is a link that leads out of the folder, and is not followed")
+            raise SourceError(
+                f"{quote(name, 200)} is a link that leads out of the folder, and is not followed"
+            )
         try:
             return real if stat.S_ISREG(os.stat(real).st_mode) else None
         except (FileNotFoundError, NotADirectoryError):

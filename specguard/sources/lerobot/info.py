@@ -56,7 +56,9 @@ class Info:
         if not isinstance(features, dict) or not features:
             raise SourceError(f"{INFO} has no features")
         if len(features) > MAX_FIELDS or any(name.count(".") >= MAX_LEVELS for name in features):
-            raise SourceError(f"{INFO} has more than {MAX_FIELDS:,} features, or more than {MAX_LEVELS} levels")
+            raise SourceError(
+                f"{INFO} has more than {MAX_FIELDS:,} features, or more than {MAX_LEVELS} levels"
+            )
         self.paths = _nested(list(features))
         fields = {self.paths[name]: self._read_feature(name, feature) for name, feature in features.items()}
         tree = nesting.assemble({path: field for path, field in fields.items() if field is not None}, None)
@@ -102,7 +104,9 @@ def _nested(names: list[str]) -> dict[str, Path]:
 
 
 def _group(tree: Mapping[str, Any]) -> Field:
-    return Field(fields={key: inner if isinstance(inner, Field) else _group(inner) for key, inner in tree.items()})
+    return Field(
+        fields={key: inner if isinstance(inner, Field) else _group(inner) for key, inner in tree.items()}
+    )
 
 
 def _labels(names: Any) -> list[str]:

@@ -107,15 +107,22 @@ class _Parts:
                     for column in pictures:
                         absent = isinstance(column, Violation)
                         items += [Found(column, episode=number)] if absent else column.sample(number, length)  # type: ignore[arg-type, union-attr]
-                    for video, clip in zip(videos, listed[number].clips if number in listed else (), strict=False):
+                    for video, clip in zip(
+                        videos, listed[number].clips if number in listed else (), strict=False
+                    ):
                         items += video.sample(number, length, clip)
                 block.findings, block.frames = cameras.sort_out(items)
                 yield block
 
-    def _tables(self, file: files.ArrowFile, listed: dict[int, Episode]) -> Iterator[tuple[Any, list[int], list[int]]]:
+    def _tables(
+        self, file: files.ArrowFile, listed: dict[int, Episode]
+    ) -> Iterator[tuple[Any, list[int], list[int]]]:
         import pyarrow as pa
 
-        info, batches = self._info, file.batches([name for name in file.names if name not in self._not_arrays])
+        info, batches = (
+            self._info,
+            file.batches([name for name in file.names if name not in self._not_arrays]),
+        )
         if not info.is_v3 and len(listed) == 1:
             if (table := grouping.joined(batches)) is not None:
                 yield table, list(listed), [table.num_rows]

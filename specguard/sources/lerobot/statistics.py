@@ -44,7 +44,9 @@ def _of_episodes(folder: Folder, info: Info) -> dict[str, Statistics]:
                     values.append(own[key])
         except (KeyError, TypeError, AttributeError):
             raise SourceError(f"{where} lacks a feature's min, max, mean, std or count") from None
-    return {name: _combined(_arrays(own, _BY_EPISODE, name), name) for name, own in lists.items() if own["min"]}
+    return {
+        name: _combined(_arrays(own, _BY_EPISODE, name), name) for name, own in lists.items() if own["min"]
+    }
 
 
 def _combined(episodes: Statistics, name: str) -> Statistics:

@@ -22,8 +22,16 @@ from specguard.sources.lerobot.folder import Folder
 class Videos:
     """One camera. The latest file stays open, since the next episode is often in it too."""
 
-    def __init__(self, folder: Folder, camera: Camera, fps: float, count: int, skipped: dict[str, str]) -> None:
-        self._folder, self._camera, self._fps, self._count, self._skipped = folder, camera, fps, count, skipped
+    def __init__(
+        self, folder: Folder, camera: Camera, fps: float, count: int, skipped: dict[str, str]
+    ) -> None:
+        self._folder, self._camera, self._fps, self._count, self._skipped = (
+            folder,
+            camera,
+            fps,
+            count,
+            skipped,
+        )
         self._resources = contextlib.ExitStack()
         self._name: str | None = None
         self._latest: tuple[mp4.Video, NDArray[np.float64], str] | Violation
