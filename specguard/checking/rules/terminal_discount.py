@@ -32,5 +32,5 @@ class TerminalDiscount(Rule):
         """A learner that is given both may well multiply the discount by the flag, so this is only a note."""
         terminated, discount = excerpt.flag("terminated"), excerpt.value("discount")
         if terminated is not None and discount is not None and (wrong := terminated & (discount != 0)).any():
-            actual = f"a non-zero discount, in {how_many(wrong)}"
+            actual = f"{float(discount[wrong][0]):g}, in {how_many(wrong)}"
             yield self.finding(excerpt.roles["discount"], wrong, "0", actual, is_note=True)

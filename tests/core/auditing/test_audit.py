@@ -1,0 +1,214 @@
+"""`specguard audit`: the spec that a source gives itself, the rules for sources, and where findings are placed."""
+
+import os
+
+import numpy as np
+import pytest
+
+import specguard
+from specguard.auditing import scanning
+from specguard.sources import tables
+from tests.support.commands import FIXTURES, command
+from tests.support.recordings import as_folder, as_rows, audited, episode, recorded
+
+
+def put(name, where, value):
+    def plant(episodes):
+        episodes[3][name][where] = value(episodes[3][name]) if callable(value) else value
+
+    return plant
+
+
+def copy_an_episode(episodes):
+    episodes[3] = episodes[1]
+
+
+#: How to plant it; and its code or rule, field and first step, all in episode 3.
+FAULTS = {
+    "NaN": (put("action", (7, 1), np.nan), "non_finite", ["action"], 7),
+    "a dropped frame": (
+        put("timestamp", np.s_[9:], lambda x: x[9:] + 1 / 30),
+        "timestamps",
+        ["timestamp"],
+        9,
+    ),
+    "a counter that repeats": (
+        put("frame_index", np.s_[9:], lambda x: x[9:] - 1),
+        "timestamps",
+        ["frame_index"],
+        9,
+    ),
+    "a copy": (copy_an_episode, "duplicate_episode", [], 0),
+    "a frozen sensor": (
+        put("obs/joints", np.s_[10:30], lambda x: x[10]),
+        "frozen_field",
+        ["obs", "joints"],
+        11,
+    ),
+    "a frozen joint": (
+        put("obs/joints", np.s_[10:30, 2], lambda x: x[10, 2]),
+        "frozen_field",
+        ["obs", "joints"],
+        11,
+    ),
+    "a frozen camera": (
+        put("obs/camera", np.s_[20:], lambda x: x[20]),
+        "frozen_field",
+        ["obs", "camera"],
+        21,
+    ),
+}
+
+
+@pytest.fixture(params=["folder", "rows", "small chunks"])
+def save(request, tmp_path, monkeypatch):
+    if request.param == "small chunks":
+        monkeypatch.setattr(tables, "CHUNK_BYTES", 6_000)
+    if request.param == "folder":
+        return lambda episodes: as_folder(tmp_path / "demos", episodes)
+    return lambda episodes: as_rows(tmp_path / "demos.npz", episodes)
+
+
+def test_sound_episodes_get_no_finding(save):
+    status, result = audited(save(recorded()))
+    (source,) = result["sources"]
+    assert (status, result["warnings"], result["notes"]) == (0, [], [])
+    assert (source["episodes"], source["bad_episodes"]) == (12, [])
+    assert {"timestamps", "duplicate_episode", "action_lag", "frozen_field"} <= set(
+        source["coverage"]["rules"]
+    )
+
+
+@pytest.mark.parametrize(("plant", "cause", "path", "step"), FAULTS.values(), ids=FAULTS)
+def test_a_finding_is_placed_by_episode_and_step(save, plant, cause, path, step):
+    plant(episodes := recorded())
+    status, result = audited(source := save(episodes))
+    (finding,) = result["violations"] + result["warnings"]
+    assert (status, finding["rule"] or finding["code"], finding["path"]) == (
+        cause == "non_finite",
+        cause,
+        path,
+    )
+    assert (finding["first"][0]["episode"], finding["first"][0]["step"]) == (3, step)
+    assert finding["episodes"] == result["sources"][0]["bad_episodes"] == [3]
+    assert command("audit", source).out.rstrip().endswith("Bad episodes (1): [3]")
+    assert audited(source, "--ignore", cause, "--strict")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("shift", "fix"), [(1, "action[:-1] = action[1:]"), (-1, "action[1:] = action[:-1]")]
+)
+def test_actions_that_are_a_step_off_make_no_episode_a_bad_one(save, shift, fix):
+    _, result = audited(save([{**each, "action": np.roll(each["action"], shift, 0)} for each in recorded()]))
+    (warning,) = result["warnings"]
+    assert warning["rule"] == "action_lag" and fix in warning["hint"] and "actuator" in warning["hint"]
+    assert result["sources"][0]["bad_episodes"] == []
+
+
+def test_actions_that_are_stored_with_their_results_get_a_note(tmp_path):
+    episodes = [{**each, "action": np.insert(each["action"][:-1], 0, 0, axis=0)} for each in recorded()]
+    _, result = audited(as_folder(tmp_path / "demos", episodes))
+    assert (result["warnings"], [note["rule"] for note in result["notes"]]) == ([], ["action_lag"])
+
+
+def test_what_rests_in_every_episode_or_with_the_whole_arm_is_not_frozen(save):
+    episodes = recorded()
+    for each in episodes:
+        each["obs/cube"] = np.where(
+            np.arange(len(each["action"]))[:, None] < 20, each["action"][0], each["action"]
+        )
+    for name in ("obs/joints", "obs/camera", "obs/cube", "action"):
+        episodes[3][name][25:40] = episodes[3][name][25]
+    assert audited(save(episodes))[1]["warnings"] == []
+
+
+def test_an_episode_that_goes_on_after_its_flag(tmp_path):
+    put("terminated", 4, True)(episodes := recorded())
+    (warning,) = audited(as_folder(tmp_path / "demos", episodes))[1]["warnings"]
+    assert (warning["rule"], warning["first"]) == ("episode_bounds", [{"episode": 3, "step": 4}])
+
+
+def test_rows_that_were_never_written(tmp_path):
+    episodes = recorded()
+    episodes.append({name: np.zeros_like(array) for name, array in episodes[0].items()})
+    _, result = audited(as_rows(tmp_path / "demos.npz", episodes))
+    (warning,) = result["warnings"]
+    assert (warning["rule"], warning["rows"]) == ("unwritten_rows", len(episodes[0]["reward"]))
+
+
+@pytest.mark.parametrize("odd", [0, 5])
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        (lambda each: {**each, "action": each["action"].astype(float)}, "dtype"),
+        (lambda each: {**each, "action": each["action"][:, :2]}, "shape"),
+        (lambda each: {name: array for name, array in each.items() if name != "reward"}, "missing_field"),
+        (lambda each: {**each, "force": each["reward"]}, "unexpected_field"),
+    ],
+)
+def test_the_odd_episode_is_blamed_even_if_it_comes_first(tmp_path, odd, change, code):
+    episodes = recorded(7)
+    episodes[odd] = change(episodes[odd])
+    status, result = audited(folder := as_folder(tmp_path / "demos", episodes))
+    assert (status, [fault["code"] for fault in result["violations"]]) == (1, [code])
+    assert result["sources"][0]["bad_episodes"] == [odd]
+    inferred = command("infer", folder)
+    assert specguard.loads(inferred.out) == specguard.loads(
+        command("infer", as_folder(tmp_path / "good", recorded(3))).out
+    )
+    assert "differ from most episodes" in inferred.err
+
+
+def test_written_roles_do_not_join_one_episode_to_the_next(tmp_path):
+    episodes = [
+        {"obs": x[:-1], "next_obs": x[1:], "done": np.zeros(len(x) - 1, bool)}
+        for x in (each["obs/joints"] for each in recorded())
+    ]
+    spec = specguard.infer(episodes[0], ("time",), roles=True)
+    report = specguard.audit(as_folder(tmp_path / "demos", episodes), spec)
+    assert (report.violations, report.warnings) == ((), ()) and "continuity" in report.coverage.rules
+
+
+def test_the_function_gives_what_the_command_prints(tmp_path):
+    FAULTS["NaN"][0](episodes := recorded())
+    report = specguard.audit(folder := as_folder(tmp_path / "demos", episodes))
+    assert isinstance(report, specguard.Report) and not report and report.bad_episodes == [3]
+    assert [(fault.code, fault.index) for fault in report.violations] == [("non_finite", (7, 1))]
+    assert report.to_dict() == audited(folder)[1] and f"{report}\n" == command("audit", folder).out
+    assert specguard.audit(folder, ignore="non_finite").ok
+
+
+@pytest.mark.parametrize("options", [{}, {"jobs": 0}, {"frames": -1}], ids=str)
+def test_the_function_raises_where_the_command_gives_status_2(tmp_path, options):
+    with pytest.raises(ValueError, match=next(iter(options), "no such file")):
+        specguard.audit(tmp_path / "absent", **options)
+
+
+@pytest.mark.parametrize("options", [[], ["--report", "page.html"]], ids=str)
+def test_any_number_of_jobs_gives_the_same_result(tmp_path, monkeypatch, options):
+    monkeypatch.setattr(scanning, "_SHARE_ROWS", 100)
+    monkeypatch.chdir(tmp_path)
+    episodes = [*recorded(), episode(0)]
+    FAULTS["NaN"][0](episodes)
+    episodes[9]["action"][2] = np.inf
+    folder, results = as_folder(tmp_path / "demos", episodes), []
+    for jobs in (1, 3):
+        results.append(
+            (audited(folder, "--jobs", jobs, *options), options and (tmp_path / "page.html").read_text())
+        )
+    assert results[0] == results[1] and results[0][0][1]["sources"][0]["bad_episodes"] == [3, 9, 12]
+
+
+def test_files_are_shared_out_whole_and_reported_in_order():
+    arguments = [
+        "check",
+        *(FIXTURES / name for name in ("rover.yaml", "rover_bad.npz", "rover.yaml", "rover_good.npz")),
+    ]
+    assert command(*arguments, "--jobs", 2) == command(*arguments) and command(*arguments).status == 2
+
+
+def test_a_process_that_dies_gives_one_line_and_status_2(tmp_path, monkeypatch):
+    monkeypatch.setattr(scanning, "_SHARE_ROWS", 100)
+    monkeypatch.setattr(scanning, "scan_share", lambda *arguments: os._exit(9))
+    status, _, err = command("audit", as_folder(tmp_path / "demos", recorded()), "--jobs", 2)
+    assert (status, err.count("\n")) == (2, 1) and "a worker failed" in err
