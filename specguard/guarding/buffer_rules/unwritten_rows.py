@@ -17,7 +17,6 @@ from specguard.spec.field import children
 NAME = "unwritten_rows"
 #: Why it is idle in a buffer that appends its steps.
 NO_SLOTS = "a list has no empty slots"
-_NUMBERS = (int, float, np.number)
 _FLAGS = ("done", "terminated", "truncated", "discount", "first")
 _PADDING = re.compile(r"(^|_)(masks?|valid|pad|padded|padding|filled|seq_lens?|lengths?)$")
 _HINT = (
@@ -40,23 +39,28 @@ class UnwrittenRows:
         self._widths: list[int] = []
         #: Whether observations are vectors of floats, which are never all zero by chance.
         self._is_real_valued = False
-        self._key = ""
+        #: The largest array in the observation, and its numbers in one step.
+        self._largest: tuple[Path, int] = ((), 0)
         self.idle = None if self._witnesses else "no field holds numbers"
 
     def is_plainly_filled(self, record: Any) -> bool:
         """Whether an insert needs no `note`. This is part of every ordinary one, so it calls nothing of ours."""
+        value, (path, width) = record, self._largest
+        if not width:
+            return False
         try:
-            fields = record if isinstance(record, dict) else getattr(record, "_tensordict", record)
-            value: Any = fields.get(self._key) if isinstance(fields, dict) else getattr(fields, self._key)
-            if type(value).__name__ == "Tensor":
-                value = value.numpy() if value.is_cpu else value.ne(0).reshape(-1, self._widths[0])
-                if type(value) is not np.ndarray:
-                    return bool(value.any(1).all())
-            if type(value) is not np.ndarray:
-                return isinstance(value, _NUMBERS) and bool(value)
-            width = self._widths[0]
+            for key in path:
+                fields = value if isinstance(value, dict) else getattr(value, "_tensordict", value)
+                if isinstance(fields, dict):
+                    value = fields.get(key)
+                else:
+                    value = fields[key] if isinstance(key, int) else getattr(fields, key)
+            if type(value).__name__ == "Tensor" and not getattr(value, "is_cpu", True):
+                return bool(value.ne(0).reshape(-1, width).any(1).all())
+            value = np.asarray(value)
             # Mostly there are too few zeros to fill a step.
-            return bool(value.size - np.count_nonzero(value) < width or value.reshape(-1, width).any(1).all())
+            few = value.size - np.count_nonzero(value) < width
+            return value.dtype.kind in "fiub" and bool(few or value.reshape(-1, width).any(1).all())
         except Exception:  # it has another form, which `note` can read
             return False
 
@@ -72,9 +76,14 @@ class UnwrittenRows:
                 return
             if at == len(self._widths):
                 self._widths.append(steps.shape[-1])
-            if at == 0:
+            if at == 0 and not self._largest[1]:
                 self._is_real_valued = steps.dtype.kind == "f" and steps.shape[-1] > 1
-                self._key = path[0] if len(path) == 1 and isinstance(path[0], str) else ""
+                leaves = containers.leaves(containers.get(record, path), path)
+                sizes = {own: array.size for own, leaf in leaves for array in rows.arrays(leaf)}
+                largest = max(sizes, key=sizes.__getitem__)
+                self._largest = largest, sizes[largest] * steps.shape[-1] // steps.size
+                if type(value := containers.get(record, path)) is list and np.isscalar(value[0]):
+                    self._largest = path, steps.shape[-1]
             blank = ~steps.any(-1) if blank is None else blank & ~steps.any(-1)
             if not blank.any():
                 return

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from specguard import Spec, SpecWarning, ValidationError, guard, stats
+from tests.support.calls import assert_ordinary_steps_take_a_handful
 from tests.support.rings import Ring, correct, episodes, filled, quiet, whole_capacity
 
 
@@ -99,3 +100,20 @@ def test_flat_rows_that_a_mask_marks_are_padding(name):
 
     with quiet():
         assert not filled(draw, episodes(9)).sample()[name].all()
+
+
+class Grouped(Ring):
+    def add(self, obs, action, reward, next_obs, done):
+        super().add(obs["camera"], action, reward, next_obs["camera"], done)
+
+
+def test_an_observation_of_several_arrays_takes_no_longer_way():
+    buffer = guard(Grouped(correct), insert="add")
+
+    def add(obs, then):
+        buffer.add({"speed": 0.0, "camera": obs}, 0, 0.0, {"speed": 0.0, "camera": then}, False)
+
+    assert_ordinary_steps_take_a_handful(add)
+    assert "unwritten_rows" in stats(buffer).coverage.rules
+    add(np.zeros(3, "f"), np.zeros(3, "f"))
+    assert stats(buffer).coverage.idle["unwritten_rows"] == "a step of zeros went in"
