@@ -69,8 +69,8 @@ class Idle(Exception):
 
 
 class SampleOrigin:
-    def __init__(self, spec: Spec) -> None:
-        self._roles, self._log = rows.roles_of(spec), StepLog()
+    def __init__(self, spec: Spec, roles: dict[str, Path]) -> None:
+        self._roles, self._log = roles, StepLog()
         #: The numbers in one step of each traced field.
         self._widths: dict[str, int] = {}
         self._waiting = collections.deque[Insert]()

@@ -72,7 +72,8 @@ class Custom(Interceptor):
             self.guard.sample_rules.cannot_find_zeros(NO_SLOTS)
         if name not in self._routes:
             batched = bool(leading) and not self.fills_one_row
-            storage = Storage(binder.assignments, self.guard.settings.spec is None, batched)
+            learns, alone = self.guard.settings.spec is None, len(self.guard.settings.insert) <= 1
+            storage = Storage(binder.assignments, learns, batched, alone)
             self.limits[name] = Limits(buffer, name)
             # Rows that are not named "time" may be steps of one env or one step of many.
             ordered = "time" in leading or all(isinstance(dim, int) or dim == "env" for dim in leading)
