@@ -13,6 +13,7 @@ from typing import Any
 
 #: Class decorators that compile the methods, and so must find them as they were written.
 _COMPILERS = frozenset({"jitclass", "script"})
+_MOST_CODES = 64
 
 
 class ClassWatch:
@@ -24,6 +25,7 @@ class ClassWatch:
     def __init__(self, wanted: Callable[[CodeType], bool], defined: Callable[[type, bool], None]) -> None:
         self._wanted, self._defined = wanted, defined
         self._original, self._active = builtins.__build_class__, False
+        self._read: dict[int, tuple[CodeType, list[CodeType]]] = {}
         self._told: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
         self.__name__, self.__module__ = "__build_class__", "builtins"
 
@@ -45,11 +47,11 @@ class ClassWatch:
         if not self._active:
             return self._original
         frame = sys._getframe(1)
-        code, line = frame.f_code, frame.f_lineno or 0
-        body = None
-        for each in code.co_consts:
-            if type(each) is CodeType and not each.co_flags & inspect.CO_OPTIMIZED:
-                body = each if each.co_firstlineno <= line else body
+        code = frame.f_code
+        if not (bodies := self._bodies(code)):
+            return self._original
+        line = frame.f_lineno or 0
+        body = next((each for each in reversed(bodies) if each.co_firstlineno <= line), None)
         if body is None or not self._wanted(body):
             return self._original
         decorated = body.co_firstlineno < line  # a body begins at its first decorator
@@ -58,6 +60,17 @@ class ClassWatch:
         build = _Build(self._original)
         build.then = functools.partial(self._built, body.co_name, decorated)
         return build
+
+    def _bodies(self, code: CodeType) -> list[CodeType]:
+        """The bodies of the class statements in `code`, or none if none is wanted. A module may have hundreds."""
+        if (known := self._read.get(id(code))) is None:
+            bodies = [
+                c for c in code.co_consts if type(c) is CodeType and not c.co_flags & inspect.CO_OPTIMIZED
+            ]
+            if len(self._read) >= _MOST_CODES:
+                self._read = {}
+            known = self._read[id(code)] = code, bodies if any(map(self._wanted, bodies)) else []
+        return known[1]
 
     def _built(self, name: str, decorated: bool) -> None:
         """The new class is the latest subclass of its base. If its body raised, there is none."""

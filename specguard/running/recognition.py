@@ -12,6 +12,7 @@ from types import CodeType, FunctionType, MethodDescriptorType
 from typing import Any, NamedTuple
 
 #: Names are matched in snake case: `PPOBuffer` as `ppo_buffer`, and `storeTransition` as `store_transition`.
+_HINT = re.compile(r"buf|mem|stor|replay|pool|bank|queue|^per$")
 _HOLDER = re.compile(r"buffer|memory|storage|replay|(^|_)(buf|mem)$|^per$")
 _ENDS_AS_HOLDER = re.compile(r"(buffer|memory|storage|replay)$", re.IGNORECASE)
 _OF_STEPS = re.compile(
@@ -55,6 +56,8 @@ def _snake(name: str) -> str:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _is_holder(name: str) -> bool:
+    if not _HINT.search(name.lower()):  # as with nearly every class
+        return False
     return bool(_HOLDER.search(_snake(name)) or _OF_STEPS.search(_snake(name)))
 
 
