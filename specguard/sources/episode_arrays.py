@@ -23,6 +23,7 @@ Columns = Mapping[Path, Column]
 SAMPLE = 3
 #: An episode up to this size is read into memory at once.
 _LOADED_BYTES = 64 << 20
+_PART_EPISODES, _PART_BYTES = 128, 32 << 20
 _ACTIONS = ("action", "actions", "act", "acts")
 #: What Dreamer and DrQ store with the observation that follows it.
 _OF_THE_STEP_BEFORE = {(name,) for name in ("action", "reward", "discount", "is_terminal", "is_last")}
@@ -113,12 +114,12 @@ def read_through(columns: Columns) -> Columns:
     return columns
 
 
-def batches(sizes: Sequence[int], most: int = 128, most_bytes: int = 32 << 20) -> list[range]:
+def batches(sizes: Sequence[int]) -> list[range]:
     """Runs of episodes, given their sizes in bytes, that are each worth one part."""
     runs, start, held = [], 0, 0
     for position, size in enumerate(sizes):
         held += size
-        if held >= most_bytes or position + 1 in (start + most, len(sizes)):
+        if held >= _PART_BYTES or position + 1 in (start + _PART_EPISODES, len(sizes)):
             runs.append(range(start, position + 1))
             start, held = position + 1, 0
     return runs

@@ -4,6 +4,8 @@ import json
 
 import numpy as np
 
+from specguard.auditing import scanning
+from specguard.sources import episode_arrays
 from tests.support.commands import command
 
 
@@ -39,6 +41,11 @@ def as_folder(folder, episodes):
 def as_rows(file, episodes):
     np.savez(file, **{name: np.concatenate([each[name] for each in episodes]) for name in episodes[0]})
     return file
+
+
+def in_small_shares(monkeypatch):
+    monkeypatch.setattr(episode_arrays, "_PART_EPISODES", 2)
+    monkeypatch.setattr(scanning, "_SHARE_ROWS", 1)
 
 
 def audited(*arguments):

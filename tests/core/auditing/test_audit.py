@@ -9,7 +9,7 @@ import specguard
 from specguard.auditing import scanning
 from specguard.sources import tables
 from tests.support.commands import FIXTURES, command
-from tests.support.recordings import as_folder, as_rows, audited, episode, recorded
+from tests.support.recordings import as_folder, as_rows, audited, in_small_shares, episode, recorded
 
 
 def put(name, where, value):
@@ -186,7 +186,7 @@ def test_the_function_raises_where_the_command_gives_status_2(tmp_path, options)
 
 @pytest.mark.parametrize("options", [[], ["--report", "page.html"]], ids=str)
 def test_any_number_of_jobs_gives_the_same_result(tmp_path, monkeypatch, options):
-    monkeypatch.setattr(scanning, "_SHARE_ROWS", 100)
+    in_small_shares(monkeypatch)
     monkeypatch.chdir(tmp_path)
     episodes = [*recorded(), episode(0)]
     FAULTS["NaN"][0](episodes)
@@ -208,7 +208,7 @@ def test_files_are_shared_out_whole_and_reported_in_order():
 
 
 def test_a_process_that_dies_gives_one_line_and_status_2(tmp_path, monkeypatch):
-    monkeypatch.setattr(scanning, "_SHARE_ROWS", 100)
+    in_small_shares(monkeypatch)
     monkeypatch.setattr(scanning, "scan_share", lambda *arguments: os._exit(9))
     status, _, err = command("audit", as_folder(tmp_path / "demos", recorded()), "--jobs", 2)
     assert (status, err.count("\n")) == (2, 1) and "a worker failed" in err

@@ -10,7 +10,7 @@ import pytest
 
 from specguard.auditing import scanning
 from tests.support.commands import command
-from tests.support.recordings import as_folder, audited, recorded
+from tests.support.recordings import as_folder, audited, in_small_shares, recorded
 
 
 class KillOnce(distributed.WorkerPlugin):
@@ -38,7 +38,7 @@ def cluster():
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_result_of_one_process(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(scanning, "_SHARE_ROWS", 100)
+    in_small_shares(monkeypatch)
     monkeypatch.chdir(tmp_path)
     episodes = recorded(20)
     episodes[17]["action"][2] = np.nan
