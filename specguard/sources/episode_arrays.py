@@ -114,12 +114,12 @@ def read_through(columns: Columns) -> Columns:
     return columns
 
 
-def batches(sizes: Sequence[int]) -> list[range]:
+def batches(sizes: Sequence[int], most: int | None = None) -> list[range]:
     """Runs of episodes, given their sizes in bytes, that are each worth one part."""
     runs, start, held = [], 0, 0
     for position, size in enumerate(sizes):
         held += size
-        if held >= _PART_BYTES or position + 1 in (start + _PART_EPISODES, len(sizes)):
+        if held >= _PART_BYTES or position + 1 in (start + (most or _PART_EPISODES), len(sizes)):
             runs.append(range(start, position + 1))
             start, held = position + 1, 0
     return runs

@@ -9,7 +9,7 @@ import specguard
 from specguard.auditing import scanning
 from specguard.sources import tables
 from tests.support.commands import FIXTURES, command
-from tests.support.recordings import as_folder, as_rows, audited, in_small_shares, episode, recorded
+from tests.support.recordings import as_folder, as_rows, audited, episode, in_small_shares, recorded
 
 
 def put(name, where, value):

@@ -8,7 +8,6 @@ import distributed
 import numpy as np
 import pytest
 
-from specguard.auditing import scanning
 from tests.support.commands import command
 from tests.support.recordings import as_folder, audited, in_small_shares, recorded
 
