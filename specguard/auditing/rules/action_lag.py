@@ -81,14 +81,15 @@ class ActionLag(SourceRule):
         state, change, actions = state[usual], change[usual], [action[usual] for action in actions]
         if len(state) < _LEAST_STEPS / 2 or not change.std(axis=0).any():
             return
-        before, own, after = (np.log(_unexplained(change, state, action)).mean() for action in actions)
+        before, own, after = (np.log(_unexplained(change, state, action)) for action in actions)
         # A policy works the next action out from the next observation, and so gives that away.
         is_policy = _unexplained(actions[1], state).mean() < 0.5
+        early, late = _lead(own, after), _lead(own, before)
         name = dotted(self.about.roles["action"])
-        if own - before > _LEAD and before < after:
-            which, lead, fix = "before", own - before, f"{name}[1:] = {name}[:-1]"
-        elif own - after > (_SURE_LEAD if is_policy else _LEAD):
-            which, lead, fix = "after", own - after, f"{name}[:-1] = {name}[1:]"
+        if late > _LEAD and late > early:
+            which, lead, fix = "before", late, f"{name}[1:] = {name}[:-1]"
+        elif early > (_SURE_LEAD if is_policy else _LEAD):
+            which, lead, fix = "after", early, f"{name}[:-1] = {name}[1:]"
         else:
             return
         actual = f"the step {which}'s explains it with {np.exp(lead):.3g} times less error, in {len(state):,} steps"
@@ -100,6 +101,13 @@ class ActionLag(SourceRule):
         )
 
 
+def _lead(own: NDArray[Any], other: NDArray[Any]) -> float:
+    """An action moves only some elements, so the best third counts, less whatever the own action explains better."""
+    leads = np.sort(own - other)
+    third = -(-len(leads) // 3)
+    return float(leads[-third:].mean() + min(leads[:third].mean(), 0))
+
+
 def _side_by_side(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return np.hstack([x[:, :_MOST_ELEMENTS] for x in arrays])[:, :_MOST_ELEMENTS].astype(np.float64)
 
@@ -107,10 +115,11 @@ def _side_by_side(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
 def _unexplained(target: NDArray[Any], *inputs: NDArray[Any]) -> NDArray[Any]:
     """For each element of `target` that varies, the share of its variance that a linear fit leaves."""
     x, y = (_standardised(array) for array in (np.hstack(inputs), target))
-    residual = y - x @ np.linalg.lstsq(x, y, rcond=None)[0]
+    residual = y - x @ np.linalg.solve(x.T @ x + 1e-8 * len(x) * np.eye(x.shape[1]), x.T @ y)
     return np.asarray(np.maximum(residual.var(axis=0), 1e-6)) if y.shape[1] else np.ones(1)
 
 
 def _standardised(x: NDArray[Any]) -> NDArray[Any]:
-    x = x[:, (x.std(axis=0) > 0) & np.isfinite(x.std(axis=0))]
-    return np.asarray((x - x.mean(axis=0)) / x.std(axis=0))
+    spread = x.std(axis=0)
+    varies = np.isfinite(spread) & (spread > 1e-9 * (np.abs(x).max(axis=0) + 1e-9))
+    return np.asarray((x - x.mean(axis=0))[:, varies] / spread[varies])

@@ -80,9 +80,12 @@ def _is_part_of_the_task(excerpt: Excerpt, ends: Mask) -> bool:
 
 
 def _has_clock(excerpt: Excerpt, ends: Mask) -> bool:
-    """Whether an element of the observation has one value at all these ends, and another one step before each."""
+    """Whether an element of the observation is much the same at all these ends, and was clearly not just before.
+
+    That is so for a clock, and for a policy that always falls over in the same way.
+    """
     if excerpt.elements is None:
         return False
-    last, before, earlier = (previous(excerpt.elements[0], back)[ends] for back in range(3))
-    steady = (np.ptp(last, axis=0) == 0) & (np.ptp(before, axis=0) == 0)
-    return bool((steady & (last[0] != before[0]) & (before[0] != earlier[0])).any())
+    last, earlier = (previous(excerpt.elements[0], back)[ends] for back in (0, 3))
+    spread = np.maximum(last.std(axis=0), earlier.std(axis=0))
+    return bool((np.abs(last.mean(axis=0) - earlier.mean(axis=0)) > 4 * spread + 1e-6).any())
