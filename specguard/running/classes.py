@@ -7,7 +7,7 @@ import functools
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import CodeType
 from typing import Any
 
@@ -22,7 +22,14 @@ class ClassWatch:
     It stands in for `builtins.__build_class__`, which every class statement calls.
     """
 
-    def __init__(self, wanted: Callable[[CodeType], bool], defined: Callable[[type, bool], None]) -> None:
+    def __init__(
+        self,
+        wanted: Callable[[CodeType], bool],
+        defined: Callable[[type, bool], None],
+        skipped: Collection[str],
+    ) -> None:
+        """The `skipped` packages are not looked at."""
+        self._skipped = skipped
         self._wanted, self._defined = wanted, defined
         self._original, self._active = builtins.__build_class__, False
         self._read: dict[int, tuple[CodeType, list[CodeType]]] = {}
@@ -48,7 +55,8 @@ class ClassWatch:
             return self._original
         frame = sys._getframe(1)
         code = frame.f_code
-        if not (bodies := self._bodies(code)):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package in self._skipped or not (bodies := self._bodies(code)):
             return self._original
         line = frame.f_lineno or 0
         body = next((each for each in reversed(bodies) if each.co_firstlineno <= line), None)

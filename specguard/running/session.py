@@ -60,7 +60,7 @@ class Session:
         self._said: set[str] = set()
         self._constructors = Constructors(self._built)
         self._imports = ImportWatch(self._wanted, self._loaded)
-        self._classes = ClassWatch(self._wants_class, self._class_defined)
+        self._classes = ClassWatch(self._wants_class, self._class_defined, self._libraries)
         #: For each named class whose decorators have yet to run, the hook that waits for its first insert.
         self._waiting: dict[type, MethodHook] = {}
         self._discovery = Discovery(
