@@ -15,6 +15,8 @@ from specguard.cli import common
 from specguard.inference import Inference
 from specguard.report.text import dotted, escape, listing, plural
 from specguard.sources import Request, SourceError, open_source
+from specguard.sources.conventions import viewed_as
+from specguard.spec.field import walk
 from specguard.spec import Spec, dumps
 from specguard.spec.editing import unbounded
 from specguard.spec.roles import by_name
@@ -66,7 +68,8 @@ def _inferred(
     if schema:
         root = specs.with_bounds(schema.root, spec.root) if bounds else unbounded(schema.root)
         spec = Spec(root, roles=by_name(root) if roles else None)
-    notes = [f"note: left out {escape(what)} ({why})" for what, why in source.skipped.items()]
+    kept = {dotted(path) for path, _ in walk(schema.root)} if schema else ()
+    notes = [f"note: left out {escape(what)} ({why})" for what, why in source.skipped.items() if what not in kept]
     if odd:
         notes.append(
             f"warning: {plural(odd, 'row')} differ from most episodes, so `specguard check` will fail."
@@ -78,7 +81,8 @@ def _inferred(
             f"warning: NaN or infinity in {names}. The spec forbids it, so `specguard check` will fail."
         )
     # What no spec can allow, such as a foreign byte order.
-    for fault in Engine(spec, axes, values=False).check(latest).violations:
+    view = source.dataset and source.dataset.view
+    for fault in Engine((view and viewed_as(spec, view)) or spec, axes, values=False).check(latest).violations:
         name = dotted(fault.path)
         notes.append(
             f"warning: {name} is {fault.actual}. The spec forbids it, so `specguard check` will fail."

@@ -62,7 +62,7 @@ def view_without(cameras: Iterable[Camera]) -> View:
 
 
 def note_sampling(cameras: Iterable[Camera], count: int, skipped: dict[str, str]) -> None:
-    how = f"all but {plural(count, 'frame')} of each episode" if count else "no frame is decoded"
+    how = f"beyond a sample of {plural(count, 'frame')} from each episode" if count else "no frame is decoded"
     skipped.update({dotted(camera.path): how for camera in cameras})
 
 

@@ -37,7 +37,8 @@ def source(dataset: Dataset, request: Request) -> Source:
 
 
 def chunks(dataset: Dataset, spec: Spec | None, parts: Iterable[int]) -> Iterator[Chunk]:
-    for block in _joined(itertools.chain.from_iterable(map(dataset.read, parts))):
+    blocks = itertools.chain.from_iterable(map(dataset.read, parts))
+    for block in _joined(blocks) if dataset.joins else blocks:
         lengths = np.array(block.lengths, np.intp)
         steps = EpisodeRows(block.episodes, np.cumsum(lengths) - lengths, np.zeros_like(lengths), lengths)
         if block.findings or block.frames:
@@ -65,6 +66,7 @@ def _joined(blocks: Iterable[Block]) -> Iterator[Block]:
             _form(block),
             sum(math.prod(c.shape) * c.dtype.itemsize for c in block.columns.values()),
         )
+        own_size += sum(frames.pixels.nbytes for frames in block.frames)
         own = own if own_size < CHUNK_BYTES / 4 else None
         if run and (own != form or size + own_size > CHUNK_BYTES or rows + sum(block.lengths) > CHUNK_ROWS):
             yield _join(run)
@@ -92,7 +94,10 @@ def _form(block: Block) -> list[Any] | None:
 
 def _join(run: list[tuple[Block, list[Any]]]) -> Block:
     blocks = [block for block, _ in run]
-    columns = (Column.of(np.concatenate(parts)) for parts in zip(*(arrays for _, arrays in run), strict=True))
+    joined = map(np.concatenate, zip(*(arrays for _, arrays in run), strict=True))
+    # A column of text has the dtype of text, though it is read as objects.
+    firsts = (*blocks[0].columns.values(), *blocks[0].last.values())
+    columns = (dataclasses.replace(Column.of(x), dtype=c.dtype) for x, c in zip(joined, firsts, strict=True))
     return Block(
         {path: next(columns) for path in blocks[0].columns},
         [episode for block in blocks for episode in block.episodes],

@@ -28,7 +28,7 @@ class Found(NamedTuple):
     level: Level = "violations"
     #: None if it concerns the dataset as a whole.
     episode: EpisodeId | None = None
-    #: Empty if it concerns the episode as a whole.
+    #: Empty if it concerns the episode as a whole. In a table with no episodes, these are its rows.
     steps: Sequence[int] = ()
 
 
@@ -77,6 +77,8 @@ class Dataset:
     fps: float | None = None
     #: For each field, the stored "min", "max", "mean", "std" and so on, over the whole dataset.
     statistics: Mapping[Path, Mapping[str, NDArray[Any]]] = field(default_factory=dict)
+    #: Whether short blocks are joined. Messages then show the sizes of the joined block, and not of an episode.
+    joins: bool = True
     #: What opening it has shown.
     findings: Sequence[Found] = ()
     #: What is left unchecked, and why. It may grow while the parts are read.

@@ -69,6 +69,7 @@ def read(folder: pathlib.Path, request: Request) -> Source:
         schema=minari_spaces.schema(spaces),
         view=_with_wide_rewards,
         ignore=_ADDED,
+        joins=kind != "hdf5",
         skipped=skipped,
     )
     return datasets.source(dataset, request)

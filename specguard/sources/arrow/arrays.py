@@ -58,6 +58,8 @@ class Converter:
     def __init__(self, spec: Spec | None, skipped: dict[str, str], flat: bool = True) -> None:
         self._root = None if spec is None else spec._sized
         self._skipped, self._flat = skipped, flat
+        #: Undeclared columns that some batch could not read. Later ones must not bring them back.
+        self._left_out: set[Path] = set()
         self._known: dict[tuple[Path, ...], dict[Path, tuple[Path, Field | None]]] = {}
 
     def declared(self, names: Sequence[Path]) -> dict[Path, tuple[Path, Field | None]]:
@@ -72,11 +74,14 @@ class Converter:
     def convert(self, arrays: dict[Path, Any]) -> tuple[dict[Path, Column], list[BadRows]]:
         columns, bad = dict[Path, Column](), list[BadRows]()
         for name, (path, field) in self.declared(list(arrays)).items():
+            if name in self._left_out:
+                continue
             own = list[BadRows]()
             try:
                 values = _as_numpy(arrays[name], path, field, own)
             except _Unreadable as reason:
                 self._skipped[dotted(path)] = str(reason)
+                self._left_out.update([name] if field is None else [])
                 continue
             columns[name] = Column.of(values)
             if values.dtype == object:  # text, which is not to be taken for cells of any kind

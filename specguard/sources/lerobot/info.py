@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,7 +29,7 @@ class Info:
     def __init__(self, folder: Folder) -> None:
         document = folder.read_json(INFO)
         self.version = str(document.get("codebase_version"))
-        if not self.version.startswith(("v2.", "v3.")):
+        if not re.fullmatch(r"v[23]\.[0-9]{1,3}", self.version):
             raise SourceError(f"its codebase_version is {quote(self.version)}, and specguard reads v2 and v3")
         self.is_v3 = self.version.startswith("v3.")
         self.fps: float = document.get("fps", 0)

@@ -12,7 +12,7 @@ from specguard.report.text import quote
 from specguard.sources import cameras, datasets
 from specguard.sources.arrow import arrays, files, grouping
 from specguard.sources.arrow.pictures import Pictures, holds_pictures
-from specguard.sources.base import Request, Source
+from specguard.sources.base import Request, Source, SourceError
 from specguard.sources.cameras import Camera
 from specguard.sources.columns import Column
 from specguard.sources.episodes import Block, Dataset, Found, Frames
@@ -34,8 +34,13 @@ def read(path: pathlib.Path, request: Request) -> Source:
     all_cameras = [*info.images, *info.videos]
     cameras.note_sampling(all_cameras, request.frames, skipped)
     parts = _Parts(folder, info, episodes, request, skipped)
+    found = [*findings.of_metadata(folder, info, episodes), *_against_spec(all_cameras, request)]
+    try:
+        stored = statistics.stored(folder, info)
+    except SourceError as error:  # the rows can be checked without them
+        stored, found = {}, [*found, findings.unreadable_statistics(str(error))]
     dataset = Dataset(
-        f"LeRobot {quote(info.version, 10)[1:-1]} dataset",
+        f"LeRobot {info.version} dataset",
         parts.sizes,
         parts.read,
         schema=info.schema,
@@ -44,8 +49,8 @@ def read(path: pathlib.Path, request: Request) -> Source:
         flat=True,
         names=info.names,
         fps=info.fps,
-        statistics=statistics.stored(folder, info, skipped),
-        findings=[*findings.of_metadata(folder, info, episodes), *_against_spec(all_cameras, request)],
+        statistics=stored,
+        findings=found,
         skipped=skipped,
     )
     return datasets.source(dataset, request)
@@ -105,8 +110,10 @@ class _Parts:
                 items += findings.of_rows(block, listed, info)
                 for number, length in zip(numbers, lengths, strict=True):
                     for column in pictures:
-                        absent = isinstance(column, Violation)
-                        items += [Found(column, episode=number)] if absent else column.sample(number, length)  # type: ignore[arg-type, union-attr]
+                        if isinstance(column, Violation):
+                            items.append(Found(column, episode=number))
+                        else:
+                            items += column.sample(number, length)
                     for video, clip in zip(
                         videos, listed[number].clips if number in listed else (), strict=False
                     ):

@@ -19,17 +19,12 @@ _COMBINED = ("min", "max", "mean", "std", "count")
 Statistics = dict[str, NDArray[Any]]
 
 
-def stored(folder: Folder, info: Info, skipped: dict[str, str]) -> dict[Path, Statistics]:
-    """The rows can be checked without them, so what is wrong with their file goes into `skipped`."""
-    by_episode = not info.is_v3 and folder.locate(_BY_EPISODE) is not None
-    try:
-        if by_episode:
-            found = _of_episodes(folder, info)
-        else:
-            found = {name: _arrays(own, _WHOLE, name) for name, own in folder.read_json(_WHOLE).items()}
-    except SourceError as error:
-        skipped["stored statistics"] = str(error)
-        return {}
+def stored(folder: Folder, info: Info) -> dict[Path, Statistics]:
+    found = dict[str, Statistics]()
+    if not info.is_v3 and folder.locate(_BY_EPISODE):
+        found = _of_episodes(folder, info)
+    elif folder.locate(_WHOLE):
+        found = {name: _arrays(own, _WHOLE, name) for name, own in folder.read_json(_WHOLE).items()}
     for name in info.scalars & found.keys():
         found[name] = {key: x.reshape(()) if x.size == 1 else x for key, x in found[name].items()}
     return {info.paths[name]: own for name, own in found.items() if name in info.paths}
