@@ -71,7 +71,9 @@ class Tallier:
         return self._audit.add(level, tally)
 
     def count_found(self, found: Found) -> None:
-        where = [Stretch(found.episode, int(n), int(n) if found.episode is None else None) for n in found.steps]
+        where = [
+            Stretch(found.episode, int(n), int(n) if found.episode is None else None) for n in found.steps
+        ]
         whole = [] if where or found.episode is None else [Stretch(found.episode, 0, None, 0)]
         self.count_finding(Finding(found.violation, where or whole, found.level))
 

@@ -16,9 +16,9 @@ from specguard.inference import Inference
 from specguard.report.text import dotted, escape, listing, plural
 from specguard.sources import Request, SourceError, open_source
 from specguard.sources.conventions import viewed_as
-from specguard.spec.field import walk
 from specguard.spec import Spec, dumps
 from specguard.spec.editing import unbounded
+from specguard.spec.field import walk
 from specguard.spec.roles import by_name
 
 
@@ -69,7 +69,9 @@ def _inferred(
         root = specs.with_bounds(schema.root, spec.root) if bounds else unbounded(schema.root)
         spec = Spec(root, roles=by_name(root) if roles else None)
     kept = {dotted(path) for path, _ in walk(schema.root)} if schema else ()
-    notes = [f"note: left out {escape(what)} ({why})" for what, why in source.skipped.items() if what not in kept]
+    notes = [
+        f"note: left out {escape(what)} ({why})" for what, why in source.skipped.items() if what not in kept
+    ]
     if odd:
         notes.append(
             f"warning: {plural(odd, 'row')} differ from most episodes, so `specguard check` will fail."
@@ -82,7 +84,9 @@ def _inferred(
         )
     # What no spec can allow, such as a foreign byte order.
     view = source.dataset and source.dataset.view
-    for fault in Engine((view and viewed_as(spec, view)) or spec, axes, values=False).check(latest).violations:
+    for fault in (
+        Engine((view and viewed_as(spec, view)) or spec, axes, values=False).check(latest).violations
+    ):
         name = dotted(fault.path)
         notes.append(
             f"warning: {name} is {fault.actual}. The spec forbids it, so `specguard check` will fail."

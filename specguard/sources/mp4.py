@@ -96,13 +96,13 @@ class Video:
             codec.thread_count = 1  # more threads would decode ahead of the one frame that is wanted
             codec.options = {"max_pixels": str(MOST_PIXELS)}
 
-    def times(self, fps: float) -> NDArray[np.float64]:
-        """When each frame is shown, in seconds and in order. `fps` is the rate that is expected."""
+    def times(self, count: int, fps: float) -> NDArray[np.float64]:
+        """When each frame is shown, in seconds and in order. `count` and `fps` are what is expected."""
         stream, tick = self._stream, float(self._stream.time_base)
         if stream.frames > MOST_FRAMES:
             raise SourceError(f"a video claims more than {MOST_FRAMES:,} frames")
         lasts_as_expected = abs((stream.duration or 0) * tick * fps - stream.frames) < 0.25
-        if self.is_whole and stream.frames and lasts_as_expected and not stream.start_time:
+        if self.is_whole and stream.frames == count and lasts_as_expected and not stream.start_time:
             return np.arange(stream.frames) / fps  # the header is enough, and the frames stay unread
         stamps = []
         with contextlib.suppress(Damaged), _blaming_the_file():  # the frames before the damage count

@@ -37,7 +37,10 @@ def damaged(path: Path, name: str, real: str, cause: str) -> Violation:
 
 def unreadable_statistics(cause: str) -> Found:
     problem = "statistics that cannot be read"
-    return Found(Violation("structure", ("stats",), "statistics", cause, problem=problem, rule="statistics"), "warnings")
+    return Found(
+        Violation("structure", ("stats",), "statistics", cause, problem=problem, rule="statistics"),
+        "warnings",
+    )
 
 
 def disagreement(path: Path, expected: str, actual: str, episode: int | None = None) -> Found:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import pathlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -72,7 +73,10 @@ class _Parts:
         self._converter = arrays.Converter(request.spec or info.schema, skipped)
         self._not_arrays = {*info.unread, *(camera.name for camera in info.images)}
         by_file: dict[str, dict[int, Episode]] = {}
+        self._video_lengths = Counter[str]()
         for episode in episodes:
+            for clip in episode.clips:
+                self._video_lengths[clip.file] += episode.length
             by_file.setdefault(episode.file, {})[episode.number] = episode
         self._parts = list(by_file.items())
         self.sizes = [sum(episode.length for episode in own.values()) for own in by_file.values()]
@@ -117,7 +121,7 @@ class _Parts:
                     for video, clip in zip(
                         videos, listed[number].clips if number in listed else (), strict=False
                     ):
-                        items += video.sample(number, length, clip)
+                        items += video.sample(number, length, clip, self._video_lengths[clip.file])
                 block.findings, block.frames = cameras.sort_out(items)
                 yield block
 

@@ -39,11 +39,11 @@ class Videos:
     def close(self) -> None:
         self._resources.close()
 
-    def sample(self, episode: int, rows: int, clip: Clip) -> Iterator[Found | Frames]:
-        """Some frames of an episode, and what is wrong with its video."""
+    def sample(self, episode: int, rows: int, clip: Clip, total: int) -> Iterator[Found | Frames]:
+        """Some frames of an episode, and what is wrong with its video. The file should have `total` frames."""
         if clip.file != self._name:
             self.close()
-            self._name, self._latest = clip.file, self._open(clip.file)
+            self._name, self._latest = clip.file, self._open(clip.file, total)
         if isinstance(self._latest, Violation):
             yield Found(self._latest, episode=episode)
             return
@@ -69,12 +69,12 @@ class Videos:
         else:
             yield from self._decode(video, episode, times[:rows])
 
-    def _open(self, name: str) -> tuple[mp4.Video, NDArray[np.float64], str] | Violation:
+    def _open(self, name: str, total: int) -> tuple[mp4.Video, NDArray[np.float64], str] | Violation:
         if not name or (real := self._folder.locate(name)) is None:
             return findings.missing(self._camera.path, name)
         try:
             video = self._resources.enter_context(mp4.opened(real, "lerobot"))
-            return video, video.times(self._fps), real
+            return video, video.times(total, self._fps), real
         except mp4.Damaged as cause:
             return findings.damaged(self._camera.path, name, real, str(cause))
 

@@ -77,8 +77,14 @@ def test_the_metadata_is_passed_on(copy):
     with open_source(str(copy.path), Request()) as source:
         dataset = source.dataset
     observation = dataset.schema.fields["observation"].fields
-    assert (str(observation["state"]), str(observation["images"].fields["top"])) == ("float32[3]", "uint8[64, 64, 3]")
-    assert dataset.names == {("observation", "state"): ["shoulder", "elbow", "wrist"], ("action",): ["dx", "dy"]}
+    assert (str(observation["state"]), str(observation["images"].fields["top"])) == (
+        "float32[3]",
+        "uint8[64, 64, 3]",
+    )
+    assert dataset.names == {
+        ("observation", "state"): ["shoulder", "elbow", "wrist"],
+        ("action",): ["dx", "dy"],
+    }
     assert (dataset.fps, sum(dataset.sizes)) == (20, 32)
     actions = np.array(pq.read_table(copy.path / "data")["action"].to_pylist())
     for key in ("min", "max", "mean", "std"):
@@ -93,7 +99,9 @@ def test_names_come_in_several_forms(v3, names):
 
 
 def test_one_episodes_nan_shows_in_the_combined_statistics(v2):
-    edit_lines(v2.path / "meta/episodes_stats.jsonl", lambda x: x[1]["stats"]["action"].update(mean=[0, np.nan]))
+    edit_lines(
+        v2.path / "meta/episodes_stats.jsonl", lambda x: x[1]["stats"]["action"].update(mean=[0, np.nan])
+    )
     with open_source(str(v2.path), Request()) as source:
         assert np.isnan(source.dataset.statistics["action",]["std"]).tolist() == [False, True]
 
@@ -114,13 +122,20 @@ def test_a_spec_need_not_declare_what_lerobot_adds_or_the_cameras(copy, tmp_path
 @pytest.mark.parametrize("rows_to_a_batch", [4, 1000])
 @pytest.mark.parametrize(
     ("value", "code"),
-    [([0, np.nan, 0], "non_finite"), (None, "missing_field"), ([0, None, 0], "missing_field"), ([0, 0], "shape")],
+    [
+        ([0, np.nan, 0], "non_finite"),
+        (None, "missing_field"),
+        ([0, None, 0], "missing_field"),
+        ([0, 0], "shape"),
+    ],
 )
 def test_a_bad_cell_is_placed(copy, value, code, rows_to_a_batch, monkeypatch):
     monkeypatch.setattr(files, "_BATCH_ROWS", rows_to_a_batch)
     copy.set_cell(1, 4, STATE, value)
     result = checked(copy)
-    assert {key: v["first"] for key, v in result.faults.items()} == {(code, STATE): [{"episode": 1, "step": 4}]}
+    assert {key: v["first"] for key, v in result.faults.items()} == {
+        (code, STATE): [{"episode": 1, "step": 4}]
+    }
     assert (result.rows, warnings(copy)) == (32, {})
 
 
@@ -266,7 +281,9 @@ def test_a_codec_that_is_not_decoded_is_no_fault(v2):
 )
 def test_a_bad_picture_is_placed(copy, cell, code):
     copy.set_cell(1, 12, WRIST, cell)
-    assert {k: v["first"] for k, v in checked(copy).faults.items()} == {(code, WRIST): [{"episode": 1, "step": 12}]}
+    assert {k: v["first"] for k, v in checked(copy).faults.items()} == {
+        (code, WRIST): [{"episode": 1, "step": 12}]
+    }
 
 
 @pytest.mark.parametrize(
@@ -285,12 +302,18 @@ def test_a_missing_column_fails(v2):
 
 def test_features_with_odd_names_and_kinds_are_sound(v3):
     table = pq.read_table(v3.data(0))
-    more = {"action.grip": table["next.reward"], "said": [[[{"role": "user"}]] * 32], "task": [["reach"] * 32]}
+    more = {
+        "action.grip": table["next.reward"],
+        "said": [[[{"role": "user"}]] * 32],
+        "task": [["reach"] * 32],
+    }
     for name, column in more.items():
         table = table.append_column(name, column)
     pq.write_table(table, v3.data(0))
     kinds = {"action.grip": "float32", "said": "language", "task": "string"}
-    v3.edit_info(lambda info: info["features"].update({k: {"dtype": v, "shape": [1]} for k, v in kinds.items()}))
+    v3.edit_info(
+        lambda info: info["features"].update({k: {"dtype": v, "shape": [1]} for k, v in kinds.items()})
+    )
     result = Checked(v3.path.parent, schema_of(v3.path), v3.path)
     assert (result.outcome, "'language'" in result.skipped["said"]) == (32, True)
 

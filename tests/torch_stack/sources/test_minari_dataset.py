@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 
 import gymnasium as gym
 import h5py
@@ -7,6 +9,8 @@ import numpy as np
 import pytest
 from minari.data_collector import EpisodeBuffer
 
+import specguard
+from specguard.sources import Request, open_source
 from tests.support.commands import Checked, contents, inferred, statuses_when_damaged
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
@@ -83,6 +87,7 @@ def test_missing_episodes_and_other_formats_are_named(tmp_path, collected):
     for change, cause in (
         ({"total_episodes": 13}, "claims 13 episodes"),
         ({"data_format": "arrow"}, "'arrow'"),
+        ({"data_format": "lance"}, "'lance'"),
     ):
         file.write_text(json.dumps({**metadata, **change}))
         assert Checked(tmp_path, SPEC, collected).refused(cause)
@@ -90,3 +95,81 @@ def test_missing_episodes_and_other_formats_are_named(tmp_path, collected):
 
 def test_damaged_copies_end_with_a_verdict_or_one_line(tmp_path, collected):
     assert 2 in statuses_when_damaged(tmp_path, SPEC, collected, 20)
+
+
+FORMATS = pytest.mark.parametrize("kind", ["hdf5", "arrow", "parquet"])
+
+
+def written(folder, kind, observations, space, actions=None, action_space=None, **keys):
+    """A dataset with an episode for each of the `observations`, all of three steps."""
+    steps = {"rewards": [0.0, 1.0, 0.5], "terminations": [False, False, True], "truncations": [False] * 3}
+    episodes = [
+        EpisodeBuffer(observations=x, actions=actions or [1, 2, 1], **steps, **keys) for x in observations
+    ]
+    action_space = action_space or gym.spaces.Discrete(2, start=1)
+    minari.create_dataset_from_buffers(
+        "made-v0", episodes, observation_space=space, action_space=action_space, data_format=kind
+    )
+    return folder / "made-v0"
+
+
+@pytest.fixture
+def boxes():
+    return np.random.default_rng(0).random((12, 4, 4), np.float32), gym.spaces.Box(-1, 1, (4,))
+
+
+@FORMATS
+def test_each_format_is_read_without_its_padding_and_with_its_last_observation(tmp_path, kind, boxes):
+    boxes[0][10, 3, 0] = np.nan
+    dataset = written(tmp_path, kind, *boxes)
+    result = Checked(tmp_path, SPEC.replace("int64", "{dtype: int64, min: 1}"), dataset)
+    assert result.rows == 36
+    assert {key: fault["first"] for key, fault in result.faults.items()} == {
+        ("non_finite", "observations"): [{"episode": 10, "step": 3}]
+    }
+
+
+@FORMATS
+def test_the_declared_spaces_are_the_schema(tmp_path, kind):
+    spaces, chance = gym.spaces, np.random.default_rng(0)
+    space = spaces.Dict(
+        seen=spaces.Tuple([spaces.Box(0, 255, (32, 40, 3), np.uint8), spaces.Text(9)]),
+        grid=spaces.MultiDiscrete([[2, 3], [4, 5]]),
+        keys=spaces.MultiBinary(3),
+        pose=spaces.Box(-np.inf, 4.8, (2, 2)),
+    )
+    observation = {
+        "seen": (chance.integers(0, 255, (4, 32, 40, 3), np.uint8), ["a", "b", "cc", "d"]),
+        "grid": np.ones((4, 2, 2), np.int64),
+        "keys": np.ones((4, 3), np.int8),
+        "pose": chance.random((4, 2, 2), np.float32),
+    }
+    dataset = written(tmp_path, kind, [observation] * 2, space, ["x", "y", "z"], spaces.Text(3))
+    with open_source(str(dataset), Request()) as source:
+        schema = source.dataset.schema
+    assert schema.fields["observations"] == specguard.as_spec(space).root
+    result = Checked(tmp_path, schema, dataset)
+    assert (result.status, result.rows, result.skipped) == (0, 6, {})
+
+
+@FORMATS
+def test_infos_keep_their_shapes(tmp_path, kind, boxes):
+    infos = {"contacts": np.ones((4, 2, 3)), "cost": np.array([0, 0, 0, np.nan])}
+    spec = SPEC.replace("{", "{infos: {fields: {contacts: 'float64[2, 3]', cost: float64}}, ")
+    result = Checked(tmp_path, spec, written(tmp_path, kind, *boxes, infos=infos))
+    assert list(result.faults) == [("non_finite", "infos.cost")]
+
+
+def test_a_message_about_hdf5_shows_the_sizes_of_one_episode(tmp_path, collected):
+    fault = Checked(tmp_path, SPEC.replace("[4]", "[3]"), collected).faults["shape", "observations"]
+    assert fault["actual"] == "float32[5, 4]"
+
+
+@pytest.mark.parametrize("kind", ["arrow", "parquet"])
+def test_a_damaged_or_missing_episode_is_named(tmp_path, kind, boxes):
+    dataset = written(tmp_path, kind, boxes[0][:3], boxes[1])
+    assert 2 in statuses_when_damaged(tmp_path, SPEC, dataset, 40)
+    os.truncate(dataset / f"data/1/part-0.{kind}", 100)
+    assert Checked(tmp_path, SPEC, dataset).refused("episode 1 is damaged or cut short")
+    shutil.rmtree(dataset / "data/1")
+    assert Checked(tmp_path, SPEC, dataset).refused("claims 3 episodes")
