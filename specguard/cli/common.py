@@ -69,6 +69,14 @@ def source_options(command: Command) -> Command:
             help="The axes in front of each field's own shape, such as batch,time; none for a single step. "
             "Trajectory rules run along time.",
         ),
+        click.option(
+            "--frames",
+            type=click.IntRange(0),
+            default=4,
+            metavar="N",
+            show_default=True,
+            help="Decode N frames of each camera in each episode, where they are stored as video or image files.",
+        ),
         click.option("--table", metavar="NAME", help="Which table of a Reverb checkpoint to read."),
         click.option(
             "--sample",
@@ -85,7 +93,7 @@ def source_options(command: Command) -> Command:
             metavar="SECONDS",
             callback=_seconds,
             show_default=True,
-            help="How long to wait for each answer of a Reverb server.",
+            help="How long to wait for each answer of a Reverb server, or for a Dask cluster.",
         ),
     ]
     for option in reversed(options):

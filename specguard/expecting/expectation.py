@@ -188,6 +188,8 @@ class Expectation:
             or not all(_is_reuse(f) and not shared.is_shared(record, f.path) for f in of_rules)
         ):
             return frozenset()
+        if any(fault.code == "non_finite" for fault in report.violations):
+            adapters -= {"drop_extra"}  # it would take the NaN away, and the field with it
         mended = mend(
             record,
             engine,

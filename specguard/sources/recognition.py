@@ -17,6 +17,7 @@ from specguard.sources import (
     hdf5,
     hdf5_arrays,
     hdf5_formats,
+    lerobot,
     minari_dataset,
     npy,
     npz,
@@ -28,6 +29,8 @@ from specguard.sources import (
     zarr_files,
     zarr_store,
 )
+from specguard.sources.arrow import files as arrow_files
+from specguard.sources.arrow import plain as arrow_plain
 from specguard.sources.base import Chunk, Request, Source, SourceError, read_by_library
 from specguard.sources.columns import mapped
 from specguard.sources.pickles import load, unwrapped
@@ -41,7 +44,7 @@ def open_source(location: str, request: Request) -> Iterator[Source]:
     with contextlib.ExitStack() as resources:
         with _explained():
             source = _open(location, dataclasses.replace(request, resources=resources))
-        source.chunks = _explaining(source.chunks)
+        source.chunks = explaining(source.chunks)
         yield source
 
 
@@ -60,7 +63,7 @@ def _explained() -> Iterator[None]:
         raise SourceError(f"it is damaged or cut short ({cause})") from None
 
 
-def _explaining(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def explaining(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     with _explained():
         yield from chunks
 
@@ -92,7 +95,7 @@ def _matches(pattern: str, request: Request) -> Source:
 def _folder(path: pathlib.Path, request: Request) -> Source:
     if source := read_by_library("folder", path, request):
         return source
-    for reader in (minari_dataset, quarantined):
+    for reader in (lerobot, minari_dataset, quarantined):
         if (found := reader.find(path)) is not None:
             return reader.read(found, request)
     if any(path.glob("*.npy")) or any(path.glob("*/*.npy")):
@@ -119,6 +122,8 @@ def _file(path: pathlib.Path, request: Request) -> Source:
         raise SourceError("the file is empty")
     if head.startswith(npy.MAGIC):
         return npy.read_file(path, request)
+    if arrow_files.matches(head):
+        return arrow_plain.read(path, request)
     if safetensors_file.matches(head):
         return safetensors_file.read(path, request)
     if head.startswith((b"PK\3\4", b"PK\5\6")):

@@ -20,8 +20,14 @@ _DTYPES = (
 _KINDS = ("featuresDict", "sequence", "tensor", "image", "text", "classLabel")
 #: Older versions of TFDS name a feature's class instead.
 _CLASSES = {
-    "FeaturesDict": "featuresDict", "Dataset": "sequence", "Sequence": "sequence", "Tensor": "tensor",
-    "Scalar": "tensor", "Image": "image", "Text": "text", "ClassLabel": "classLabel",
+    "FeaturesDict": "featuresDict",
+    "Dataset": "sequence",
+    "Sequence": "sequence",
+    "Tensor": "tensor",
+    "Scalar": "tensor",
+    "Image": "image",
+    "Text": "text",
+    "ClassLabel": "classLabel",
 }
 _MOST_AXES = 16
 

@@ -20,7 +20,7 @@ from specguard.libraries.custom import contents, fullness, priorities, samples
 from specguard.libraries.custom.arguments import Binder, Binding
 from specguard.libraries.custom.limits import Limits
 from specguard.libraries.custom.storage import Storage
-from specguard.report import OK, Report, Violation
+from specguard.report import OK, Path, Report, Violation
 from specguard.report.text import escape, unknown
 
 
@@ -31,6 +31,13 @@ class Custom(Interceptor):
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
         self._routes: dict[str, tuple[Layout, Storage]] = {}
+        self._watches_arrays = False
+        #: Whether it may read an iterator of steps, and hand the method a list.
+        self.drains = True
+        #: Whether a step of all envs is known to go into one row of each array.
+        self.fills_one_row = False
+        #: Keys of an insert that are not checked.
+        self.ignored: frozenset[Path] = frozenset()
         self.limits: dict[str, Limits] = {}
         if guard.settings.spec is not None:
             guard.policy.explain = _explain
@@ -43,7 +50,7 @@ class Custom(Interceptor):
                 raise TypeError(f"{escape(base.__name__)}: {unknown('method', name, methods)}")
         named = {name: functools.partial(_sample, leading) for name, leading in settings.sample}
         for name, leading in settings.insert:
-            named[name] = functools.partial(_insert, Binder(getattr(base, name)), leading)
+            named[name] = functools.partial(insert, Binder(getattr(base, name)), leading)
         members = {key: inspect.getattr_static(base, key, None) for key in dir(base)}
         # After `add = push` in the class, both names lead to the one method.
         aliases = {key: named[name] for name in named for key in members if members[key] is members[name]}
@@ -57,22 +64,33 @@ class Custom(Interceptor):
 
     def route(self, buffer: Any, name: str, binder: Binder, leading: Leading) -> tuple[Layout, Storage]:
         """The layout of an insert method, and what is known of the arrays that it writes to."""
-        if not self._routes:
+        if not self._watches_arrays:
+            self._watches_arrays = True
             self.guard.may_keep_references(buffer)
             self.watch_samples(buffer, fullness.is_filled)
         elif self.guard.counters.total("insert") == 1 and fullness.only_appends(buffer):
             self.guard.sample_rules.cannot_find_zeros(NO_SLOTS)
         if name not in self._routes:
+            learns, alone = self.guard.settings.spec is None, len(self.guard.settings.insert) == 1
+            storage = Storage(binder.assignments, learns, bool(leading) and not self.fills_one_row, alone)
             self.limits[name] = Limits(buffer, name)
-            storage = Storage(binder.assignments, self.guard.settings.spec is None, bool(leading))
             # Rows that are not named "time" may be steps of one env or one step of many.
             ordered = "time" in leading or all(isinstance(dim, int) or dim == "env" for dim in leading)
             review = storage.review if self.guard.settings.values else None
             self._routes[name] = (
-                Layout(leading, order=Order.live(ordered), form=Form.RAGGED, review=review),
+                Layout(
+                    leading, order=Order.live(ordered), ignore=self.ignored, form=Form.RAGGED, review=review
+                ),
                 storage,
             )
         return self._routes[name]
+
+    def forget_routes(self) -> None:
+        """Take the leading axes of each method anew."""
+        self.fills_one_row = False
+        self._routes.clear()
+        self.shortcuts.clear()
+        self.guard.forget()
 
     def contents(self, buffer: Any) -> Iterator[tuple[Any, Layout]]:
         assert self.guard.spec is not None
@@ -92,11 +110,15 @@ def _explain(direction: str, report: Report) -> str:
     return "If this method converts or renames its data on purpose, leave sample= out." if converted else ""
 
 
-def _insert(binder: Binder, leading: Leading, self: Custom, buffer: Any, call: Call) -> Any:
+def insert(binder: Binder, leading: Leading, self: Custom, buffer: Any, call: Call) -> Any:
     guard, (layout, storage) = self.guard, self.route(buffer, call.name, binder, leading)
     root = None if guard.spec is None else guard.spec._sized
     binding = Binding(
-        binder, buffer, binder.drain(call) if leading else call, root, guard.settings.spec is None
+        binder,
+        buffer,
+        binder.drain(call) if leading and self.drains else call,
+        root,
+        guard.settings.spec is None,
     )
     if not binding.fits:
         result = (

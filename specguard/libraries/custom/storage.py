@@ -18,12 +18,15 @@ from numpy.typing import NDArray
 from specguard.adapting import casting
 from specguard.arrays import Array, containers, describe, dtypes
 from specguard.expecting.differences import OF_FORM, Level
+from specguard.expecting.unlisted import attributes
 from specguard.libraries.custom.reading import Assignment
 from specguard.report import OK, Path, Report, Violation
 from specguard.report.text import brackets, dotted
 
 #: Inserts whose writes are watched even though their form is the same.
 _FIRST_INSERTS = 5
+#: No image that is scaled to 0..1, or standardised, has such a pixel.
+_BRIGHT_PIXEL = 16
 _MOST_COLUMNS, _MOST_COUNTERS, _LARGEST_ROW = 64, 12, 1 << 22
 _NUMBERS = ("bool", *dtypes.INT_RANGE, *dtypes.FLOAT_MAX)
 _KEPT = "The buffer's array holds the new form exactly."
@@ -45,7 +48,7 @@ class _Home:
 def columns(buffer: Any) -> dict[Path, Array]:
     """The buffer's arrays of numbers that have a row for each step, by their place among its attributes."""
     found = {}
-    for name, value in list(getattr(buffer, "__dict__", {}).items()):
+    for name, value in _attributes(buffer).items():
         small = isinstance(value, dict | list | tuple) and len(value) <= _MOST_COLUMNS
         for key, inner in [
             ((), value),
@@ -58,7 +61,20 @@ def columns(buffer: Any) -> dict[Path, Array]:
                 and not array.hidden
                 and (array.shape or (0,))[0]
             ):
-                found[(name, *key)] = array
+                found[(*name, *key)] = array
+    return found
+
+
+def _attributes(buffer: Any) -> dict[Path, Any]:
+    """The buffer's attributes, and then those of the plain objects among them, such as a ring for each field."""
+    slots = (name for base in type(buffer).__mro__ for name in vars(base).get("__slots__", ()))
+    own = {name: getattr(buffer, name, None) for name in slots if not name.startswith("__")}
+    own.update(getattr(buffer, "__dict__", {}))
+    found: dict[Path, Any] = {(name,): value for name, value in own.items()}
+    for name, value in own.items():
+        if not type(value).__module__.startswith("specguard") and not hasattr(type(value), "__array__"):
+            inside = None if isinstance(value, dict | list | tuple) else attributes(value)
+            found.update({(name, key): inner for key, inner in (inside or {}).items()})
     return found
 
 
@@ -95,20 +111,24 @@ def _as_stored(values: NDArray[Any], column: Array) -> NDArray[Any] | None:
 class Storage:
     """The homes of the fields of one insert method."""
 
-    def __init__(self, assigned: dict[str, Assignment], learns: bool, batched: bool) -> None:
-        """`learns` says that there is no written spec, and `batched` that a call brings several rows."""
+    def __init__(self, assigned: dict[str, Assignment], learns: bool, batched: bool, alone: bool) -> None:
+        """`learns` says that there is no written spec, `batched` that a call brings several rows, and `alone` that
+        the buffer has no other insert method."""
+        self._alone, self._by_name = alone, False
         self._learns, self._batched, self._inserts = learns, batched, 0
         self._assigned = assigned
         self._homes: dict[Path, _Home] = {}
         self._columns: dict[Path, Array] = {}
         #: The fields whose dtype their home cannot hold in full, with the home's dtype.
         self.at_risk: dict[Path, str] = {}
+        #: The fields that have been seen to hold pixels on the scale of 0 to 255.
+        self._images: set[Path] = set()
         #: The form of each field in the last insert.
         self._forms: dict[Path, tuple[Any, ...]] = {}
 
     def look(self, buffer: Any, by_name: bool) -> None:
         """Find the buffer's arrays as they are now. `by_name` says that the record's keys are parameters."""
-        self._columns = columns(buffer)
+        self._columns, self._by_name = columns(buffer), by_name
         for name, (attribute, whole_rows) in self._assigned.items() if by_name else ():
             if (attribute,) in self._columns:
                 self._homes[name,] = _Home((attribute,), whole_rows and not self._batched, sure=True)
@@ -123,9 +143,17 @@ class Storage:
             value = containers.get(record, path)
             if type(value) is float and dtype == "float32" and -1e38 < value < 1e38:
                 continue  # the commonest case by far
-            if any(casting.lost(values, dtype).any() for _, values in _numbers(value)):
+            if any(self._lost(path, values, dtype).any() for _, values in _numbers(value)):
                 return True
         return False
+
+    def _lost(self, path: Path, values: NDArray[Any], dtype: str) -> NDArray[np.bool_]:
+        """Which values `dtype` would lose. A resized or grey frame is meant to lose its pixels' fractions."""
+        may_be_image = dtype == "uint8" and values.dtype.kind == "f" and values.ndim > 1
+        if may_be_image and (path in self._images or (values >= _BRIGHT_PIXEL).any()):
+            self._images.add(path)
+            return np.asarray(~((values > -1) & (values < 256)))
+        return casting.lost(values, dtype)
 
     def review(self, report: Report, record: Any) -> Report:
         """The engine's report, corrected by what the storage will do. It runs before the write."""
@@ -140,6 +168,10 @@ class Storage:
             if (verdict := self._weigh(path, values, found, containers.get(record, path))) is not None:
                 left = [fault for fault in left if fault not in found]
                 levels[verdict[0]] += verdict[1]
+        if self._learns and self._by_name and not self._alone:  # each method has parameters of its own
+            others = [f for f in left if f.code in ("missing_field", "unexpected_field") and len(f.path) == 1]
+            left = [fault for fault in left if fault not in others]
+            levels["note"] += others
         # An array takes None for NaN, and nothing else that is no number.
         no_numbers = {(name,) for name in self._assigned if (name,) in self._homes} - given.keys()
         left = [
@@ -159,6 +191,8 @@ class Storage:
         column = self._columns.get(home.column) if home else None
         if found and not self._learns:
             return None
+        if column is None and found and only_dtype and self._namesake_holds(path, values):
+            return "note", [replace(fault, hint=_KEPT) for fault in found]
         if (
             home is None or column is None
         ):  # the method changes it on the way, and its arrays may well convert it
@@ -180,11 +214,18 @@ class Storage:
             return "warning", [replace(fault, hint=_ROUNDED) for fault in found]
         return "note", [replace(fault, hint=_KEPT) for fault in found]
 
+    def _namesake_holds(self, path: Path, values: NDArray[Any]) -> bool:
+        """Whether the array that is named after an integer field holds any value of its dtype."""
+        names = (column.dtype for place, column in self._columns.items() if _is_named_alike(path, place))
+        return values.dtype.kind == "i" and any(
+            name in dtypes.INT_RANGE and np.can_cast(values.dtype, name) for name in names
+        )
+
     def _harm(self, path: Path, values: NDArray[Any], home: _Home, column: Array) -> Violation | None:
         name, row = f"`{dotted(home.column)}`", (column.shape or ())[1:]
         if not np.can_cast(values.dtype, dtypes.on_host(column.dtype)):
             self.at_risk[path] = column.dtype
-        lost = casting.lost(values, column.dtype) & np.isfinite(values)
+        lost = self._lost(path, values, column.dtype) & np.isfinite(values)
         if lost.any():
             index = tuple(np.argwhere(lost)[0].tolist())
             with np.errstate(all="ignore"):
@@ -230,11 +271,14 @@ class Storage:
         unsure = {
             path: x.copy() for path, x in given.items() if news and path not in sure and not self._batched
         }
-        counters = _counters(buffer) if unsure else {}
+        nones = [key for key, x in (containers.keyed(record) or {}).items() if x is None and self._columns]
+        watched = bool(unsure) or (news and bool(nones) and not self._batched)
+        counters = _counters(buffer) if watched else {}
         # The next row is the first, or lies at one of the buffer's counters.
-        rows = [0, *(count + step for count in counters.values() for step in (0, 1))] if unsure else []
+        rows = [0, *(count + step for count in counters.values() for step in (0, 1))] if watched else []
         before, result, faults = _read(self._columns, rows), write(), []
-        if unsure:
+        of_none = OK
+        if watched:
             self._columns = columns(buffer)  # some buffers allocate at their first insert
             after, moved = _read(self._columns, rows), _counters(buffer)
             written = {
@@ -248,8 +292,26 @@ class Storage:
             faults = [
                 self._follow(path, x, list(given), written, stored) for path, x in unsure.items() if stored
             ]
+            of_none = self._none_as_nan(nones, [at[0] for at in written if _is_all_nan(after[at])])
         self._forms, self._inserts = forms, self._inserts + 1
-        return result, Report(tuple(filter(None, faults))) if any(faults) else OK
+        return result, Report(tuple(filter(None, faults))) if any(faults) else of_none
+
+    def _none_as_nan(self, nones: list[str], places: list[Path]) -> Report:
+        """What to say where fields were None, and the write has filled a row of each of the `places` with NaN."""
+        if not (nones and places):
+            return OK
+        place = min(places, key=str)
+        name = max(nones, key=lambda name: (_is_named_alike((name,), place), (name,) in self._forms))
+        hint = (
+            f"The buffer's array `{dotted(place)}` stores None as NaN, and NaN times a mask of 0 is still NaN.\n"
+            "Fix: pass zeros, or skip the assignment when there is no value."
+        )
+        problem = "None in place of data"
+        found = Violation("structure", (name,), "numbers", "None, stored as nan", hint, None, problem)
+        # A field that has never held a number may well never be read.
+        if (name,) not in self._forms:
+            return Report(warnings=(found,))
+        return Report((replace(found, _is_certain=True),))
 
     def _follow(
         self,
@@ -266,7 +328,11 @@ class Storage:
             if expected is not None and np.array_equal(expected, stored):
                 # Zeros and ones are everywhere, so they need a name or a position to back them.
                 telling = (place, row) in written and not np.isin(expected, (0, 1, -1)).all()
-                named = _is_named_alike(path, place) or (len(place) > 1 and place[-1] == fields.index(path))
+                named = (
+                    _is_named_alike(path, place)
+                    or _is_named_alike(path, place[:1])
+                    or (len(place) > 1 and place[-1] == fields.index(path))
+                )
                 if telling or named:
                     matches.append((named, telling, home is not None and home.column == place, place))
         if not matches or (len(matches) > 1 and not max(matches, key=lambda match: match[:3])[0]):
@@ -285,6 +351,10 @@ class Storage:
         return None
 
 
+def _is_all_nan(row: NDArray[Any]) -> bool:
+    return row.size > 0 and bool(np.isnan(row).all())
+
+
 def is_preallocated(found: dict[Path, Array]) -> bool:
     """Whether some attribute has a row for each step, as opposed to being a list of the steps' own arrays."""
     return any(len(array.shape or ()) > 1 and isinstance(place[-1], str) for place, array in found.items())
@@ -296,8 +366,8 @@ def _is_named_alike(field: Path, column: Path) -> bool:
     return ours.removesuffix("s") == stem or (len(stem) > 2 and ours.startswith(stem) and "_" not in ours)
 
 
-def _counters(buffer: Any) -> dict[str, int]:
-    own = getattr(buffer, "__dict__", {}).items()
+def _counters(buffer: Any) -> dict[Path, int]:
+    own = _attributes(buffer).items()
     return dict(
         [(name, int(x)) for name, x in own if type(x) is int or isinstance(x, np.integer)][:_MOST_COUNTERS]
     )

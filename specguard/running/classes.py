@@ -1,0 +1,97 @@
+"""Being told of classes as they are defined: in a module, in a function, or in text that is passed to `exec`."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import inspect
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any
+
+#: Class decorators that compile the methods, and so must find them as they were written.
+_COMPILERS = frozenset({"jitclass", "script"})
+
+
+class ClassWatch:
+    """Calls `defined(cls, decorated)` for each class statement whose body is `wanted`, before its decorators run.
+
+    It stands in for `builtins.__build_class__`, which every class statement calls.
+    """
+
+    def __init__(self, wanted: Callable[[CodeType], bool], defined: Callable[[type, bool], None]) -> None:
+        self._wanted, self._defined = wanted, defined
+        self._original, self._active = builtins.__build_class__, False
+        self._told: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+        self.__name__, self.__module__ = "__build_class__", "builtins"
+
+    def start(self) -> None:
+        self._original, self._active = builtins.__build_class__, True
+        vars(builtins)["__build_class__"] = self
+
+    def stop(self) -> None:
+        self._active = False  # another tool may have put its own in front
+        if vars(builtins)["__build_class__"] is self:
+            builtins.__build_class__ = self._original
+
+    @property
+    def __call__(self) -> Callable[..., Any]:
+        """A property has returned before the class is built, so no frame of specguard is on the stack meanwhile.
+
+        That matters to whatever reads the frame of the class statement, as pydantic and `overrides` do.
+        """
+        if not self._active:
+            return self._original
+        frame = sys._getframe(1)
+        code, line = frame.f_code, frame.f_lineno or 0
+        body = None
+        for each in code.co_consts:
+            if type(each) is CodeType and not each.co_flags & inspect.CO_OPTIMIZED:
+                body = each if each.co_firstlineno <= line else body
+        if body is None or not self._wanted(body):
+            return self._original
+        decorated = body.co_firstlineno < line  # a body begins at its first decorator
+        if decorated and not _COMPILERS.isdisjoint(code.co_names):
+            return self._original
+        build = _Build(self._original)
+        build.then = functools.partial(self._built, body.co_name, decorated)
+        return build
+
+    def _built(self, name: str, decorated: bool) -> None:
+        """The new class is the latest subclass of its base. If its body raised, there is none."""
+        for subclasses in _families():
+            cls = subclasses[-1]
+            if cls.__name__ == name and id(cls) not in self._told:
+                self._told[id(cls)] = cls
+                self._defined(cls, decorated)
+                return
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+class _Build(functools.partial[Any]):
+    """Builds one class with no Python frame. CPython frees it as soon as the call returns."""
+
+    then: Callable[[], None]
+
+    def __del__(self) -> None:
+        self.then()
+
+
+def _families() -> Iterator[list[type]]:
+    """The subclasses of each class that has any, those nearest to `object` first."""
+    bases: list[type] = [object]
+    for base in bases:
+        subclasses: list[type] = type.__subclasses__(base)
+        if subclasses:
+            yield subclasses
+            bases += [
+                cls for cls in subclasses if cls.__base__ is base
+            ]  # a class is listed under each of its bases
+
+
+def existing_classes() -> list[type]:
+    return list({id(cls): cls for subclasses in _families() for cls in subclasses}.values())
