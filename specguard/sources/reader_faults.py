@@ -53,8 +53,11 @@ def miscounted(expected: str, actual: str, episode: EpisodeId | None = None) -> 
 
 def cause_of(error: Exception) -> str:
     """Why one episode could not be read. An error that is no fault of the episode is raised again."""
-    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in _OF_THE_MACHINE):
-        raise error
+    link: BaseException | None = error
+    while link is not None:
+        if isinstance(link, MemoryError) or (isinstance(link, OSError) and link.errno in _OF_THE_MACHINE):
+            raise link
+        link = link.__context__
     return str(error) if isinstance(error, SourceError) else escape(f"{type(error).__name__}: {error}"[:200])
 
 

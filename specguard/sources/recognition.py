@@ -110,8 +110,8 @@ def _folder(path: pathlib.Path, request: Request) -> Source:
     if not paths:
         raise SourceError("the folder is empty")
     raise SourceError(
-        "the folder holds no .npy files, TorchRL dump, Minari dataset, Reverb checkpoint or quarantined "
-        "records; to check the files in it, name each of them"
+        "the folder holds no .npy, .npz or HDF5 files, and no dataset or saved buffer that specguard knows; "
+        "to check the files in it, name each of them"
     )
 
 

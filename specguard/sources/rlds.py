@@ -1,10 +1,9 @@
-"""RLDS datasets, as TFDS writes them: `dataset_info.json`, `features.json` and shards with a record for each episode."""
+"""RLDS as TFDS writes it: `dataset_info.json`, `features.json`, and shards with a record for each episode."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import json
 import pathlib
 import re
@@ -12,15 +11,22 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from specguard.report import Path
-from specguard.report.text import dotted, escape, listing, plural, quote
-from specguard.sources import datasets, reader_faults, rlds_features, rlds_images, rlds_steps, tfrecord
+from specguard.report.text import escape, listing, plural, quote
+from specguard.sources import (
+    cameras,
+    datasets,
+    reader_faults,
+    rlds_features,
+    rlds_images,
+    rlds_steps,
+    tfrecord,
+)
 from specguard.sources.base import Request, Source, SourceError
 from specguard.sources.episode_names import in_natural_order
 from specguard.sources.episodes import Block, Dataset, EpisodeId
 from specguard.sources.rlds_features import Feature
-from specguard.spec import Field, Spec
-from specguard.spec.editing import at, changed, map_fields
-from specguard.spec.field import children
+from specguard.spec import Spec
+from specguard.spec.editing import at
 
 _INFO, _FEATURES = "dataset_info.json", "features.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -37,10 +43,10 @@ class _Shard(NamedTuple):
     split: str
     #: The number of its first episode within the split, and how many it should have.
     first: int
-    count: int  # type: ignore[assignment]
+    length: int
 
     def episode(self, position: int) -> EpisodeId:
-        if position >= self.count:
+        if position >= self.length:
             return f"{self.name}/{position}"
         return f"{self.split}/{self.first + position}" if self.split else self.first + position
 
@@ -49,11 +55,10 @@ def find(folder: pathlib.Path) -> pathlib.Path | None:
     """The folder itself, or the latest version below it."""
     for pattern in ("", "*/", "*/*/"):
         found = [info.parent for info in folder.glob(pattern + _INFO) if _is_tfds(info.parent)]
-        if len({version.parent for version in found}) > 1:
-            names = listing(sorted({version.parent.name for version in found}))
-            raise SourceError(f"the folder holds several TFDS datasets ({names}); name one of them")
-        if len(found) > 1 and not all(re.fullmatch(r"[0-9.]+", version.name) for version in found):
-            names = listing(sorted(version.name for version in found))
+        found = [version for version in found if not (pattern and "incomplete" in version.name)]
+        are_versions = all(re.fullmatch(r"[0-9.]+", version.name) for version in found)
+        if len({version.parent if are_versions else version for version in found}) > 1:
+            names = listing(sorted(str(version.relative_to(folder)) for version in found))
             raise SourceError(f"the folder holds several TFDS datasets ({names}); name one of them")
         if found:
             return found[0].with_name(in_natural_order(v.name for v in found)[-1]) if pattern else folder
@@ -74,18 +79,17 @@ def read(folder: pathlib.Path, request: Request) -> Source:
     if not tfrecord.has_checksums():
         skipped["checksums"] = "they need google-crc32c"
     features = {path: _held_to(request.spec, path, feature) for path, feature in declared.items() if feature}
-    images = [path for path, feature in features.items() if feature.encoding == "image"]
-    if not request.frames:
-        skipped.update(dict.fromkeys(map(dotted, images), "no frames were decoded"))
-    elif images:
+    images = [rlds_images.camera(path) for path, feature in features.items() if feature.encoding == "image"]
+    cameras.note_sampling(images, request.frames, skipped)
+    if images and request.frames:
         rlds_images.library()
-    no_column = {*images, *(declared.keys() - features.keys())}
+    unread = [rlds_images.camera(path) for path in declared.keys() - features.keys()]
     dataset = Dataset(
         "RLDS dataset",
         _sizes(folder, shards, features),
         lambda part: _blocks(folder, shards[part], features, request.frames),
         rlds_features.schema(declared),
-        functools.partial(_with_optional, paths=no_column),
+        cameras.view_without([*images, *unread]),
         skipped=skipped,
     )
     return datasets.source(dataset, request)
@@ -153,24 +157,9 @@ def _file_name(dataset: str, split: Any, index: int, count: int) -> str:
 def _held_to(spec: Spec | None, path: Path, feature: Feature) -> Feature:
     """Images are no column, so a size that the user's spec gives them is checked by the reader."""
     field = spec and feature.encoding == "image" and at(spec._sized, path)
-    if not field or len(field.shape) != 3:
+    if not field or not (size := cameras.frame_size(field.shape[:2])):
         return feature
-    sizes = zip(field.shape[:2], feature.shape, strict=False)
-    return dataclasses.replace(
-        feature, shape=(*(n if type(n) is int else own for n, own in sizes), feature.shape[2])
-    )
-
-
-def _with_optional(root: Field, paths: set[Path]) -> Field:
-    """Makes these fields optional, and the groups that hold nothing else."""
-
-    def is_absent(path: Path, field: Field) -> bool:
-        inner = children(field).items()
-        return path in paths or (bool(inner) and all(is_absent((*path, key), child) for key, child in inner))
-
-    return map_fields(
-        root, lambda path, field: changed(field, optional=True) if path and is_absent(path, field) else field
-    )
+    return dataclasses.replace(feature, shape=(*size, feature.shape[2]))
 
 
 def _sizes(folder: pathlib.Path, shards: Sequence[_Shard], features: Mapping[Path, Feature]) -> list[int]:
@@ -189,7 +178,7 @@ def _blocks(
     folder: pathlib.Path, shard: _Shard, features: Mapping[Path, Feature], frames: int
 ) -> Iterator[Block]:
     def lost(start: int) -> list[EpisodeId | None]:
-        return [shard.episode(n) for n in range(start, shard.count)[:_MOST_LISTED]] or [None]
+        return [shard.episode(n) for n in range(start, shard.length)[:_MOST_LISTED]] or [None]
 
     if not (folder / shard.name).is_file():
         yield reader_faults.without_rows(
@@ -206,12 +195,12 @@ def _blocks(
             faults = [reader_faults.unreadable(shard.name, str(error), episode) for episode in lost(count)]
             yield reader_faults.without_rows(faults)
             return
-    if not count and shard.count:
+    if not count and shard.length:
         yield reader_faults.without_rows(
             [reader_faults.unreadable(shard.name, "an empty file", e) for e in lost(0)]
         )
-    elif count != shard.count:
-        expected = f"{plural(shard.count, 'episode')} in {quote(shard.name, 200)}, as {_INFO} says"
+    elif count != shard.length:
+        expected = f"{plural(shard.length, 'episode')} in {quote(shard.name, 200)}, as {_INFO} says"
         yield reader_faults.without_rows([reader_faults.miscounted(expected, f"{count:,}")])
 
 

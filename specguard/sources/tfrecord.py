@@ -23,12 +23,16 @@ _MESSAGES = {
     "Example": [("features", 1, "Features", False)],
     "Features": [("feature", 1, "Entry", True)],
     "Entry": [("key", 1, "bytes", False), ("value", 2, "Feature", False)],
-    "Feature": [("texts", 1, "BytesList", False), ("floats", 2, "PackedFloats", False), ("ints", 3, "Int64List", False)],
+    "Feature": [
+        ("texts", 1, "BytesList", False),
+        ("floats", 2, "PackedFloats", False),
+        ("ints", 3, "Int64List", False),
+    ],
     "BytesList": [("value", 1, "bytes", True)],
     "PackedFloats": [("value", 1, "bytes", True)],
     "FloatList": [("value", 1, "float", True)],
     "Int64List": [("value", 1, "int64", True)],
-}  # fmt: skip
+}
 
 
 class BrokenFile(Exception):

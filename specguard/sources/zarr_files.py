@@ -60,7 +60,15 @@ def in_archive(path: pathlib.Path, archive: zipfile.ZipFile) -> Store | None:
     if not all(other.startswith(root) for other in roots):
         raise SourceError("the archive holds several zarr stores; unpack it, and name one of them")
     sizes = {name[len(root) :]: archive.getinfo(name).file_size for name in names if name.startswith(root)}
-    return Store(path.name.partition(".")[0], sizes, lambda name: archive.open(root + name))
+    # Forked workers would share the position in one open file.
+    archives = {os.getpid(): archive}
+
+    def open_member(name: str) -> IO[bytes]:
+        if os.getpid() not in archives:
+            archives[os.getpid()] = zipfile.ZipFile(path)
+        return archives[os.getpid()].open(root + name)
+
+    return Store(path.name.partition(".")[0], sizes, open_member)
 
 
 def _files(folder: str, prefix: str) -> Iterable[tuple[str, int]]:
