@@ -85,6 +85,8 @@ class ActionLag(SourceRule):
         # A policy works the next action out from the next observation, and so gives that away.
         is_policy = _unexplained(actions[1], state).mean() < 0.5
         early, late = _lead(own, after), _lead(own, before)
+        if is_policy:  # its own action then says little that the observation does not, so any other may lead
+            early, late = min(early, (own - after).mean()), min(late, (own - before).mean())
         name = dotted(self.about.roles["action"])
         if late > _LEAD and late > early:
             which, lead, fix = "before", late, f"{name}[1:] = {name}[:-1]"

@@ -99,9 +99,8 @@ class FrozenField(SourceRule):
         for (path, element), record in self._records.items():
             elsewhere, whole = self._steps - record.still, self._records.get((path, None), _Record())
             # What stands still in many episodes, as an object does until it is picked up, does so rightly.
-            is_odd = record.runs <= max(self._episodes / 3, 1) and elsewhere >= max(
-                record.still / 2, 2 * _RUN
-            )
+            enough = max(record.still * (0.5 if element is None else 4), 2 * _RUN)
+            is_odd = record.runs <= max(self._episodes / 3, 1) and elsewhere >= enough
             pauses = record.pauses + (0 if element is None else whole.pauses)
             if record.suspects and is_odd and pauses <= (1 - _LIVELY) * elsewhere:
                 actual = f"the same value for {record.suspects[0].length + 1:,} steps"
