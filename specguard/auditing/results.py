@@ -86,6 +86,8 @@ class Audit:
     spec: Spec | None = None
     against: str = "the spec"
     episodes: EpisodeList = field(default_factory=EpisodeList)
+    #: The rows that the rules have reviewed many at a time.
+    reviewed: int = 0
     #: For each camera whose frames are not all read, how many were decoded.
     frames: dict[Path, int] = field(default_factory=dict)
 
@@ -113,7 +115,7 @@ class Audit:
 
     def merge(self, later: Audit) -> None:
         """Take in the outcome of the next share."""
-        self.rows += later.rows
+        self.rows, self.reviewed = self.rows + later.rows, self.reviewed + later.reviewed
         for level in LEVELS:
             for tally in getattr(later, level):
                 self.add(level, tally)

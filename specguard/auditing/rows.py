@@ -134,8 +134,10 @@ class Splitter:
             if 0 < x.shape[1] <= NARROW:
                 values[path] = x
             elif x.shape[1]:
-                values[path] = some = x[:, np.linspace(0, x.shape[1] - 1, _KEPT).astype(int)]
-                same = np.concatenate([[False], (some[1:] == some[:-1]).all(axis=1)])
+                values[path] = some = _some_elements(x)
+                same = np.concatenate([[False], some[1:, 0] == some[:-1, 0]])
+                at = np.flatnonzero(same)
+                same[at] = (some[at] == some[at - 1]).all(axis=1)
                 at = np.flatnonzero(same)
                 same[at] = (x[at] == x[at - 1]).all(axis=1)
                 same[0] = chunk.follows and path in self._last and np.array_equal(self._last[path], x[0])
@@ -172,6 +174,12 @@ class Splitter:
         self.first_rows += new.tolist()
         begun = np.cumsum(begins)
         return known - 1 + begun, rows.number - first_rows[begun]
+
+
+def _some_elements(x: NDArray[Any]) -> NDArray[Any]:
+    """Two runs from within each row. Elements that lie apart would bring the whole array through the cache."""
+    starts = (x.shape[1] * share // 5 for share in (1, 3))
+    return np.concatenate([x[:, start : start + _KEPT // 2] for start in starts], axis=1)
 
 
 def _shapes(rows: Rows) -> dict[Path, tuple[int, bool]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ from specguard.spec import roles
 from specguard.spec.field import walk
 
 _OF_VALUES = ("non_finite", "bounds")
+#: The stretches of a source that are reviewed. One of large steps is shorter.
+_STRETCHES, _STRETCH_ELEMENTS, _LEAST_STRETCH = 3, 2**23, 2_048
 _BLOCKED = "a field that they need is missing or of the wrong kind"
 
 
@@ -64,6 +67,8 @@ class Scanner:
         #: The chunks that a review may still point to, without their data, each with the rows before it.
         self._recent = collections.deque[tuple[Chunk, int]](maxlen=4 * MOST_STEPS)
         self._rules_blocked = False
+        elements = sum(math.prod(n if type(n) is int else 1 for n in shape) for shape in self._about.shapes.values())
+        self._stretch = min(max(_STRETCH_ELEMENTS // max(elements, 1), _LEAST_STRETCH), MOST_STEPS)
 
     def take(self, chunk: Chunk) -> None:
         if chunk.scope is Scope.REMARKS:
@@ -74,12 +79,16 @@ class Scanner:
         ragged = chunk.leading == (None,) and layout.order is not Order.NONE
         has_steps = chunk.rows and chunk.layout is None and not ragged
         checker = self._checker if has_steps else self._without_rules
+        if has_steps and not self._is_reviewed(chunk, before):
+            layout = layout._replace(reviewed=False)
+            self._finish_reviews()
         verdict = checker.check(
             chunk.record, layout, values, starts=_episode_starts(chunk) if has_steps else None
         )
         checker.commit(verdict.history)
-        if has_steps:
+        if has_steps and layout.reviewed:
             self._recent.append((dataclasses.replace(chunk, record=None), before))
+            self._audit.reviewed += chunk.rows
         if has_steps and chunk.leading == ("time",) and layout.order is not Order.NONE:
             self.survey.take(chunk, before)
         if chunk.rows and self._audit.coverage is None:
@@ -95,10 +104,7 @@ class Scanner:
 
     def finish(self) -> None:
         """The share has ended."""
-        if self._recent:
-            layout = self._source.layout_of(self._recent[-1][0])
-            self._count_reviewed(self._checker.finish(layout))
-            self._audit.coverage = self._checker.coverage(layout)
+        self._finish_reviews()
         if self._rules_blocked and (coverage := self._audit.coverage):
             idle = coverage.idle | dict.fromkeys(coverage.rules, _BLOCKED)
             self._audit.coverage = dataclasses.replace(coverage, rules=(), idle=idle)
@@ -109,7 +115,28 @@ class Scanner:
         for finding in self.survey.findings():
             self._tallier.count_finding(finding)
         if self._audit.coverage is not None:
-            self._audit.coverage = self.survey.added_to(self._audit.coverage)
+            coverage, reviewed = self.survey.added_to(self._audit.coverage), self._audit.reviewed
+            if 0 < reviewed < self._audit.rows:
+                why = f"{reviewed:,} rows were reviewed, in {_STRETCHES} stretches"
+                unchecked = coverage.unchecked | {"the other rows, for a collection loop's mistakes": why}
+                coverage = dataclasses.replace(coverage, unchecked=unchecked)
+            self._audit.coverage = coverage
+
+    def _is_reviewed(self, chunk: Chunk, before: int) -> bool:
+        """Reviews look for mistakes that run through all the data, so a few stretches of a large source will do."""
+        streams = math.prod(size for axis, size in zip(chunk.leading, chunk.shape, strict=False) if axis != "time")
+        stretch = self._stretch * (streams if chunk.leading[:1] == ("time",) else 1)
+        apart = max(self._source.rows // _STRETCHES, stretch)
+        return before % apart < stretch or before // apart != (before + chunk.rows - 1) // apart
+
+    def _finish_reviews(self) -> None:
+        if self._recent:
+            layout = self._source.layout_of(self._recent[-1][0])
+            verdict = self._checker.finish(layout)
+            self._checker.commit(verdict.history)
+            self._count_reviewed(verdict)
+            self._audit.coverage = self._checker.coverage(layout)
+            self._recent.clear()
 
     def _take_remarks(self, chunk: Chunk) -> None:
         for found in chunk.findings:

@@ -77,6 +77,8 @@ class Layout(NamedTuple):
     doubts: Callable[[Violation, Any], bool] | None = None
     #: Given the engine's report on an insert and its record, corrects the report by what the storage will do.
     review: Callable[[Report, Any], Report] | None = None
+    #: Whether the steps are shown to the rules that review many at a time. A large source has only some reviewed.
+    reviewed: bool = True
     #: Where a library keeps time limits apart from `done`: says whether it has been told of any, or None if unsure.
     knows_time_limits: Callable[[], bool | None] | None = None
 

@@ -83,7 +83,7 @@ class Reviewer(Rule):
         self.warned = frozenset[str | None]()
 
     def runs_on(self, layout: Layout, values: bool) -> bool:
-        return values and not layout.partial
+        return values and layout.reviewed and not layout.partial
 
     def why_idle_on(self, rule: Rule, root: Field, layout: Layout) -> str | None:
         known = {**self._prepare(root, layout)[0], **self.roles_seen}

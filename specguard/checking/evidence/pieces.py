@@ -17,6 +17,8 @@ from specguard.spec.roles import Roles
 
 #: The elements of an observation that are kept, to see how far it moves.
 _KEPT = 16
+#: About as many count towards the distance between an observation and its successor.
+_MEASURED = 2048
 #: An array of more elements is handled as an image is: as a whole.
 _WIDE = 512
 #: A column's kind, and the path of its array or () for none. Each column is [time, stream, ...]. The kinds:
@@ -61,7 +63,8 @@ def condense(cut: Cut, given: Sequence[Entry | None], roles: Roles, last_record:
         if sum(side >= 8 for side in shape) >= 2:
             piece.columns["blank", path] = x.min(axis=2) == x.max(axis=2)
         elif x.shape[2] <= _WIDE and present.any():
-            rows = np.ascontiguousarray(x[present].reshape(-1, x.shape[2]).T)
+            rows = (x if present.all() else x[present]).reshape(-1, x.shape[2]).T
+            rows = np.ascontiguousarray(rows) if len(rows) < _KEPT else rows  # NumPy is slow along a short axis
             piece.ranges[path] = rows.min(axis=1), rows.max(axis=1)
     _add_observations(piece, arrays, roles)
     return piece
@@ -100,7 +103,7 @@ def _comparable(x: NDArray[Any]) -> NDArray[Any]:
     """Numbers that are equal whichever dtype they came in. Only images keep theirs."""
     if x.shape[2] > _WIDE and x.itemsize == 1:
         return x.view(np.uint8) if x.dtype == bool else x
-    return x.astype(np.float32) + np.float32(0)  # which makes -0 into 0
+    return x.astype(np.float32, copy=False)
 
 
 def _hash(x: NDArray[Any]) -> NDArray[np.uint64]:
@@ -121,12 +124,14 @@ def _add_observations(piece: Piece, arrays: dict[Path, NDArray[Any]], roles: Rol
     for role, parts in sides.items():
         small = [x for x in parts if x.shape[2] <= _WIDE]
         if small:
-            x = np.concatenate(small, axis=2)
+            x = np.concatenate(small, axis=2) if small[1:] else small[0]
             chosen = np.linspace(0, x.shape[2] - 1, min(x.shape[2], _KEPT)).astype(int)
             piece.columns[role, ()] = np.nan_to_num(x[..., chosen], posinf=0, neginf=0)
     pairs = (
         [(a, b) for a, b in zip(*sides.values(), strict=True) if a.shape == b.shape] if len(sides) > 1 else []
     )
     if pairs:
-        distances = [(np.maximum(a, b) - np.minimum(a, b)).sum(axis=2, dtype=np.float32) for a, b in pairs]
+        some = (np.s_[..., :: a.shape[2] // _MEASURED | 1] for a, _ in pairs)
+        moves = (np.subtract(a[at], b[at], dtype=np.float32) for (a, b), at in zip(pairs, some, strict=True))
+        distances = [np.einsum("tse->ts", np.abs(move, out=move)) for move in moves]
         piece.columns["distance", ()] = np.nan_to_num(np.sum(distances, axis=0), posinf=0)
