@@ -67,7 +67,9 @@ class Scanner:
         #: The chunks that a review may still point to, without their data, each with the rows before it.
         self._recent = collections.deque[tuple[Chunk, int]](maxlen=4 * MOST_STEPS)
         self._rules_blocked = False
-        elements = sum(math.prod(n if type(n) is int else 1 for n in shape) for shape in self._about.shapes.values())
+        elements = sum(
+            math.prod(n if type(n) is int else 1 for n in shape) for shape in self._about.shapes.values()
+        )
         self._stretch = min(max(_STRETCH_ELEMENTS // max(elements, 1), _LEAST_STRETCH), MOST_STEPS)
 
     def take(self, chunk: Chunk) -> None:
@@ -124,7 +126,9 @@ class Scanner:
 
     def _is_reviewed(self, chunk: Chunk, before: int) -> bool:
         """Reviews look for mistakes that run through all the data, so a few stretches of a large source will do."""
-        streams = math.prod(size for axis, size in zip(chunk.leading, chunk.shape, strict=False) if axis != "time")
+        streams = math.prod(
+            size for axis, size in zip(chunk.leading, chunk.shape, strict=False) if axis != "time"
+        )
         stretch = self._stretch * (streams if chunk.leading[:1] == ("time",) else 1)
         apart = max(self._source.rows // _STRETCHES, stretch)
         return before % apart < stretch or before // apart != (before + chunk.rows - 1) // apart

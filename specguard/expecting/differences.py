@@ -82,7 +82,7 @@ def weigh(report: Report, record: Any, spec: Spec, layout: Layout) -> Report:
         if field == UNSEEN and fault.code in OF_FORM:
             return "note"
         if layout.form is not Form.RAGGED:
-            return "fault"
+            return _of_cast(fault.path, field, value, spec) if fault.code == "dtype" and field else "fault"
         if fault.code in ("missing_field", "unexpected_field"):
             return "note" if _is_one_of_many(fault.path, spec) else "warning"
         if field is None or fault.code not in ("dtype", "shape", "structure"):
@@ -130,6 +130,15 @@ def _of_dtype(path: Path, field: Field, value: Any, spec: Spec) -> Level:
     # Envs give a reward of -100 among their floats, and `torch.tensor([reward])` follows suit.
     one_is_whole = (array.dtype in dtypes.INT_RANGE) != (field.dtype or ("",))[0].startswith("int")
     return "note" if one_is_whole and _has_role(path, "reward", spec) else "fault"
+
+
+def _of_cast(path: Path, field: Field, value: Any, spec: Spec) -> Level:
+    """A library's arrays take the dtype of the first insert, and cast later values to it."""
+    array, stored = describe(value), (field.dtype or ("",))[0]
+    cast = (array.dtype if array else "", stored)
+    if cast in (("float32", "float64"), ("int32", "int64")):
+        return "note"
+    return "warning" if cast == ("float64", "float32") and _has_role(path, "action", spec) else "fault"
 
 
 def _has_role(path: Path, role: str, spec: Spec) -> bool:

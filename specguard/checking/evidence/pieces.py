@@ -64,7 +64,9 @@ def condense(cut: Cut, given: Sequence[Entry | None], roles: Roles, last_record:
             piece.columns["blank", path] = x.min(axis=2) == x.max(axis=2)
         elif x.shape[2] <= _WIDE and present.any():
             rows = (x if present.all() else x[present]).reshape(-1, x.shape[2]).T
-            rows = np.ascontiguousarray(rows) if len(rows) < _KEPT else rows  # NumPy is slow along a short axis
+            rows = (
+                np.ascontiguousarray(rows) if len(rows) < _KEPT else rows
+            )  # NumPy is slow along a short axis
             piece.ranges[path] = rows.min(axis=1), rows.max(axis=1)
     _add_observations(piece, arrays, roles)
     return piece

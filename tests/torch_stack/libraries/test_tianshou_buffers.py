@@ -266,3 +266,15 @@ def test_with_no_spec_nan_is_found_in_what_the_policy_adds(warm_up):
     with pytest.raises(ValidationError, match=r"policy\.hidden_state .*nan"):
         buffer.add(step(policy={"hidden_state": np.full(2, np.nan)}))
     assert len(buffer) == warm_up
+
+
+def test_with_no_spec_an_action_of_another_width_is_judged_by_what_the_storage_does():
+    def add_both(first, second):
+        buffer = specguard.guard(ReplayBuffer(4))
+        for dtype in (first, second):
+            buffer.add(Batch(obs=np.ones(2), act=np.ones(2, dtype), rew=0, terminated=False, truncated=False))
+        return specguard.stats(buffer)
+
+    assert add_both("float64", "float32").notes == ("act also comes as float32",)
+    with pytest.warns(specguard.SpecWarning, match="float64"):
+        assert add_both("float32", "float64").inserts == 2
