@@ -43,7 +43,7 @@ def declared(name: str, spec: Spec | None) -> Camera | None:
         return None
     path = nesting.spec_paths([(name,)], spec._sized, True)[name,]
     field = at(spec._sized, path) if path else None
-    return field and Camera(name, path, frame_size(field.shape))
+    return None if field is None else Camera(name, path, frame_size(field.shape))
 
 
 def view_without(cameras: Iterable[Camera]) -> View:

@@ -46,7 +46,7 @@ def read(path: pathlib.Path, request: Request) -> Source:
 
 
 def _refuse_if_all_ignored(file: files.ArrowFile, names: list[str], request: Request) -> None:
-    root = request.spec and request.spec._sized
+    root = None if request.spec is None else request.spec._sized
     if root is None or root.extra != "allow" or not all(f.optional for f in (root.fields or {}).values()):
         return
     stored = list(arrays.members(file.schema.empty_table().select(names)))

@@ -68,8 +68,8 @@ def of_metadata(folder: Folder, info: Info, episodes: Sequence[Episode]) -> Iter
             yield disagreement(("dataset_from_index",), f"{end:,}", f"{start:,}", number)
     named = {episode.file for episode in episodes}
     if strays := [name for name in folder.listed("data/*/*.parquet") if name not in named]:
-        actual = f"{plural(len(strays), 'other file')}, not read, such as {quote(strays[0], 200)}"
-        found = disagreement(DATA, plural(len(named), "file"), actual)
+        others = f"{plural(len(strays), 'other file')}, not read, such as {quote(strays[0], 200)}"
+        found = disagreement(DATA, plural(len(named), "file"), others)
         yield found._replace(level="violations") if len(strays) > len(named) else found
 
 

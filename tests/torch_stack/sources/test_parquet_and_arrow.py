@@ -76,12 +76,15 @@ def test_ids_that_do_not_group_the_rows_leave_a_table(tmp_path, write, ids, why)
 
 
 def test_continuity_is_checked_across_batches(tmp_path, write, batch_rows):
-    obs = np.random.default_rng(0).random(61)
-    spec = (
-        "{fields: {obs: float64, next_obs: float64}, roles: {observation: obs, next_observation: next_obs}}"
-    )
-    assert Checked(tmp_path, spec, write(obs=obs[:-1], next_obs=obs[1:])).outcome == 60
-    broken = Checked(tmp_path, spec, write(obs=np.where(np.arange(60) == 20, 5, obs[:-1]), next_obs=obs[1:]))
+    obs = np.random.default_rng(0).random((61, 3))
+    spec = """
+    fields: {obs: "float64[3]", next_obs: "float64[3]", done: bool}
+    roles: {observation: obs, next_observation: next_obs, done: done}
+    """
+    rest = {"next_obs": obs[1:].tolist(), "done": [False] * 60}
+    assert Checked(tmp_path, spec, write(obs=obs[:-1].tolist(), **rest)).outcome == 60
+    obs[20] = 0.5
+    broken = Checked(tmp_path, spec, write(obs=obs[:-1].tolist(), **rest))
     assert [found["rule"] for found in (*broken.warnings, *broken.faults.values())] == ["continuity"]
 
 
