@@ -35,7 +35,7 @@ from specguard.sources.base import Chunk, Request, Source, SourceError, read_by_
 from specguard.sources.columns import mapped
 from specguard.sources.pickles import load, unwrapped
 
-_FORMATS = "npz, npy, pt, pickle, safetensors or HDF5"
+_FORMATS = "npz, npy, pt, pickle, safetensors, HDF5, Parquet or Arrow"
 
 
 @contextlib.contextmanager

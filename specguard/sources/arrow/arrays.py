@@ -118,7 +118,8 @@ def _as_numpy(array: Any, path: Path, field: Field | None, bad: list[BadRows]) -
             fault = Violation("missing_field", path, "a value", "null", problem="no value in some rows")
             array = _replace(array, null, shape[0], fault, bad)
         if isinstance(array, pa.FixedSizeListArray):
-            size, array = array.type.list_size, array.flatten()
+            size = array.type.list_size
+            array = array.values.slice(array.offset * size, len(array) * size)  # `flatten` is far slower
         elif isinstance(array, pa.ListArray | pa.LargeListArray) and not isinstance(array, pa.MapArray):
             axis = declared[len(shape) - 1 : len(shape)]
             size, array = _items(array, axis, shape[0], path, bad)
