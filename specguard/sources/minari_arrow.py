@@ -33,7 +33,9 @@ class Episodes:
     ) -> None:
         self._folder, self._kind = folder, kind
         self._converter = arrays.Converter(spec, skipped, flat=False)
-        self._spaces: dict[Path, tuple[Path, Any]] = {tuple(map(str, path)): (path, space) for path, space in minari_spaces.leaves(spaces)}
+        self._spaces: dict[Path, tuple[Path, Any]] = {
+            tuple(map(str, path)): (path, space) for path, space in minari_spaces.leaves(spaces)
+        }
         self.numbers = sorted(int(p.name) for p in folder.iterdir() if re.fullmatch("0|[1-9][0-9]*", p.name))
 
     def steps(self, number: int) -> int | None:

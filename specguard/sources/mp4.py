@@ -80,7 +80,7 @@ def _is_whole(file: BinaryIO) -> bool:
 class Video:
     def __init__(self, container: Any, is_whole: bool) -> None:
         if not container.streams.video or not container.streams.video[0].time_base:
-            raise Damaged("it holds no video")
+            raise Damaged("it holds no video" if is_whole else "it is cut short")
         self._container, self._stream = container, container.streams.video[0]
         self.is_whole = is_whole
         codec = self._stream.codec_context
