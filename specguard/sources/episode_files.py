@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 import pathlib
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
+from specguard.report import Path
 from specguard.report.text import listing, quote
 from specguard.sources import (
-    child_process,
     datasets,
     episode_arrays,
     hdf5_formats,
+    hdf5_trial,
     hdf5_walk,
     npz,
     reader_faults,
@@ -29,6 +31,8 @@ _HDF5 = (".hdf5", ".h5")
 SUFFIXES = (".npz", *_HDF5)
 #: How many files are tried in search of the first readable ones.
 _MOST_TRIED = 20
+#: By the name of an HDF5 file: its columns if a child process has read them, or how that died.
+_Tried = dict[str, Columns | str]
 
 
 class _File(NamedTuple):
@@ -70,7 +74,7 @@ def _one_in_each(files: Sequence[_File], request: Request, skipped: dict[str, st
     survey, causes = episode_arrays.Survey(), []
     for file in files[:_MOST_TRIED]:
         try:
-            with _columns(file, _failures([file]), skipped) as columns:
+            with _columns(file, _try([file], skipped), skipped) as columns:
                 survey.add(columns)
         except Exception as error:
             causes.append(f"{quote(file.name)}: {reader_faults.cause_of(error)}")
@@ -84,11 +88,11 @@ def _one_in_each(files: Sequence[_File], request: Request, skipped: dict[str, st
 
     def read(part: int) -> Iterator[Block]:
         own = [files[n] for n in parts[part]]
-        failures = _failures(own)
+        tried = _try(own, skipped)
         for file in own:
             with contextlib.ExitStack() as stack:
                 try:
-                    columns = stack.enter_context(_columns(file, failures, skipped))
+                    columns = stack.enter_context(_columns(file, tried, skipped))
                     block = storage.block(file.id, episode_arrays.read_through(columns))
                 except Exception as error:
                     block = _unreadable(file, error, file.id)
@@ -99,34 +103,37 @@ def _one_in_each(files: Sequence[_File], request: Request, skipped: dict[str, st
 
 
 @contextlib.contextmanager
-def _columns(file: _File, failures: Mapping[str, str], skipped: dict[str, str]) -> Iterator[Columns]:
-    if file.name in failures:
-        raise SourceError(f"a file on which the HDF5 library {failures[file.name]}")
-    _require_plain_file(file)
+def _columns(file: _File, tried: _Tried, skipped: dict[str, str]) -> Iterator[Columns]:
     with contextlib.ExitStack() as stack:
-        if file.is_hdf5:
-            columns = hdf5_walk.columns(stack.enter_context(hdf5_walk.root_of(file.path)), skipped)
-        else:
+        if isinstance(columns := tried.pop(file.name, None), str):
+            raise SourceError(f"a file on which the HDF5 library {columns}")
+        if columns is None and file.is_hdf5:
+            columns = hdf5_trial.columns(stack.enter_context(_members(file)), skipped)
+        elif columns is None:
+            _require_plain_file(file)
             columns = npz.columns(stack.enter_context(zipfile.ZipFile(file.path)), stack, skipped)
         if not any(column.shape for column in columns.values()):
             raise SourceError("a file with no array of steps")
         yield columns
 
 
-def _failures(files: Sequence[_File]) -> dict[str, str]:
-    """The files that kill the HDF5 library, and how. One child process tries them all, unless it dies."""
+@contextlib.contextmanager
+def _members(file: _File) -> Iterator[dict[Path, Any]]:
+    _require_plain_file(file)
+    with hdf5_walk.root_of(file.path) as root:
+        yield {(): root}
 
-    def trial(files: Sequence[_File]) -> Iterator[None]:
-        for file in files:
-            with contextlib.suppress(Exception), hdf5_walk.root_of(file.path) as root:
-                yield from hdf5_walk.risky_reads(root)
 
-    risky = [file for file in files if file.is_hdf5 and file.path.is_file()]
-    if not risky or not (failure := child_process.failure(trial(risky))):
+def _try(files: Sequence[_File], skipped: dict[str, str]) -> _Tried:
+    """One child process tries all the HDF5 files. If it dies, each gets its own."""
+    if not (risky := [file for file in files if file.is_hdf5]):
         return {}
+    failure, loaded = hdf5_trial.run([functools.partial(_members, file) for file in risky], skipped)
+    if failure is None:
+        return {risky[position].name: columns for position, columns in loaded.items()}
     if len(risky) == 1:
         return {risky[0].name: failure}
-    return {name: how for file in risky for name, how in _failures([file]).items()}
+    return {name: outcome for file in risky for name, outcome in _try([file], skipped).items()}
 
 
 def _many_in_each(files: Sequence[_File], request: Request, skipped: dict[str, str]) -> Dataset | None:

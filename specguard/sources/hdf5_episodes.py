@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from specguard.report import Path
-from specguard.sources import episode_arrays, hdf5_walk, reader_faults
+from specguard.sources import episode_arrays, hdf5_trial, hdf5_walk, reader_faults
 from specguard.sources.base import Request, SourceError
-from specguard.sources.columns import Column
 from specguard.sources.episode_arrays import Columns
 from specguard.sources.episodes import Block, Dataset, EpisodeId, Found
 
@@ -45,17 +45,17 @@ def dataset(path: pathlib.Path, contents: Contents, request: Request) -> Dataset
     if not episodes:
         raise SourceError(f"the {contents.kind} has no episodes, so nothing was checked")
     survey, first = episode_arrays.Survey(), episodes[: episode_arrays.SAMPLE]
-    with _opened(path, contents, first) as group:
-        for episode in first:
+    with _opened(path, contents, first) as columns_at:
+        for position in range(len(first)):
             with contextlib.suppress(Exception):  # reported when its part is read
-                survey.add(_columns(group, episode, contents))
+                survey.add(columns_at(position))
     storage = survey.storage(request.spec, False, skipped)
     parts = episode_arrays.batches([path.stat().st_size // len(episodes)] * len(episodes))
     usual = max(survey.lengths, default=1)
 
-    def block_of(group: Any, episode: Episode) -> Block:
+    def block_of(episode: Episode, read: Callable[[], Columns]) -> Block:
         try:
-            columns = episode_arrays.read_through(_columns(group, episode, contents))
+            columns = episode_arrays.read_through(read())
         except Exception as error:
             fault = reader_faults.unreadable(episode.name, reader_faults.cause_of(error), episode.id)
             return reader_faults.without_rows([fault])
@@ -70,9 +70,9 @@ def dataset(path: pathlib.Path, contents: Contents, request: Request) -> Dataset
 
     def read(part: int) -> Iterator[Block]:
         own = [episodes[n] for n in parts[part]]
-        with _opened(path, contents, own) as group:
-            for episode in own:
-                yield block_of(group, episode)
+        with _opened(path, contents, own) as columns_at:
+            for position, episode in enumerate(own):
+                yield block_of(episode, functools.partial(columns_at, position))
 
     sizes = [sum(max(episodes[n].claimed or usual, 0) for n in part) for part in parts]
     return Dataset(
@@ -81,22 +81,24 @@ def dataset(path: pathlib.Path, contents: Contents, request: Request) -> Dataset
 
 
 @contextlib.contextmanager
-def _opened(path: pathlib.Path, contents: Contents, episodes: Sequence[Episode]) -> Iterator[Any]:
-    """The group that holds the episodes, once a child process has survived reading them."""
+def _opened(
+    path: pathlib.Path, contents: Contents, episodes: Sequence[Episode]
+) -> Iterator[Callable[[int], Columns]]:
+    """A function that gives the columns of the episode at a position, once a child process has survived them."""
 
-    def trial(group: Any) -> Iterator[None]:
-        for name in (name for episode in episodes for name in episode.members.values()):
-            with contextlib.suppress(Exception):
-                yield from hdf5_walk.risky_reads(hdf5_walk.child(group, name))
+    def members(position: int) -> contextlib.nullcontext[dict[Path, Any]]:
+        names = episodes[position].members.items()
+        return contextlib.nullcontext({field: hdf5_walk.child(group, name) for field, name in names})
+
+    def columns(position: int) -> Columns:
+        if position in loaded:
+            return contents.arrange(loaded.pop(position))
+        with members(position) as items:
+            return contents.arrange(hdf5_trial.columns(items, contents.skipped))
 
     with hdf5_walk.root_of(path) as root:
         group = root if contents.group is None else hdf5_walk.child(root, contents.group)
-        hdf5_walk.try_first(trial(group))
-        yield group
-
-
-def _columns(group: Any, episode: Episode, contents: Contents) -> Columns:
-    columns: dict[Path, Column] = {}
-    for path, name in episode.members.items():
-        columns.update(hdf5_walk.columns(hdf5_walk.child(group, name), contents.skipped, path))
-    return contents.arrange(columns)
+        openers = [functools.partial(members, position) for position in range(len(episodes))]
+        failure, loaded = hdf5_trial.run(openers, contents.skipped)
+        hdf5_walk.refuse_after(failure)
+        yield columns

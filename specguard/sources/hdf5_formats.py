@@ -6,8 +6,8 @@ import pathlib
 import re
 from collections.abc import Iterator
 
-from specguard.sources import d3rlpy, hdf5_episodes, hdf5_walk, robomimic
-from specguard.sources.base import Request
+from specguard.sources import child_process, d3rlpy, hdf5_episodes, hdf5_walk, robomimic
+from specguard.sources.base import Request, require
 from specguard.sources.episodes import Dataset
 from specguard.sources.hdf5_episodes import Contents
 
@@ -24,7 +24,8 @@ def describes_the_file(request: Request) -> bool:
 
 
 def find(path: pathlib.Path, request: Request) -> Dataset | None:
-    hdf5_walk.try_first(_contents(path, request))
+    require("h5py", "hdf5", "HDF5")
+    hdf5_walk.refuse_after(child_process.failure(_contents(path, request)))
     found = list(filter(None, _contents(path, request)))
     return hdf5_episodes.dataset(path, found[0], request) if found else None
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import math
 import pathlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from specguard.report import Path
 from specguard.report.text import dotted, escape
-from specguard.sources import child_process, hdf5
+from specguard.sources import hdf5
 from specguard.sources.base import SourceError, require
 from specguard.sources.columns import Column
 from specguard.spec.field import MAX_FIELDS, MAX_LEVELS
@@ -44,10 +44,9 @@ def root_of(path: pathlib.Path) -> Iterator[Any]:
         yield h5py.h5g.open(file.id, b"/")
 
 
-def try_first(steps: Iterable[object]) -> None:
-    """Run the lazy `steps` in a child process, and refuse the file if that dies."""
-    require("h5py", "hdf5", "HDF5")
-    if failure := child_process.failure(steps):
+def refuse_after(failure: str | None) -> None:
+    """`failure` says how a child process that read the file died, if it did."""
+    if failure:
         raise SourceError(f"the HDF5 file is damaged: the HDF5 library {failure} when it reads it")
 
 

@@ -22,7 +22,7 @@ _AS_RECORDED = {
 
 def find(path: pathlib.Path) -> Any:
     files = sorted(path.glob("*.npz")) if path.is_dir() else [path]
-    return files if files and any(map(quarantine.is_quarantined, files)) else None
+    return files if any(file.is_file() and quarantine.is_quarantined(file) for file in files) else None
 
 
 def read(files: Any, request: Request) -> Source:
