@@ -7,7 +7,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from specguard.report import Path
 from specguard.report.text import dotted
@@ -125,10 +128,16 @@ def batches(sizes: Sequence[int], most: int | None = None) -> list[range]:
     return runs
 
 
+def in_memory(values: NDArray[Any], dtype: np.dtype[Any]) -> Column:
+    """A column of text has the dtype of text, though it is read as objects."""
+    column = Column.of(values)
+    return column if dtype == values.dtype else Column(column.shape, dtype, column.read)
+
+
 def _loaded(column: Column) -> Column:
     if column.cells:
         return column
-    return Column.of(column.read((slice(0, column.shape[0]),) if column.shape else ()))
+    return in_memory(column.read((slice(0, column.shape[0]),) if column.shape else ()), column.dtype)
 
 
 def _rows(column: Column) -> int:

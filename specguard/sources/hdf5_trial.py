@@ -36,7 +36,7 @@ def run(
             position, arrays, own_skipped = pickle.loads(
                 shared.read(size)
             )  # written by `_steps`, not by the file
-            loaded[position] = {path: Column.of(array) for path, array in arrays.items()}
+            loaded[position] = {path: episode_arrays.in_memory(*array) for path, array in arrays.items()}
             skipped.update(own_skipped)
     return None, loaded
 
@@ -68,7 +68,7 @@ def _hand_back(position: int, members: Mapping[Path, Any], shared: mmap.mmap) ->
             for c in found.values()
         )
         if sum(sizes) <= _EPISODE_BYTES:
-            arrays = {path: column.read(()) for path, column in episode_arrays.read_through(found).items()}
+            arrays = {path: (c.read(()), c.dtype) for path, c in episode_arrays.read_through(found).items()}
             data = pickle.dumps((position, arrays, skipped), pickle.HIGHEST_PROTOCOL)
             shared.write(len(data).to_bytes(8, "little") + data)  # raises if there is no room
             return True

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from specguard.report import Path
 from specguard.report.text import dotted
-from specguard.sources import rlds_images, tfrecord
+from specguard.sources import episode_arrays, rlds_images, tfrecord
 from specguard.sources.base import SourceError
 from specguard.sources.columns import Column
 from specguard.sources.episodes import Block, EpisodeId, Found, Frames
@@ -47,7 +47,7 @@ def block(record: bytes, episode: EpisodeId, features: Mapping[Path, Feature], f
         elif isinstance(flat, np.ndarray):
             columns[path] = Column.of(_shaped(_as_declared(flat, feature.dtype), feature.shape, steps))
         elif feature.encoding == "none":
-            columns[path] = Column.of(_shaped(np.array(list(flat), object), feature.shape, steps))
+            columns[path] = episode_arrays.in_memory(_shaped(np.array(list(flat), object), feature.shape, steps), np.dtype("S1"))
         else:
             rows = _unpacked(path, flat, feature, room)
             room -= sum(row.nbytes for row in rows)
