@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -27,7 +28,8 @@ _MOST_LISTED = 1000
 
 def contents(root: Any, request: Request) -> Iterator[Contents | None]:
     """Yields None after each read, and last of all the contents, if the file is d3rlpy's."""
-    listed, counted = (_values(root, name) for name in _METADATA[:2])
+    counted = _values(root, "num_episodes")
+    listed = None if counted is None else _values(root, "columns")
     if listed is None or counted is None or listed.ndim != 1 or listed.dtype.kind not in "OS":
         return
     yield None
@@ -66,7 +68,7 @@ def contents(root: Any, request: Request) -> Iterator[Contents | None]:
 def _values(root: Any, name: str) -> Any:
     item = hdf5_walk.child(root, name)
     column = None if hdf5_walk.is_group(item) else hdf5_walk.columns(item, {}).get(())
-    return column and column.read(())
+    return column.read(()) if column and math.prod(column.shape) <= _MOST_LISTED else None
 
 
 def _arranged(stored: Columns, reward_shape: tuple[int, ...]) -> Columns:

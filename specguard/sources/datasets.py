@@ -44,7 +44,11 @@ def chunks(dataset: Dataset, spec: Spec | None, parts: Iterable[int]) -> Iterato
         if block.findings or block.frames:
             yield Chunk(None, scope=Scope.REMARKS, findings=block.findings, frames=block.frames)
         for chunk in _table(dataset, block.columns, spec, dataset.skipped):
-            yield dataclasses.replace(chunk, episodes=steps)
+            if chunk.leading:
+                yield dataclasses.replace(chunk, episodes=steps)
+            else:  # one step, of a field whose size varies
+                at, step = steps.locate(chunk.within["step"])
+                yield dataclasses.replace(chunk, within={"episode": steps.ids[at], "step": int(step)})
         lasts = EpisodeRows(block.episodes, np.arange(len(lengths)), lengths, lengths)
         for chunk in _table(dataset, block.last, spec, {}):
             if chunk.scope is Scope.VALUES:

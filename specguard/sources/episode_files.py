@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 import os
 import pathlib
 import zipfile
@@ -29,6 +30,7 @@ from specguard.sources.episodes import Block, Dataset, EpisodeId, Found
 
 _HDF5 = (".hdf5", ".h5")
 SUFFIXES = (".npz", *_HDF5)
+_DATA = (*SUFFIXES, ".npy", ".pt", ".pkl", ".safetensors", ".parquet", ".arrow")
 #: How many files are tried in search of the first readable ones.
 _MOST_TRIED = 20
 #: By the name of an HDF5 file: its columns if a child process has read them, or how that died.
@@ -63,11 +65,26 @@ def read(paths: Sequence[str], request: Request) -> Source:
         for name, id_ in zip(names, episode_ids(names), strict=True)
     ]
     others = sorted(name for name in named.keys() - set(names) if not name.startswith("."))
+    _require_most(len(files), [named[name] for name in others], set(paths))
     skipped = {listing(others, 3): "not an .npz or HDF5 file"} if others else {}
     if any(file.is_hdf5 for file in files):
         require("h5py", "hdf5", "HDF5")
     dataset = _many_in_each(files, request, skipped) or _one_in_each(files, request, skipped)
     return datasets.source(dataset, request)
+
+
+def _require_most(episodes: int, others: Sequence[str], given: set[str]) -> None:
+    """Refuse a folder whose data lies mostly elsewhere, such as one with a `stats.npz` beside `train/`."""
+    below = (
+        os.path.join(root, name) for other in others for root, _, names in os.walk(other) for name in names
+    )
+    data = (path for path in itertools.chain(others, below) if path.lower().endswith(_DATA))
+    left_out = (path for path in data if path not in given or not is_episode(path))
+    if surplus := next(itertools.islice(left_out, episodes, None), None):
+        raise SourceError(
+            f"most of its data files would be left out, such as {quote(os.path.basename(surplus))}; "
+            'name the episodes with a pattern, such as "FOLDER/**/*.npz"'
+        )
 
 
 def _one_in_each(files: Sequence[_File], request: Request, skipped: dict[str, str]) -> Dataset:

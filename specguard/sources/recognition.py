@@ -103,7 +103,7 @@ def _folder(path: pathlib.Path, request: Request) -> Source:
     if store := zarr_files.in_folder(path):
         return zarr_store.read(store, request)
     paths = [os.path.join(path, name) for name in os.listdir(path)]
-    if any(map(episode_files.is_episode, paths)):
+    if any(map(episode_files.is_episode, paths)) and not rlds.is_dataset(path):
         return episode_files.read(paths, request)
     if (version := rlds.find(path)) is not None:
         return rlds.read(version, request)

@@ -54,7 +54,7 @@ class _Shard(NamedTuple):
 def find(folder: pathlib.Path) -> pathlib.Path | None:
     """The folder itself, or the latest version below it."""
     for pattern in ("", "*/", "*/*/"):
-        found = [info.parent for info in folder.glob(pattern + _INFO) if _is_tfds(info.parent)]
+        found = [info.parent for info in folder.glob(pattern + _INFO) if is_dataset(info.parent)]
         found = [version for version in found if not (pattern and "incomplete" in version.name)]
         are_versions = all(re.fullmatch(r"[0-9.]+", version.name) for version in found)
         if len({version.parent if are_versions else version for version in found}) > 1:
@@ -95,8 +95,8 @@ def read(folder: pathlib.Path, request: Request) -> Source:
     return datasets.source(dataset, request)
 
 
-def _is_tfds(folder: pathlib.Path) -> bool:
-    return (folder / _FEATURES).exists() or any(folder.glob("*.tfrecord*"))
+def is_dataset(folder: pathlib.Path) -> bool:
+    return (folder / _INFO).exists() and ((folder / _FEATURES).exists() or any(folder.glob("*.tfrecord*")))
 
 
 def _parsed(file: pathlib.Path, interpret: Callable[[Any], _T]) -> _T:

@@ -47,7 +47,9 @@ def block(record: bytes, episode: EpisodeId, features: Mapping[Path, Feature], f
         elif isinstance(flat, np.ndarray):
             columns[path] = Column.of(_shaped(_as_declared(flat, feature.dtype), feature.shape, steps))
         elif feature.encoding == "none":
-            columns[path] = episode_arrays.in_memory(_shaped(np.array(list(flat), object), feature.shape, steps), np.dtype("S1"))
+            columns[path] = episode_arrays.in_memory(
+                _shaped(np.array(list(flat), object), feature.shape, steps), np.dtype("S1")
+            )
         else:
             rows = _unpacked(path, flat, feature, room)
             room -= sum(row.nbytes for row in rows)

@@ -23,7 +23,7 @@ _MOST_CHUNK_BYTES = 1 << 30
 #: Decoded chunks that the next read may need too.
 _KEPT_BYTES = 96 << 20
 #: A chunk with no file reads as the fill value, so a false shape would scan for ever.
-_ALWAYS_PLAUSIBLE_BYTES, _MOST_COMPRESSION = 1 << 28, 100_000
+_ALWAYS_PLAUSIBLE_BYTES, _MOST_COMPRESSION = 1 << 28, 5000
 _ALWAYS_PLAUSIBLE_CHUNKS = 1 << 18
 _ABSENT = (1 << 64) - 1
 

@@ -140,6 +140,13 @@ def test_npy_files_beside_an_npz_file_are_still_the_source(tmp_path):
     assert Checked(tmp_path, "fields: {x: float64}", folder).outcome == 4000
 
 
+def test_one_file_beside_a_subfolder_of_episodes_is_no_pass(tmp_path):
+    saved(tmp_path, map(episode, range(3)))
+    np.savez(tmp_path / "first.npz", **episode(0))
+    assert Checked(tmp_path, SPEC, tmp_path).refused("would be left out")
+    assert Checked(tmp_path, SPEC, tmp_path / "**").rows == 23
+
+
 def test_other_leading_axes_are_refused(tmp_path):
     assert Checked(tmp_path, SPEC, saved(tmp_path, [episode(0)]), "--leading", "time,env").refused(
         "--leading"

@@ -73,6 +73,7 @@ def png(height, width):
 
 def test_a_sound_dataset_passes_from_its_folder_and_from_above(arm):
     shutil.copytree(arm, arm.with_name("0.9.0")).joinpath(FIRST).unlink()
+    np.savez(arm / "statistics.npz", mean=np.zeros(2))
     for source in (arm, arm.parent, arm.parent.parent):
         report = specguard.audit(source)
         assert (report.ok, report.rows, report.warnings) == (True, 20, ())
