@@ -15,6 +15,7 @@ import click
 from specguard.checking import Leading, Levels, parse_leading
 from specguard.report import SpecError
 from specguard.report.text import escape
+from specguard.report.whole_files import write_whole
 from specguard.spec import Spec, load
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -132,8 +133,8 @@ def refuse_inputs(output: str, inputs: list[str], style: str = "text") -> None:
 
 def write(path: str, text: str, overwrite: bool, style: str = "text") -> None:
     try:
-        with open(path, "w" if overwrite else "x", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(text)
+        with write_whole(path, overwrite) as file:
+            file.write(text.replace("\n", os.linesep).encode("utf-8", "backslashreplace"))
     except OSError as error:
         fail(f"cannot write {escape(path)}: {error.strerror}", style)
 

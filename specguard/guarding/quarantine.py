@@ -20,6 +20,7 @@ from specguard.arrays import PYTHON, containers, describe
 from specguard.arrays.numpy_backend import Bfloat16
 from specguard.checking import Layout, parse_leading
 from specguard.report import Report
+from specguard.report.whole_files import write_whole
 
 FORMAT = 1
 #: Records saved by one guard, at the most.
@@ -58,9 +59,8 @@ def save(folder: str, record: Any, layout: Layout, report: Report, message: str)
     writer.arrays[_MANIFEST] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
     os.makedirs(folder, exist_ok=True)
     path = os.path.join(folder, f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}.npz")
-    with open(f"{path}.part", "wb") as stream:
+    with write_whole(path) as stream:
         np.savez(stream, **writer.arrays)
-    os.replace(f"{path}.part", path)
     return path
 
 
@@ -98,11 +98,13 @@ class _Writer:
 
 
 def is_quarantined(path: str | os.PathLike[str]) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return f"{_MANIFEST}.npy" in archive.namelist()
-    except (OSError, zipfile.BadZipFile):
-        return False
+    """Raises `OSError` for a file that cannot be opened, since it may well be a record."""
+    with open(path, "rb") as stream:
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                return f"{_MANIFEST}.npy" in archive.namelist()
+        except (OSError, zipfile.BadZipFile):
+            return False
 
 
 def load(path: str | os.PathLike[str]) -> Quarantined:

@@ -8,6 +8,8 @@ import signal
 import warnings
 from collections.abc import Iterable
 
+from specguard.sources.base import SourceError
+
 #: Processor time, so that a slow disk or a busy machine is not taken for a loop.
 STEP_SECONDS = 5.0
 
@@ -39,4 +41,8 @@ def failure(steps: Iterable[object]) -> str | None:
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
         raise
+    if status in (-signal.SIGKILL, -signal.SIGXCPU):
+        raise SourceError(
+            "the process that read it was killed, probably for lack of memory or processor time"
+        )
     return None if not status else "never returns" if status == -signal.SIGPROF else "crashes"

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import mmap
-import pathlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -42,11 +40,14 @@ class Column:
         return cls(array.shape, array.dtype, lambda key: array[(*key, ...)])  # type: ignore[arg-type]
 
     @classmethod
-    def of_cells(cls, items: Sequence[Any]) -> Column:
-        cells = np.empty(len(items), object)
-        for position, item in enumerate(items):
-            cells[position] = item
-        return cls(cells.shape, cells.dtype, lambda key: cells[key], cells=True)
+    def of_cells(cls, items: Sequence[Any], convert: Callable[[Any], Any] = lambda item: item) -> Column:
+        """A list. Its items go through `convert` as they are read."""
+
+        def read(key: Key) -> NDArray[Any]:
+            part = items[key[0]] if key else items
+            return np.fromiter(map(convert, part), object, len(part))
+
+        return cls((len(items),), np.dtype(object), read, cells=True)
 
     def rows(self, key: Key) -> Any:
         return presented(self.read(key[: len(self.shape)]))
@@ -123,12 +124,6 @@ def torch_dtype(name: Any) -> np.dtype[Any]:
     if plain not in (*_TORCH_DTYPES, "bfloat16"):
         raise SourceError(f"it holds a tensor of dtype {quote(name)}, which specguard does not read")
     return BFLOAT16 if plain == "bfloat16" else np.dtype(plain)
-
-
-def mapped(path: pathlib.Path) -> Any:
-    """A file's bytes, paged in on demand and read-only. They stay mapped while an array refers to them."""
-    with path.open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
 
 
 def checked_size(name: str, shape: Any, dtype: np.dtype[Any], held: int) -> int:

@@ -13,21 +13,37 @@ from numpy.lib import format as npy_format
 
 from specguard.report import Path
 from specguard.report.text import plural, quote
-from specguard.sources import pickles, tables
+from specguard.sources import file_arrays, files, pickles, tables
 from specguard.sources.base import Request, Source, SourceError
-from specguard.sources.columns import Column, mapped, viewed
+from specguard.sources.columns import Column, viewed
 
 MAGIC = b"\x93NUMPY"
+#: Room for a structured array with thousands of fields.
+_LARGEST_HEADER = 1 << 18
 
 
 def header(name: str, file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     """The shape, whether the order is Fortran's, and the dtype. `file` is left at the first value."""
     try:
-        major, _ = npy_format.read_magic(file)
-        parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+        major, minor = npy_format.read_magic(file)
+        if major not in (1, 2, 3):
+            raise SourceError(
+                f"{quote(name)} is in .npy format {major}.{minor}, which specguard does not read"
+            )
+        size = int.from_bytes(file.read(2 if major == 1 else 4), "little")
+        if size > _LARGEST_HEADER:
+            raise SourceError(f"the header of {quote(name)} is over the limit of {_LARGEST_HEADER:,} bytes")
+        if len(text := file.read(size)) < size:
+            raise EOFError("it is cut short")
+        if major == 3:  # format 2, but in UTF-8, for which NumPy has no public parser
+            text = text.decode().encode("ascii", "backslashreplace")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about headers from Python 2, and escapes in damaged ones
-            return parse(file)
+            return npy_format.read_array_header_2_0(
+                io.BytesIO(len(text).to_bytes(4, "little") + text), max_header_size=len(text)
+            )
+    except SourceError:
+        raise
     except Exception as error:
         raise SourceError(f"the header of {quote(name)} is damaged: {quote(error, 100)}") from None
 
@@ -45,11 +61,16 @@ def named(name: str, column: Column) -> dict[Path, Column]:
 
 
 def _column(path: pathlib.Path, skipped: dict[str, str]) -> Column:
-    data = mapped(path)
-    layout = header(path.name, data or io.BytesIO())
-    rest = memoryview(data)[data.tell() :]
-    column = whole(path.name, rest, *layout)
-    if not column.dtype.hasobject and (left := len(rest) - math.prod(column.shape) * column.dtype.itemsize):
+    file = files.StoredFile(path)
+    with file.opened(buffering=-1) as stream:
+        shape, fortran, dtype = header(path.name, stream)
+        start = stream.tell()
+        if dtype.hasobject:
+            column, used = Column.of(pickles.load_array(path.name, stream)), stream.tell()
+        else:
+            column = file_arrays.contiguous(path.name, file, start, shape, dtype, fortran)
+            used = start + math.prod(shape) * dtype.itemsize
+    if left := file.size - used:
         skipped[f"{plural(left, 'byte')} of {path.name}"] = "they follow its first array"
     return column
 
@@ -63,11 +84,10 @@ def read_file(path: pathlib.Path, request: Request) -> Source:
 
 def read_folder(folder: pathlib.Path, request: Request) -> Source:
     columns, skipped = {}, dict[str, str]()
-    for path in sorted(folder.rglob("*")):
+    for path in sorted(files.walk(folder)):
         name = path.relative_to(folder).as_posix()
-        if path.is_file() and not path.name.startswith("."):
-            if path.suffix == ".npy":
-                columns.update(named(name.removesuffix(".npy"), _column(path, skipped)))
-            else:
-                skipped[name] = "not a .npy file"
+        if path.suffix == ".npy" and (path.is_file() or not path.exists()):  # a broken link is an error
+            columns.update(named(name.removesuffix(".npy"), _column(path, skipped)))
+        else:
+            skipped[name] = "a link to a folder" if path.is_dir() else "not a .npy file"
     return tables.plain("folder of .npy files", columns, request, skipped=skipped, flat=True)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from specguard.report.text import quote
 from specguard.sources.base import SourceError
-from specguard.sources.columns import viewed
+from specguard.sources.columns import Column, viewed
 from specguard.spec.field import MAX_LEVELS
 
 _DTYPE_CODE = re.compile(r"[biufcSUO][0-9]{1,9}")
@@ -58,6 +58,18 @@ class Stub:
         return {key: value for part in parts if isinstance(part, dict) for key, value in part.items()}
 
 
+class _Bounded:
+    """A file from which a false size cannot make `read` allocate more than the file holds."""
+
+    def __init__(self, file: Any) -> None:
+        self._read, self.readline = file.read, file.readline
+        start, self._size = file.tell(), file.seek(0, io.SEEK_END)
+        file.seek(start)
+
+    def read(self, size: int) -> bytes:
+        return self._read(min(size, self._size))
+
+
 class _Unpickler(pickle._Unpickler):
     """The pure-Python unpickler: the C one allocates whatever a damaged size or memo index asks for."""
 
@@ -67,7 +79,7 @@ class _Unpickler(pickle._Unpickler):
     stack: list[Any]
 
     def __init__(self, file: Any, persistent: Callable[[Any], Any] | None) -> None:
-        super().__init__(file, encoding="latin1")
+        super().__init__(_Bounded(file), encoding="latin1")
         self._stubs: dict[str, type[Stub]] = {}
         self._persistent = persistent
 
@@ -100,7 +112,7 @@ class _Unpickler(pickle._Unpickler):
 
 
 def load(file: Any, persistent: Callable[[Any], Any] | None = None) -> Any:
-    """Built-in values, with a `Stub` for each object. `file.read(n)` must not allocate `n` bytes up front."""
+    """Built-in values, with a `Stub` for each object."""
     try:
         return _Unpickler(file, persistent).load()
     except SourceError:
@@ -176,6 +188,8 @@ def plain(value: Any, unwrap: Callable[[Any], Any] = unwrapped) -> Any:
         if depth > MAX_LEVELS or next(nodes) > _MOST_NODES:
             raise SourceError("a step in it contains itself, or is too deep or too large to be one")
         value = unwrap(value)
+        if isinstance(value, Column):
+            return value.read(())
         if isinstance(value, Stub):
             refuse_calls(value)
             # A namedtuple is pickled as its values, without their names.
@@ -190,8 +204,8 @@ def plain(value: Any, unwrap: Callable[[Any], Any] = unwrapped) -> Any:
 
 
 def load_array(name: str, data: Any) -> NDArray[Any]:
-    """The array that `data` is the pickle of."""
-    array = unwrapped(load(io.BytesIO(data)))
+    """The array that `data`, bytes or an open file, is the pickle of."""
+    array = unwrapped(load(io.BytesIO(data) if isinstance(data, bytes) else data))
     if isinstance(array, Stub):
         refuse_calls(array)
     if not isinstance(array, np.ndarray):

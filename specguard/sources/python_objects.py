@@ -46,7 +46,7 @@ def read(kind: str, value: Any, unwrap: Unwrap, request: Request) -> Source:
         numbers = {p[-1:]: c for p, c in columns.items() if not c.shape and p[:-1] == home[: len(p) - 1]}
         columns, lists = {**numbers, **_below(home, columns)}, _below(home, lists)
     for path in [path for path in lists if _is_column(path, lists, declared)]:
-        columns[path] = Column.of_cells([pickles.plain(item, unwrap) for item in lists.pop(path)])
+        columns[path] = Column.of_cells(lists.pop(path), lambda item: pickles.plain(item, unwrap))
     has_rows = any(c.shape and (path[0] in declared or not lists) for path, c in columns.items() if path)
     if has_rows or () in columns:
         skipped.update(dict.fromkeys(map(dotted, lists), "a list, and not in the spec"))
@@ -81,6 +81,8 @@ def contents(
             pending += [((*path, position), inner) for position, inner in enumerate(item)]  # type: ignore[misc]
         elif isinstance(item, list):
             lists[path] = item
+        elif isinstance(item, Column):
+            columns[path] = item
         elif isinstance(item, np.ndarray | np.generic | bool | int | float):
             columns[path] = Column.of(np.asarray(item))
         elif path and item is not None:

@@ -21,7 +21,7 @@ _AS_RECORDED = {
 
 
 def find(path: pathlib.Path) -> Any:
-    files = sorted(path.glob("*.npz")) if path.is_dir() else [path]
+    files = sorted(filter(pathlib.Path.is_file, path.glob("*.npz"))) if path.is_dir() else [path]
     return files if files and any(map(quarantine.is_quarantined, files)) else None
 
 

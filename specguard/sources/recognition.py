@@ -9,8 +9,9 @@ import pathlib
 import zipfile
 from collections.abc import Iterable, Iterator
 
-from specguard.report.text import escape, plural
+from specguard.report.text import plural
 from specguard.sources import (
+    files,
     hdf5,
     hdf5_arrays,
     minari_dataset,
@@ -22,7 +23,7 @@ from specguard.sources import (
     torch_file,
 )
 from specguard.sources.base import Chunk, Request, Source, SourceError, read_by_library
-from specguard.sources.columns import mapped
+from specguard.sources.failures import NO_MEMORY, explained
 from specguard.sources.pickles import load, unwrapped
 
 _FORMATS = "npz, npy, pt, pickle, safetensors or HDF5"
@@ -31,30 +32,23 @@ _FORMATS = "npz, npy, pt, pickle, safetensors or HDF5"
 @contextlib.contextmanager
 def open_source(location: str, request: Request) -> Iterator[Source]:
     """The source at a path or a `reverb://` address. Whatever goes wrong in reading is a `SourceError`."""
-    with contextlib.ExitStack() as resources:
-        with _explained():
-            source = _open(location, dataclasses.replace(request, resources=resources))
-        source.chunks = _explaining(source.chunks)
-        yield source
-
-
-@contextlib.contextmanager
-def _explained() -> Iterator[None]:
+    require_unchanged = files.watch(location)
     try:
-        yield
-    except SourceError:
-        raise
+        with contextlib.ExitStack() as resources:
+            with explained():
+                source = _open(location, dataclasses.replace(request, resources=resources))
+            source.chunks = _explaining(source.chunks)
+            yield source
     except MemoryError:
-        raise SourceError("reading it takes more memory than there is") from None
-    except Exception as error:  # on damaged input, parsers raise nearly anything
-        if isinstance(error, OSError) and error.filename and error.strerror:
-            raise SourceError(f"{error.strerror}: {escape(error.filename)}") from None
-        cause = escape(f"{type(error).__name__}: {error}"[:200])
-        raise SourceError(f"it is damaged or cut short ({cause})") from None
+        raise SourceError(NO_MEMORY) from None
+    except SourceError:
+        require_unchanged()  # a file that is half written looks damaged
+        raise
+    require_unchanged()
 
 
 def _explaining(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    with _explained():
+    with explained():
         yield from chunks
 
 
@@ -63,6 +57,8 @@ def _open(location: str, request: Request) -> Source:
         return source
     path = pathlib.Path(location)
     if not location or not os.path.exists(location):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
+            os.stat(location)  # raises if a folder above it is locked
         raise SourceError("there is no such file or folder")
     if path.is_dir():
         return _folder(path, request)
@@ -112,12 +108,14 @@ def _file(path: pathlib.Path, request: Request) -> Source:
 
 
 def _pickle(path: pathlib.Path, request: Request) -> Source:
-    data = mapped(path)
-    value = unwrapped(load(data))
+    file = files.StoredFile(path)
+    with file.opened(buffering=-1) as stream:
+        saved, used = load(stream), stream.tell()
+    value = unwrapped(saved)
     source = read_by_library("pickle", value, request) or python_objects.read(
         "pickle", value, unwrapped, request
     )
-    if left := len(data) - data.tell():
+    if left := file.size - used:
         source.skipped[plural(left, "byte")] = "they follow the file's first pickle"
     return source
 

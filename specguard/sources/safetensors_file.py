@@ -1,18 +1,20 @@
 """safetensors files: a JSON header, then raw tensors.
 
-The library's NumPy interface has no bfloat16 and its torch interface needs torch, so the file is mapped here.
+The library's NumPy interface has no bfloat16 and its torch interface needs torch, so the file is read here.
 """
 
 from __future__ import annotations
 
 import json
+import math
 import pathlib
 
 from specguard.report import Path
 from specguard.report.text import quote
-from specguard.sources import tables
+from specguard.sources import file_arrays, tables
 from specguard.sources.base import Request, Source, SourceError
-from specguard.sources.columns import Column, mapped, torch_dtype, viewed
+from specguard.sources.columns import Column, torch_dtype
+from specguard.sources.files import StoredFile
 
 _DTYPES = {
     "BOOL": "bool",
@@ -31,17 +33,19 @@ def matches(head: bytes) -> bool:
 
 
 def read(path: pathlib.Path, request: Request) -> Source:
-    data = memoryview(mapped(path))
-    start = 8 + int.from_bytes(data[:8], "little")
-    if start > len(data):
-        raise SourceError(f"it is cut short: its header claims {start:,} bytes, and {len(data):,} are there")
+    file = StoredFile(path)
+    start = 8 + int.from_bytes(file.read(0, 8), "little")
+    if start > file.size:
+        raise SourceError(f"it is cut short: its header claims {start:,} bytes, and {file.size:,} are there")
     columns: dict[Path, Column] = {}
-    for name, entry in json.loads(bytes(data[8:start])).items():
+    for name, entry in json.loads(file.read(8, start - 8)).items():
         if name != "__metadata__":
             first, last = entry["data_offsets"]
             dtype = torch_dtype(_DTYPES.get(entry["dtype"], entry["dtype"]))
-            array = viewed(name, data[start + first : start + last], entry["shape"], dtype)
-            if first < 0 or array.nbytes != last - first:
+            column = file_arrays.contiguous(
+                name, file, start + first, entry["shape"], dtype, stop=start + last
+            )
+            if first < 0 or math.prod(column.shape) * dtype.itemsize != last - first:
                 raise SourceError(f"the header of {quote(name)} is damaged: its shape and its size disagree")
-            columns[name,] = Column.of(array)
+            columns[name,] = column
     return tables.plain("safetensors", columns, request, flat=True)

@@ -1,11 +1,12 @@
 """What `torch.save` writes: a zip archive with a pickle, and the bytes of each tensor's storage beside it.
 
 `torch.load(weights_only=True)` refuses the deques, namedtuples and NumPy arrays of hand-written memories, so
-the pickle is read as plain data here, and the tensors become NumPy views of the mapped file.
+the pickle is read as plain data here, and the tensors become columns that read from the file.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import io
 import math
 import pathlib
@@ -15,9 +16,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specguard.sources import pickles, python_objects, tables
+from specguard.sources import file_arrays, pickles, python_objects, tables
 from specguard.sources.base import Request, Source, SourceError, read_by_library
-from specguard.sources.columns import mapped, torch_dtype
+from specguard.sources.columns import BFLOAT16, Column, Key, torch_dtype
+from specguard.sources.files import StoredFile
 
 OLD_MAGIC = b"\x80\x02\x8a\x0al\xfc\x9cF"
 _STORAGES = {
@@ -39,7 +41,10 @@ _MOST_EXPANDED = 1 << 28
 
 
 class _Storage(NamedTuple):
-    data: memoryview
+    #: The bytes themselves, if the archive has been compressed since torch wrote it.
+    data: StoredFile | bytes
+    start: int
+    size: int
     dtype: str
 
 
@@ -52,22 +57,32 @@ def _pickle_name(archive: zipfile.ZipFile) -> str | None:
 
 
 def read(path: pathlib.Path, archive: zipfile.ZipFile, request: Request) -> Source:
-    name, content = str(_pickle_name(archive)), memoryview(mapped(path))
+    name, file = str(_pickle_name(archive)), StoredFile(path)
     folder = name.removesuffix("data.pkl")
-    if folder + "byteorder" in archive.namelist() and archive.read(folder + "byteorder") != b"little":
-        raise SourceError("it was saved on a big-endian machine, which specguard does not read")
+
+    def start(member: zipfile.ZipInfo) -> int:
+        """The data follows the member's local header: 30 bytes, a name and an extra field."""
+        return member.header_offset + 30 + sum(struct.unpack("<HH", file.read(member.header_offset + 26, 4)))
+
+    def content(name: str) -> bytes:
+        member = archive.getinfo(name)
+        if member.CRC or member.compress_type != zipfile.ZIP_STORED:
+            return archive.read(member)
+        return file.read(start(member), member.file_size)  # saved after `set_crc32_options(False)`
 
     def storage(reference: Any) -> _Storage:
         _, kind, key, *_ = reference
         member = archive.getinfo(f"{folder}data/{key}")
         kind = kind.name.removeprefix("torch.").removesuffix("Storage")
         if member.compress_type != zipfile.ZIP_STORED:
-            return _Storage(memoryview(archive.read(member)), _STORAGES.get(kind, kind))
-        # The data follows the member's local header: 30 bytes, a name and an extra field.
-        start = member.header_offset + 30 + sum(struct.unpack_from("<HH", content, member.header_offset + 26))
-        return _Storage(content[start : start + member.file_size], _STORAGES.get(kind, kind))
+            data = archive.read(member)
+            return _Storage(data, 0, len(data), _STORAGES.get(kind, kind))
+        first = start(member)
+        return _Storage(file, first, min(member.file_size, file.size - first), _STORAGES.get(kind, kind))
 
-    saved = pickles.load(io.BytesIO(archive.read(name)), storage)
+    if folder + "byteorder" in archive.namelist() and content(folder + "byteorder") != b"little":
+        raise SourceError("it was saved on a big-endian machine, which specguard does not read")
+    saved = pickles.load(io.BytesIO(content(name)), storage)
     value, request = _unwrapped(saved), tables.for_tensordict(request, _batch_size(saved))
     own = read_by_library("torch", (value, _unwrapped), request)
     return own or python_objects.read("torch.save file", value, _unwrapped, request)
@@ -78,10 +93,19 @@ def _unwrapped(value: Any) -> Any:
     if not isinstance(value, pickles.Stub):
         return value
     match value.name, value.args:
-        case "torch._utils._rebuild_tensor_v2", (_Storage(data, dtype), offset, shape, strides, *_):
-            return _tensor(data, dtype, offset, shape, strides)
-        case "torch._utils._rebuild_tensor_v3", (_Storage(data, _), offset, shape, strides, _, _, dtype, *_):
-            return _tensor(data, dtype.name, offset, shape, strides)
+        case "torch._utils._rebuild_tensor_v2", (_Storage() as data, offset, shape, strides, _, _, *bits):
+            return _with_bits(_tensor(data, data.dtype, offset, shape, strides), *bits[:1])
+        case "torch._utils._rebuild_tensor_v3", (
+            _Storage() as data,
+            offset,
+            shape,
+            strides,
+            _,
+            _,
+            dtype,
+            *bits,
+        ):
+            return _with_bits(_tensor(data, dtype.name, offset, shape, strides), *bits[:1])
         case "torch._utils._rebuild_parameter" | "torch._utils._rebuild_parameter_with_state", (tensor, *_):
             return _unwrapped(tensor)
         case "torch._tensor._rebuild_from_type_v2", (function, _, args, _):
@@ -103,12 +127,30 @@ def _batch_size(value: Any) -> tuple[int, ...]:
     return tuple(size.args[0]) if isinstance(size, pickles.Stub) else ()  # a torch.Size
 
 
-def _tensor(data: memoryview, name: str, offset: int, shape: Any, strides: Any) -> Any:
+def _tensor(storage: _Storage, name: str, offset: int, shape: Any, strides: Any) -> Column:
     dtype = torch_dtype(name)
     if 0 in shape:
-        return np.zeros(shape, dtype)
-    held = len(data) // dtype.itemsize
+        return Column.of(np.zeros(shape, dtype))
+    held = storage.size // dtype.itemsize
     reach = offset + 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     if min(offset, 0, *shape, *strides) < 0 or reach > held or math.prod(shape) > max(held, _MOST_EXPANDED):
         raise SourceError(f"a tensor claims the shape {list(shape)}, which is more than its storage holds")
-    return np.ndarray(shape, dtype, data, offset * dtype.itemsize, [n * dtype.itemsize for n in strides])
+    start, steps = storage.start + offset * dtype.itemsize, [n * dtype.itemsize for n in strides]
+    if isinstance(storage.data, bytes):
+        return Column.of(np.ndarray(shape, dtype, storage.data, start, steps))
+    return file_arrays.strided(storage.data, start, tuple(shape), dtype, steps)
+
+
+def _with_bits(stored: Column, bits: dict[str, bool] | None = None) -> Column:
+    """Torch negates and conjugates lazily, and saves that as a flag beside the unchanged values."""
+    if not bits:
+        return stored
+
+    def read(key: Key) -> Any:
+        values = stored.read(key)
+        if bits.get("neg") and values.dtype == BFLOAT16:
+            return np.asarray(values.view("<u2") ^ np.uint16(0x8000)).view(BFLOAT16)
+        values = np.conjugate(values) if bits.get("conj") else values
+        return np.asarray(np.negative(values) if bits.get("neg") else values)
+
+    return dataclasses.replace(stored, read=read)

@@ -13,9 +13,10 @@ import numpy as np
 from specguard.libraries.torchrl import saved
 from specguard.report import Path
 from specguard.report.text import dotted, quote
-from specguard.sources import tables
+from specguard.sources import file_arrays, tables
 from specguard.sources.base import Request, Source, SourceError
-from specguard.sources.columns import Column, mapped, torch_dtype, viewed
+from specguard.sources.columns import Column, torch_dtype, viewed
+from specguard.sources.files import StoredFile
 from specguard.spec.field import MAX_LEVELS
 
 _STORAGE = "storage_metadata.json"
@@ -64,8 +65,10 @@ def _json(path: pathlib.Path) -> Any:
 def _array(path: pathlib.Path | None, name: str, entry: Any) -> Column:
     if path is None and 0 not in entry["shape"]:
         raise SourceError(f"the dump is incomplete: it has no file for {quote(name)}")
-    data = b"" if path is None else mapped(path)
-    return Column.of(viewed(name, data, entry["shape"], torch_dtype(entry["dtype"])))
+    shape, dtype = entry["shape"], torch_dtype(entry["dtype"])
+    if path is None:
+        return Column.of(viewed(name, b"", shape, dtype))
+    return file_arrays.contiguous(name, StoredFile(path), 0, shape, dtype)
 
 
 def _tensordict(folder: pathlib.Path, path: Path, skipped: dict[str, str]) -> Iterator[tuple[Path, Column]]:
