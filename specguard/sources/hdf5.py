@@ -27,8 +27,13 @@ _TRIAL_ROWS = 256
 
 def matches(path: pathlib.Path) -> bool:
     with path.open("rb") as file:
-        head = file.read(4096 + len(_MAGIC))
-    return any(head.startswith(_MAGIC, offset) for offset in (0, 512, 1024, 2048, 4096))
+        offset, size = 0, path.stat().st_size
+        while offset < size:  # a user block of any power of two from 512 bytes may come first
+            file.seek(offset)
+            if file.read(len(_MAGIC)) == _MAGIC:
+                return True
+            offset = max(2 * offset, 512)
+    return False
 
 
 def opened(path: pathlib.Path, request: Request, extra: str = "hdf5") -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from specguard.sources import hdf5, tables
+from specguard.sources import hdf5, tables, unread
 from specguard.sources.base import Request, Source
 from specguard.spec.editing import at
 
@@ -20,6 +20,9 @@ def read(file: Any, request: Request) -> Source:
         for path, dataset in hdf5.datasets(file, skipped)
         for inner, column in hdf5.column(dataset).members().items()
     }
+    if not unread.is_allowed(request.spec):  # their sizes are unknown, so members are counted
+        advice = f"check the files that hold the data; {unread.ALLOW_EXTRA}"
+        unread.require_most(len(columns), dict.fromkeys(skipped, 1), "no data in this file", advice)
     if not {path[0] for path in columns} >= _D4RL:
         return tables.plain("HDF5", columns, request, skipped=skipped)
     for path in [path for path in columns if path[0] == "metadata"]:

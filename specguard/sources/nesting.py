@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from specguard.report import Path
 from specguard.report.text import dotted
 from specguard.sources.base import SourceError
-from specguard.spec import Field
+from specguard.spec import Field, Spec
 from specguard.spec.field import children, walk
+
+Value = TypeVar("Value")
 
 
 def spec_paths(stored: Iterable[Path], root: Field | None, flat: bool) -> dict[Path, Path]:
@@ -46,6 +48,18 @@ def _nested(name: Path, spellings: Mapping[str, Path], flat: bool) -> Path:
         if text[cut] in "./" and text[:cut] in spellings:
             return (*spellings[text[:cut]], *text[cut + 1 :].split("/"))
     return tuple(text.split("/")) if flat else name
+
+
+def below(home: Path, values: Mapping[Path, Value]) -> dict[Path, Value]:
+    return {path[len(home) :]: value for path, value in values.items() if path[: len(home)] == home}
+
+
+def named_in_order(values: dict[Path, Value], spec: Spec | None) -> dict[Path, Value]:
+    """A tuple or namedtuple is saved without names, so its values take those of the spec's fields."""
+    names = [] if spec is None else list(spec.fields)
+    if not names or {path[:1] for path in values} != {(position,) for position in range(len(names))}:
+        return values
+    return {(names[int(path[0])], *path[1:]): value for path, value in values.items()}
 
 
 class _Branch(dict[Any, Any]):

@@ -13,7 +13,7 @@ from numpy.lib import format as npy_format
 
 from specguard.report import Path
 from specguard.report.text import plural, quote
-from specguard.sources import file_arrays, files, pickles, tables
+from specguard.sources import file_arrays, files, pickles, tables, unread
 from specguard.sources.base import Request, Source, SourceError
 from specguard.sources.columns import Column, viewed
 
@@ -71,7 +71,11 @@ def _column(path: pathlib.Path, skipped: dict[str, str]) -> Column:
             column = file_arrays.contiguous(path.name, file, start, shape, dtype, fortran)
             used = start + math.prod(shape) * dtype.itemsize
     if left := file.size - used:
-        skipped[f"{plural(left, 'byte')} of {path.name}"] = "they follow its first array"
+        rest, why = f"{plural(left, 'byte')} of {path.name}", "they follow its first array"
+        unread.require_most(
+            used, {rest: left}, why, "join the arrays, and save them with one np.save"
+        )
+        skipped[rest] = why
     return column
 
 
@@ -84,10 +88,16 @@ def read_file(path: pathlib.Path, request: Request) -> Source:
 
 def read_folder(folder: pathlib.Path, request: Request) -> Source:
     columns, skipped = {}, dict[str, str]()
+    other_data: dict[str, int] = {}
     for path in sorted(files.walk(folder)):
         name = path.relative_to(folder).as_posix()
         if path.suffix == ".npy" and (path.is_file() or not path.exists()):  # a broken link is an error
             columns.update(named(name.removesuffix(".npy"), _column(path, skipped)))
         else:
             skipped[name] = "a link to a folder" if path.is_dir() else "not a .npy file"
+            if files.holds_data(name) and path.is_file():
+                other_data[name] = path.stat().st_size
+    if columns and not unread.is_allowed(request.spec):
+        advice = f"name each of these files as a source; {unread.ALLOW_EXTRA}"
+        unread.require_most(sum(map(unread.size, columns.values())), other_data, "not .npy files", advice)
     return tables.plain("folder of .npy files", columns, request, skipped=skipped, flat=True)

@@ -9,13 +9,13 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.sources import npy, tables
+from specguard.sources import files, npy, tables, unread
 from specguard.sources.base import Request, Source
 from specguard.sources.columns import Column, Key, checked_size, viewed
 
 
 def read(archive: zipfile.ZipFile, request: Request) -> Source:
-    columns, skipped = {}, {}
+    columns, skipped, other_data = {}, {}, {}
     for member in archive.infolist():
         if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX/"):
             name = member.filename.removesuffix(".npy")
@@ -23,6 +23,11 @@ def read(archive: zipfile.ZipFile, request: Request) -> Source:
             columns.update(npy.named(name, _column(name, stream, member.file_size)))
         elif not member.is_dir():
             skipped[member.filename] = "not an array"
+            if files.holds_data(member.filename) and not member.filename.startswith("__MACOSX/"):
+                other_data[member.filename] = member.file_size
+    if not unread.is_allowed(request.spec):
+        advice = "unpack the archive, and check these files"
+        unread.require_most(sum(map(unread.size, columns.values())), other_data, "not .npy files", advice)
     return tables.plain("NumPy .npz", columns, request, skipped=skipped, flat=True)
 
 

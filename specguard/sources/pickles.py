@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from specguard.report.text import quote
 from specguard.sources.base import SourceError
-from specguard.sources.columns import Column, viewed
+from specguard.sources.columns import BFLOAT16, Column, viewed
 from specguard.spec.field import MAX_LEVELS
 
 _DTYPE_CODE = re.compile(r"[biufcSUO][0-9]{1,9}")
 _MOST_NODES = 1_000_000
+_OUTSIDE = "the pickle refers to data that was saved outside it; save it with a plain pickle.dump"
 
 
 class Stub:
@@ -36,18 +37,25 @@ class Stub:
     called: bool
 
     def __new__(cls, *args: Any, **keywords: Any) -> Stub:
-        self = super().__new__(cls)
+        # cloudpickle saves a class of the main script as a call, so `cls` may be that call's stub.
+        self = object.__new__(cls if isinstance(cls, type) else Stub)
         self.args, self.state, self.items, self.entries, self.called = args, None, [], {}, False
         return self
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         self.called = True
 
+    def __call__(self, *args: Any, **keywords: Any) -> Stub:
+        return type(self)(*args)
+
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.entries[key] = value
+
+    def append(self, item: Any) -> None:
+        self.items.append(item)
 
     def extend(self, items: Any) -> None:
         self.items.extend(items)
@@ -85,17 +93,26 @@ class _Unpickler(pickle._Unpickler):
 
     def find_class(self, module: str, name: str) -> type[Stub]:
         full = f"{module}.{name}".replace("numpy._core.", "numpy.core.").replace("__builtin__.", "builtins.")
+        if full.startswith("joblib.numpy_pickle."):  # raw bytes follow, which are no part of the pickle
+            raise SourceError(
+                "it was saved by joblib, which specguard does not read; use pickle.dump or np.savez"
+            )
         if full not in self._stubs:
             self._stubs[full] = type("Stub", (Stub,), {"name": full})
         return self._stubs[full]
 
     def persistent_load(self, pid: Any) -> Any:
         if self._persistent is None:
-            raise pickle.UnpicklingError("it refers to data outside itself")
+            raise SourceError(_OUTSIDE)
         return self._persistent(pid)
 
     def get_extension(self, code: int) -> None:
-        raise pickle.UnpicklingError("it uses an extension code")  # whose cache holds real classes
+        raise SourceError(  # the cache of extensions holds real classes
+            "the pickle names a class by an extension code, which specguard does not read"
+        )
+
+    def _load_buffer(self) -> None:
+        raise SourceError(_OUTSIDE)
 
     def _load_bytearray(self) -> None:
         (size,) = struct.unpack("<Q", self.read(8))
@@ -108,6 +125,7 @@ class _Unpickler(pickle._Unpickler):
         target.state = state
 
     dispatch[pickle.BYTEARRAY8[0]] = _load_bytearray  # type: ignore[assignment]
+    dispatch[pickle.NEXT_BUFFER[0]] = _load_buffer  # type: ignore[assignment]
     dispatch[pickle.BUILD[0]] = _load_state  # type: ignore[assignment]
 
 
@@ -119,12 +137,12 @@ def load(file: Any, persistent: Callable[[Any], Any] | None = None) -> Any:
         raise
     except (EOFError, struct.error):
         raise SourceError("the pickle is cut short") from None
-    except Exception as error:
+    except (pickle.UnpicklingError, LookupError, ValueError) as error:
         raise SourceError(f"the pickle is damaged or cut short: {quote(error, 100)}") from None
 
 
 def unwrapped(value: Any) -> Any:
-    """What a stub stands for, if it is on the allow-list: NumPy data and the standard containers.
+    """What a stub stands for, if it is on the allow-list: NumPy and JAX arrays, and the standard containers.
 
     Only the top level is resolved. Any other stub comes back as it is.
     """
@@ -133,6 +151,8 @@ def unwrapped(value: Any) -> Any:
     match value.name, value.args:
         case "numpy.core.multiarray._reconstruct", _:
             _, shape, dtype, fortran, data = value.state
+            return _array(data, dtype, shape, bool(fortran))
+        case "jax._src.array._reconstruct_array", (_, _, (_, shape, dtype, fortran, data), _):
             return _array(data, dtype, shape, bool(fortran))
         case "numpy.core.numeric._frombuffer", (data, dtype, shape, order, *axes):
             if order == "K" and axes:
@@ -164,6 +184,9 @@ def _unguarded(guarded: Stub) -> Any:
 
 def dtype_of(stub: Stub) -> np.dtype[Any]:
     code, order = stub.args[0], stub.state[1]
+    if isinstance(code, type) and issubclass(code, Stub):  # a dtype from outside NumPy is saved as its class
+        if (code := code.name) == "ml_dtypes.bfloat16" and order != ">":
+            return BFLOAT16
     if stub.name != "numpy.dtype" or not _DTYPE_CODE.fullmatch(code) or order not in ("<", ">", "|", "="):
         raise SourceError(f"it holds an array of dtype {quote(code)}, which specguard does not read")
     return np.dtype(object if code[0] == "O" else order + code)

@@ -12,7 +12,7 @@ from specguard.arrays import containers
 from specguard.checking import Layout, Order
 from specguard.report import Path
 from specguard.report.text import dotted, listing, plural
-from specguard.sources import pickles, rings, tables
+from specguard.sources import flashbax_state, nesting, pickles, rings, tables, unread
 from specguard.sources.base import Chunk, Request, Source, SourceError
 from specguard.sources.columns import Column, presented
 from specguard.spec import Field
@@ -26,6 +26,7 @@ _SETTINGS = (
     "torch._C.Generator",
     "numpy.",
     "random.",
+    "jax.",
     "gymnasium.",
     "gym.",
     "pathlib.",
@@ -37,19 +38,32 @@ _SETTINGS = (
 def read(kind: str, value: Any, unwrap: Unwrap, request: Request) -> Source:
     skipped: dict[str, str] = {}
     columns, lists = contents(value, unwrap, skipped)
+    if state := flashbax_state.find(columns, request):
+        return tables.of_flashbax(kind, state, request, skipped)
     declared = {} if request.spec is None else request.spec.fields
     if declared and columns.keys() == {(position,) for position in range(len(declared))}:
-        columns = {(name,): columns[position,] for position, name in enumerate(declared)}
-    if home := _home([*columns, *lists], declared):
+        columns = nesting.named_in_order(columns, request.spec)
+    if homes := _homes([*columns, *lists], declared):
+        home = _largest(
+            homes, {**columns, **{p: _cells(items, unwrap) for p, items in lists.items()}}, declared
+        )
         skipped = {f"what lies outside {dotted(home)}": "not in the spec"}
         # Numbers on the way down stay, since they may say which rows are filled.
         numbers = {p[-1:]: c for p, c in columns.items() if not c.shape and p[:-1] == home[: len(p) - 1]}
-        columns, lists = {**numbers, **_below(home, columns)}, _below(home, lists)
-    for path in [path for path in lists if _is_column(path, lists, declared)]:
-        columns[path] = Column.of_cells(lists.pop(path), lambda item: pickles.plain(item, unwrap))
-    has_rows = any(c.shape and (path[0] in declared or not lists) for path, c in columns.items() if path)
-    if has_rows or () in columns:
+        columns, lists = {**numbers, **nesting.below(home, columns)}, nesting.below(home, lists)
+    for path in [path for path in lists if _is_column(path, lists, columns, declared)]:
+        columns[path] = _cells(lists.pop(path), unwrap)
+    has_rows = any(c.shape and path[0] in declared for path, c in columns.items() if path)
+    of_steps = {path: items for path, items in lists.items() if not _is_log(items, unwrap)}
+    if has_rows or () in columns or (any(c.shape for c in columns.values()) and not of_steps):
         skipped.update(dict.fromkeys(map(dotted, lists), "a list, and not in the spec"))
+        left_out = {
+            dotted(path): _size_of_list(items, unwrap)
+            for path, items in of_steps.items()
+            if not unread.is_allowed(request.spec, path)
+        }
+        advice = f"save it by itself, or name it in the spec; {unread.ALLOW_EXTRA}"
+        unread.require_most(sum(map(unread.size, columns.values())), left_out, "a list beside arrays", advice)
         return tables.plain(
             kind, {path or ("data",): c for path, c in columns.items()}, request, skipped=skipped
         )
@@ -59,7 +73,13 @@ def read(kind: str, value: Any, unwrap: Unwrap, request: Request) -> Source:
         )
         raise SourceError(f"it holds {found}; save a dict of arrays, or one list or deque of steps")
     skipped.update(dict.fromkeys(map(dotted, columns), "not part of the list of steps"))
-    (steps,) = lists.values()
+    ((place, steps),) = lists.items()
+    if not declared:  # then nothing says that the list is the data, and not the arrays beside it
+        beside = {dotted(p): unread.size(c) for p, c in columns.items() if p[:-1] == place[:-1] and c.shape[1:]}
+        advice = "save only the steps or only the arrays, or give a spec that names their fields"
+        why = f"arrays beside the list {dotted(place)}"
+        if beside:
+            unread.require_most(_size_of_list(steps, unwrap), beside, why, advice)
     return list_of_steps(kind, steps, unwrap, request, skipped, rings.saved_cursor(columns) or 0)
 
 
@@ -90,23 +110,63 @@ def contents(
     return columns, lists  # type: ignore[return-value]
 
 
-def _home(paths: list[Path], declared: Any) -> Path:
+def _homes(paths: list[Path], declared: Any) -> list[Path]:
     """Where most of the spec's fields lie: a memory may be one entry of a checkpoint."""
     found = {path[: at + 1] for path in paths for at, key in enumerate(path) if key in declared}
     counts = Counter(path[:-1] for path in sorted(found, key=lambda path: (len(path), str(path))))
-    home, count = counts.most_common(1)[0] if counts else ((), 0)
-    return home if count * 2 > len(declared) and not counts[()] else ()
+    most = max(counts.values(), default=0)
+    if most * 2 <= len(declared) or counts[()]:
+        return []
+    return [home for home, count in counts.items() if count == most]
 
 
-def _below(home: Path, values: dict[Path, Any]) -> dict[Path, Any]:
-    return {path[len(home) :]: value for path, value in values.items() if path[: len(home)] == home}
+def _largest(homes: list[Path], columns: dict[Path, Column], declared: Any) -> Path:
+    """The one to read. Raises if the others hold more, as the episodes of a dataset do."""
+    if len(homes) == 1:
+        return homes[0]
+    sizes = dict.fromkeys(homes, 0)
+    for path, column in columns.items():
+        home = next(
+            (path[:at] for at, key in enumerate(path) if key in declared and path[:at] in sizes), None
+        )
+        if home is not None:
+            sizes[home] += unread.size(column)
+    largest = max(sizes, key=sizes.__getitem__)
+    unread.require_most(
+        sizes.pop(largest),
+        {dotted(home): size for home, size in sizes.items()},
+        f"they hold the spec's fields, as {dotted(largest)} does",
+        "join their arrays, or save each to a file of its own",
+    )
+    return largest
 
 
-def _is_column(path: Path, lists: dict[Path, list[Any]], declared: Any) -> bool:
+def _cells(items: list[Any], unwrap: Unwrap) -> Column:
+    return Column.of_cells(items, lambda item: pickles.plain(item, unwrap))
+
+
+def _size_of_list(items: list[Any], unwrap: Unwrap) -> int:
+    try:
+        return unread.size(_cells(items, unwrap))
+    except SourceError:  # it holds no data, but callbacks, say
+        return 0
+
+
+def _is_log(items: list[Any], unwrap: Unwrap) -> bool:
+    """Whether it is a list of single numbers, such as the returns of episodes."""
+    return bool(items) and all(
+        isinstance(item, bool | int | float) or getattr(item, "shape", None) == () for item in map(unwrap, items)
+    )
+
+
+def _is_column(path: Path, lists: dict[Path, list[Any]], columns: dict[Path, Column], declared: Any) -> bool:
     """Whether a list holds one field of each step, as in `{"obs": [...], "action": [...]}`."""
     if declared or not path:
         return bool(path) and path[0] in declared
-    return len(lists) > 1 and len({len(items) for items in lists.values()}) == 1
+    lengths = {len(items) for items in lists.values()}
+    # One vector beside a list of steps is likelier to be their priorities than a field.
+    wide = {column.shape[0] for column in columns.values() if len(column.shape) > 1}
+    return len(lengths) == 1 and (len(lists) > 1 or wide == lengths)
 
 
 def list_of_steps(

@@ -9,6 +9,7 @@ from typing import Any
 from specguard.guarding import quarantine
 from specguard.report import Violation
 from specguard.report.text import escape, quote
+from specguard.sources import unread
 from specguard.sources.base import Chunk, Request, Source, SourceError
 
 #: Faults that saved values cannot show again, and so are reported as the guard recorded them.
@@ -27,7 +28,9 @@ def find(path: pathlib.Path) -> Any:
 
 def read(files: Any, request: Request) -> Source:
     records = [file for file in files if quarantine.is_quarantined(file)]
-    skipped = {file.name: "no whole quarantined record" for file in files if file not in records}
+    skipped = {file.name: "no whole quarantined record" for file in sorted(set(files) - set(records))}
+    others = dict.fromkeys(skipped, 1)
+    unread.require_most(len(records), others, "no whole quarantined record", "name each file as a source")
     return Source("quarantined records", request.spec, len(records), _chunks(records), skipped=skipped)
 
 

@@ -21,6 +21,7 @@ from specguard.sources import (
     quarantined,
     safetensors_file,
     torch_file,
+    unread,
 )
 from specguard.sources.base import Chunk, Request, Source, SourceError, read_by_library
 from specguard.sources.failures import NO_MEMORY, explained
@@ -116,7 +117,11 @@ def _pickle(path: pathlib.Path, request: Request) -> Source:
         "pickle", value, unwrapped, request
     )
     if left := file.size - used:
-        source.skipped[plural(left, "byte")] = "they follow the file's first pickle"
+        why = "they follow the file's first pickle"
+        unread.require_most(
+            used, {plural(left, "byte"): left}, why, "save all the steps with one pickle.dump"
+        )
+        source.skipped[plural(left, "byte")] = why
     return source
 
 

@@ -28,7 +28,7 @@ def ring(filled: int, cursor: int, offset: int = 0) -> list[Run]:
     return [Run(offset, offset + filled)]
 
 
-def _saved_number(columns: Mapping[Path, Column], names: tuple[str, ...]) -> int | None:
+def saved_number(columns: Mapping[Path, Column], names: tuple[str, ...]) -> int | None:
     for path, column in columns.items():
         if (
             len(path) == 1
@@ -42,17 +42,20 @@ def _saved_number(columns: Mapping[Path, Column], names: tuple[str, ...]) -> int
 
 def saved_cursor(columns: Mapping[Path, Column]) -> int | None:
     """A hand-written memory's write position, if it was saved under one of the usual names."""
-    return _saved_number(columns, _CURSORS)
+    return saved_number(columns, _CURSORS)
 
 
-def hand_written(columns: Mapping[Path, Column]) -> list[Run] | None:
+def hand_written(columns: Mapping[Path, Column], time_first: bool = True) -> list[Run] | None:
     """The filled rows, where a write position was saved with a size or a `full` flag that agrees with it."""
     lengths = {column.shape[0] for column in columns.values() if column.shape}
-    cursor, full = saved_cursor(columns), _saved_number(columns, ("full",))
+    cursor, full = saved_cursor(columns), saved_number(columns, ("full",))
+    if time_first:  # flashbax's names, which count along time wherever that axis is
+        cursor = saved_number(columns, ("current_index",)) if cursor is None else cursor
+        full = saved_number(columns, ("is_full",)) if full is None else full
     if cursor is None or len(lengths) != 1:
         return None
     (capacity,) = lengths
-    size = _saved_number(columns, _SIZES) if full is None else capacity if full else cursor
+    size = saved_number(columns, _SIZES) if full is None else capacity if full else cursor
     if size is None or not 0 <= cursor <= size <= capacity or size not in (cursor, capacity):
         return None
     return ring(size, cursor)

@@ -14,7 +14,7 @@ import numpy as np
 from specguard.checking import Layout, Leading, Order
 from specguard.report import Path
 from specguard.report.text import dotted, listing, plural
-from specguard.sources import conventions, nesting, rings
+from specguard.sources import conventions, flashbax_state, nesting, rings, unread
 from specguard.sources.base import Chunk, Request, Scope, Source, SourceError
 from specguard.sources.columns import Column, Key
 from specguard.sources.rings import Run
@@ -53,11 +53,14 @@ class Table:
         wanted = {path: column for path, column in named.items() if self._wanted(path)}
         self.shape = self._commonest(wanted or named)
         self._shown: dict[Path, Column] = {}
+        #: The arrays that are left out because their rows do not line up with the others.
+        self._uneven: dict[Path, Column] = {}
         for path, column in named.items():
             declared = self._root is not None and path in wanted
             if not declared and (column.shape[: len(self.shape)] != self.shape):
                 self.skipped[dotted(path)] = "not one value per row"
                 wanted.pop(path, None)
+                self._uneven[path] = column
             elif path in wanted or not self._is_ignored(path):
                 self._shown[path] = column
         self._read = wanted
@@ -82,9 +85,30 @@ class Table:
         return all(inner.optional for inner in (root.fields or {}).values())
 
     def source(self, kind: str, assumed: bool = False, order: Order = Order.STORED) -> Source:
+        """The table as a whole source. Raises if that would pass with most of its values unread."""
+        if self.ignores_all:
+            names = listing(map(dotted, self.columns))
+            raise SourceError(f"none of its arrays ({names}) is in the spec, so nothing was checked")
+        self._require_most()
         spec = None if self.spec is None else conventions.arrays_only(self.spec)
         layout = Layout(order=order if "time" in self.leading else Order.NONE, ignore=self.ignore)
         return Source(kind, spec, self.rows, self.chunks(), layout, self.skipped, None, assumed)
+
+    def _require_most(self) -> None:
+        left_out = {
+            dotted(path): unread.size(column)
+            for path, column in self._uneven.items()
+            if column.shape
+            and not unread.is_allowed(self.spec, path)
+            and not any(path[:length] in self.ignore for length in range(len(path) + 1))
+        }
+        if left_out and self._read and self.rows:  # with nothing to read, the missing fields say more
+            unread.require_most(
+                sum(map(unread.size, self._shown.values())),
+                left_out,
+                f"not {plural(self.shape[0], 'row')} long, as the other arrays are",
+                f"save arrays of one length, or one file for each episode; {unread.ALLOW_EXTRA}",
+            )
 
     def _wanted(self, path: Path) -> bool:
         if self._root is None:
@@ -204,9 +228,14 @@ def plain(kind: str, columns: Mapping[Path, Column], request: Request, **keys: A
     leading = ("time",) if request.leading is None else request.leading
     if not columns:
         raise SourceError("it holds no arrays")
-    runs = rings.hand_written(columns) if leading else None
-    table = Table(columns, request.spec, leading, runs, **keys)
-    if table.ignores_all:
-        names = listing(map(dotted, columns))
-        raise SourceError(f"none of its arrays ({names}) is in the spec, so nothing was checked")
-    return table.source(kind, assumed=request.leading is None)
+    if state := flashbax_state.find(columns, request):
+        return of_flashbax(kind, state, request, keys.get("skipped", {}))
+    runs = rings.hand_written(columns, leading[0] == "time") if leading else None
+    return Table(columns, request.spec, leading, runs, **keys).source(kind, assumed=request.leading is None)
+
+
+def of_flashbax(kind: str, state: flashbax_state.State, request: Request, skipped: dict[str, str]) -> Source:
+    if state.home:
+        skipped[f"what lies outside {dotted(state.home)}"] = "not part of the flashbax state"
+    table = Table(state.columns, request.spec, ("time", "env"), state.runs, skipped=skipped)
+    return table.source(f"{kind}, flashbax state")

@@ -85,6 +85,7 @@ def read(path: pathlib.Path, archive: zipfile.ZipFile, request: Request) -> Sour
     saved = pickles.load(io.BytesIO(content(name)), storage)
     value, request = _unwrapped(saved), tables.for_tensordict(request, _batch_size(saved))
     own = read_by_library("torch", (value, _unwrapped), request)
+    own = own or read_by_library("pickle", value, request)
     return own or python_objects.read("torch.save file", value, _unwrapped, request)
 
 

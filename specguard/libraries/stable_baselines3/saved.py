@@ -17,6 +17,7 @@ from specguard.libraries.stable_baselines3 import saved_spaces
 from specguard.libraries.stable_baselines3.spaces import Spaces
 from specguard.libraries.stable_baselines3.wrappers import is_normalised_image, with_rounding_room
 from specguard.report import Path
+from specguard.report.text import listing
 from specguard.sources import conventions
 from specguard.sources.base import Request, Source, SourceError
 from specguard.sources.columns import Column
@@ -39,6 +40,13 @@ def read(stub: Any, request: Request) -> Source | None:
     if not (isinstance(stub, Stub) and stub.attributes.keys() >= _ATTRIBUTES):
         return None
     buffer = types.SimpleNamespace(**{name: unwrapped(value) for name, value in stub.attributes.items()})
+    vars(buffer).setdefault("optimize_memory_usage", False)  # a fork may lack the option
+    needed = {"observation_space", *(() if buffer.optimize_memory_usage else ("next_observations",))}
+    if missing := sorted(needed - vars(buffer).keys()):
+        raise SourceError(
+            f"it is like a Stable-Baselines3 buffer without {listing(missing)}, a layout that specguard does not "
+            "know; save its arrays with np.savez"
+        )
     if not isinstance(buffer.rewards, np.ndarray) or buffer.rewards.ndim != 2:
         raise SourceError("the buffer's rewards are not an array of [size, n_envs]")
     buffer.observation_space = saved_spaces.rebuilt(buffer.observation_space)

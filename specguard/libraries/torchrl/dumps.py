@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+import math
 import pathlib
 import urllib.parse
 from collections.abc import Iterator
@@ -13,13 +15,14 @@ import numpy as np
 from specguard.libraries.torchrl import saved
 from specguard.report import Path
 from specguard.report.text import dotted, quote
-from specguard.sources import file_arrays, tables
+from specguard.sources import file_arrays, tables, unread
 from specguard.sources.base import Request, Source, SourceError
 from specguard.sources.columns import Column, torch_dtype, viewed
 from specguard.sources.files import StoredFile
 from specguard.spec.field import MAX_LEVELS
 
 _STORAGE = "storage_metadata.json"
+_NESTED = "a nested tensor"
 
 
 def read(folder: pathlib.Path, request: Request) -> Source | None:
@@ -29,26 +32,65 @@ def read(folder: pathlib.Path, request: Request) -> Source | None:
     elif not ((folder / _STORAGE).is_file() or (meta.is_file() and b"tensordict" in meta.read_bytes())):
         return None
     skipped: dict[str, str] = {}
+    _refuse_other_checkpointers(folder)
     if not (folder / _STORAGE).exists() and (folder / "meta.json").exists():
         columns = dict(_tensordict(folder, (), skipped))
         request = tables.for_tensordict(request, _json(folder / "meta.json").get("shape", ()))
+        _require_most(columns, skipped, request)
         return tables.plain("memory-mapped TensorDict", columns, request, skipped=skipped)
     storage = _json(folder / _STORAGE)
     if storage["is_pytree"]:
         columns = dict(_pytree(folder, storage["metadata"]))
-        batch = next((column.shape[:1] for column in columns.values()), ())
+        batch: tuple[int, ...] = ()
     else:
         columns = dict(_tensordict(folder, (), skipped))
         batch = tuple(_json(folder / "meta.json").get("shape", ()))
+        _require_most(columns, skipped, request)
     writer = folder.resolve().parent / "writer" / "metadata.json"
-    cursor = _json(writer).get("cursor") if writer.is_file() and not _ranks_rows(writer) else None
-    if storage["is_pytree"] and (request.leading or storage["len"] > batch[0]):
-        batch = next(iter(columns.values())).shape[: len(request.leading or "te")]
+    written = _json(writer) if writer.is_file() else {}
+    cursor = None if "rank_key" in written else written.get("cursor")
+    if storage["is_pytree"] and columns:
+        shapes = [column.shape for column in columns.values()]
+        rank = len(request.leading) if request.leading else _pytree_rank(shapes, storage["len"], written)
+        batch = shapes[0][:rank]
     return saved.source("TorchRL dump", columns, batch, storage["len"], cursor, request, skipped)
 
 
-def _ranks_rows(writer: pathlib.Path) -> bool:
-    return "rank_key" in _json(writer)
+def _refuse_other_checkpointers(folder: pathlib.Path) -> None:
+    if (folder / "_storage_shape").is_dir() and (folder / "shift").is_dir():
+        name = "FlatStorageCheckpointer or NestedStorageCheckpointer"
+    elif (folder / _STORAGE).exists() or (folder / "meta.json").exists():
+        return
+    elif any(folder.glob("*.h5")):
+        name = "H5StorageCheckpointer"
+    elif (folder / "data_indices.json").is_file():
+        name = "CompressedListStorageCheckpointer"
+    else:
+        return
+    raise SourceError(
+        f"it was saved by TorchRL's {name}, which specguard does not read; "
+        "load it, and dump its steps from a LazyTensorStorage with the default checkpointer"
+    )
+
+
+def _require_most(columns: dict[Path, Column], skipped: dict[str, str], request: Request) -> None:
+    """Counts entries, since the sizes of nested tensors are not in the metadata."""
+    nested = {name: 1 for name, why in skipped.items() if why == _NESTED}
+    if not unread.is_allowed(request.spec):
+        advice = f"pad them to one shape; {unread.ALLOW_EXTRA}"
+        unread.require_most(len(columns), nested, "nested tensors", advice)
+
+
+def _pytree_rank(shapes: list[tuple[int, ...]], length: int, written: dict[str, Any]) -> int:
+    """The storage's `ndim`, which is not saved. Its length counts every element along that many axes."""
+    shared = len(list(itertools.takewhile(lambda sizes: len(set(sizes)) == 1, zip(*shapes, strict=False))))
+    capacity, cursor, count = shapes[0][0], written.get("cursor"), written.get("write_count")
+    # The rows along the first axis: up to the cursor, or all of them once the writer has gone round.
+    for rows in (cursor, capacity) if cursor and count == cursor else (capacity, cursor):
+        for rank in range(1, shared + 1):
+            if rows and length == rows * math.prod(shapes[0][1:rank]):
+                return rank
+    return 1 if length <= capacity else 2
 
 
 def _json(path: pathlib.Path) -> Any:
@@ -93,7 +135,7 @@ def _tensordict(folder: pathlib.Path, path: Path, skipped: dict[str, str]) -> It
             continue
         here = (*path, key)
         if entry.get("is_nested"):
-            skipped[dotted(here)] = "a nested tensor"
+            skipped[dotted(here)] = _NESTED
         elif "dtype" in entry:
             yield here, _array(files.get(f"{key or '%'}.memmap"), key, entry)
         elif (key or "%") in files:

@@ -95,6 +95,11 @@ def read_state_dict(found: tuple[Any, python_objects.Unwrap], request: Request) 
     cursor = unwrap(state.get("_writer", {})).get("_cursor")
     storage = unwrap(state["_storage"]) if "_writer" in state else state
     data = unwrap(storage["_storage"])
+    if isinstance(data, list) and "_metadata" in storage:
+        raise SourceError(
+            "it is the state of a CompressedListStorage, which specguard does not read; "
+            "copy its steps into a LazyTensorStorage, and save that"
+        )
     if isinstance(data, list):
         steps = [_nested(unwrap(step)) for step in data]
         read = functools.partial(
@@ -106,6 +111,11 @@ def read_state_dict(found: tuple[Any, python_objects.Unwrap], request: Request) 
     columns = {path or ("data",): column for path, column in columns.items()}
     batch = _batch_size(storage["_storage"], columns)
     return source(kind, columns, batch, int(storage["_len"]), cursor, request, skipped)
+
+
+def refuse_pickled(stub: Any, request: Request) -> None:
+    if isinstance(stub, pickles.Stub) and stub.attributes.keys() >= {"_storage", "_sampler", "_writer"}:
+        raise SourceError("it is a whole TorchRL buffer object; save it with dumps, or save its state_dict")
 
 
 def _nested(data: Any) -> Any:

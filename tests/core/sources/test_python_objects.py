@@ -115,3 +115,13 @@ def test_lists_of_unequal_length_are_a_fault_of_the_leading_axis_alone(tmp_path)
 def test_a_list_for_each_field_may_hold_a_row_of_envs_in_each_cell(tmp_path):
     lists = {"state": [np.zeros((3, 2), np.float32)] * 4, "action": [np.zeros(3, np.int64)] * 4}
     assert Checked(tmp_path, SPEC, saved(tmp_path, lists), "--leading", "time,env").outcome == 12
+
+
+@pytest.mark.parametrize("count", [1, 1001])
+def test_a_deque_whose_last_step_is_pickled_by_itself_is_read(tmp_path, count):
+    assert Checked(tmp_path, SPEC, saved(tmp_path, collections.deque([step(0)] * count))).outcome == count
+
+
+def test_a_pickle_whose_arrays_lie_outside_it_is_not_called_damaged(tmp_path):
+    (tmp_path / "memory.pkl").write_bytes(pickle.dumps([step(0)], 5, buffer_callback=[].append))
+    assert Checked(tmp_path, SPEC, tmp_path / "memory.pkl").refused("saved outside it")
