@@ -72,9 +72,7 @@ def _column(path: pathlib.Path, skipped: dict[str, str]) -> Column:
             used = start + math.prod(shape) * dtype.itemsize
     if left := file.size - used:
         rest, why = f"{plural(left, 'byte')} of {path.name}", "they follow its first array"
-        unread.require_most(
-            used, {rest: left}, why, "join the arrays, and save them with one np.save"
-        )
+        unread.require_most(used, {rest: left}, why, "join the arrays, and save them with one np.save")
         skipped[rest] = why
     return column
 

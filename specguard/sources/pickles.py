@@ -185,8 +185,9 @@ def _unguarded(guarded: Stub) -> Any:
 def dtype_of(stub: Stub) -> np.dtype[Any]:
     code, order = stub.args[0], stub.state[1]
     if isinstance(code, type) and issubclass(code, Stub):  # a dtype from outside NumPy is saved as its class
-        if (code := code.name) == "ml_dtypes.bfloat16" and order != ">":
-            return BFLOAT16
+        code = code.name
+    if code == "ml_dtypes.bfloat16" and order != ">":
+        return BFLOAT16
     if stub.name != "numpy.dtype" or not _DTYPE_CODE.fullmatch(code) or order not in ("<", ">", "|", "="):
         raise SourceError(f"it holds an array of dtype {quote(code)}, which specguard does not read")
     return np.dtype(object if code[0] == "O" else order + code)

@@ -75,7 +75,9 @@ def read(kind: str, value: Any, unwrap: Unwrap, request: Request) -> Source:
     skipped.update(dict.fromkeys(map(dotted, columns), "not part of the list of steps"))
     ((place, steps),) = lists.items()
     if not declared:  # then nothing says that the list is the data, and not the arrays beside it
-        beside = {dotted(p): unread.size(c) for p, c in columns.items() if p[:-1] == place[:-1] and c.shape[1:]}
+        beside = {
+            dotted(p): unread.size(c) for p, c in columns.items() if p[:-1] == place[:-1] and c.shape[1:]
+        }
         advice = "save only the steps or only the arrays, or give a spec that names their fields"
         why = f"arrays beside the list {dotted(place)}"
         if beside:
@@ -155,7 +157,8 @@ def _size_of_list(items: list[Any], unwrap: Unwrap) -> int:
 def _is_log(items: list[Any], unwrap: Unwrap) -> bool:
     """Whether it is a list of single numbers, such as the returns of episodes."""
     return bool(items) and all(
-        isinstance(item, bool | int | float) or getattr(item, "shape", None) == () for item in map(unwrap, items)
+        isinstance(item, bool | int | float) or getattr(item, "shape", None) == ()
+        for item in map(unwrap, items)
     )
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.commands import Checked, command, statuses_when_damaged
 
-STATES = pathlib.Path(__file__).parent / "flashbax"
+STATES = pathlib.Path(__file__).parent / "flashbax_states"
 SPEC = """
 fields: {obs: {dtype: "float32[2]", min: 1}, next_obs: "float32[2]", reward: float32}
 roles: {observation: obs, next_observation: next_obs}
@@ -15,7 +15,14 @@ roles: {observation: obs, next_observation: next_obs}
 
 @pytest.mark.parametrize(
     ("name", "rows"),
-    [("part", 10), ("wrapped", 16), ("namedtuple", 10), ("prioritised", 10), ("queue", 6), ("checkpoint", 10)],
+    [
+        ("part", 10),
+        ("wrapped", 16),
+        ("namedtuple", 10),
+        ("prioritised", 10),
+        ("queue", 6),
+        ("checkpoint", 10),
+    ],
 )
 def test_only_filled_rows_count_and_each_env_is_read_oldest_first(tmp_path, name, rows):
     result = Checked(tmp_path, SPEC, STATES / f"{name}.pkl")

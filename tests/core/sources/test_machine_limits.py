@@ -44,7 +44,10 @@ def test_a_file_that_changes_during_the_scan_is_no_pass_and_no_damage(tmp_path, 
         if done == 1 << 16:
             file.write_bytes(change(old)) if change else file.unlink()
 
-    assert "changed while it was read" in scan(str(tmp_path / name), Request(specguard.loads(SPEC)), rewrite).error
+    assert (
+        "changed while it was read"
+        in scan(str(tmp_path / name), Request(specguard.loads(SPEC)), rewrite).error
+    )
 
 
 def test_a_log_may_grow_in_a_folder_that_is_read(tmp_path):

@@ -282,7 +282,9 @@ def test_a_file_with_no_rows_has_no_faults_in_its_rows(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Stored array in format")
-@pytest.mark.parametrize("names", [["\u03b8", "\u00e9"], [f"joint_{n}" for n in range(600)]], ids=["utf8", "long"])
+@pytest.mark.parametrize(
+    "names", [["\u03b8", "\u00e9"], [f"joint_{n}" for n in range(600)]], ids=["utf8", "long"]
+)
 def test_a_header_may_be_in_utf8_or_long(tmp_path, names):
     np.save(tmp_path / "data.npy", np.zeros(4, [(name, "f4") for name in names]))
     assert list(inferred(tmp_path, tmp_path / "data.npy").fields) == names

@@ -1,3 +1,5 @@
+import os
+
 import h5py
 import numpy as np
 import pytest
@@ -5,7 +7,8 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
-from specguard.sources import child_process, hdf5_mapping
+import specguard
+from specguard.sources import Request, child_process, hdf5_mapping, scan
 from tests.support.commands import FIXTURES, Checked, contents, inferred, statuses_when_damaged
 
 ROVER = FIXTURES / "rover.yaml"
@@ -156,3 +159,34 @@ def test_mapped_chunks_read_as_the_library_reads_them(tmp_path, shape, chunks, w
         column = hdf5_mapping.column(file["x"])
         for key in keys:
             np.testing.assert_array_equal(column.read(key), file["x"][key], strict=True)
+
+
+@pytest.mark.parametrize("size", [512, 8192, 1 << 20])
+def test_a_user_block_of_any_size_may_come_first(tmp_path, size):
+    with h5py.File(tmp_path / "data", "w", userblock_size=size) as file:
+        file["x"] = np.ones(4)
+    assert Checked(tmp_path, "fields: {x: float64}", tmp_path / "data").outcome == 4
+
+
+def test_a_file_that_is_mostly_links_to_others_is_no_pass(tmp_path):
+    source = as_hdf5(tmp_path, {"x": np.ones(4)})
+    with h5py.File(source, "a") as file:
+        for name in "ab":
+            file[name] = h5py.ExternalLink(f"{name}.h5", "/")
+    assert Checked(tmp_path, "fields: {x: float64}", source).refused("would not be checked: a, b")
+
+
+def as_chunked_hdf5(folder, data):
+    return as_hdf5(folder, data, chunks=(8192,))
+
+
+def as_torch_file(folder, data):
+    torch.save({name: torch.from_numpy(array) for name, array in data.items()}, folder / "data")
+    return folder / "data"
+
+
+@pytest.mark.parametrize("save", [as_hdf5, as_chunked_hdf5, as_gzip_hdf5, as_safetensors, as_torch_file])
+def test_a_file_that_is_emptied_during_the_scan_gets_one_line(tmp_path, save):
+    source = save(tmp_path, {"x": np.ones(300_000)})
+    request = Request(specguard.loads("fields: {x: float64}"))
+    assert "changed while it was read" in scan(str(source), request, lambda *_: os.truncate(source, 0)).error

@@ -17,7 +17,9 @@ def test_jax_arrays_are_read_as_columns_and_in_steps(tmp_path, protocol, dtype):
     for memory in ({"obs": obs, "key": jax.random.key(0)}, [{"obs": row} for row in obs]):
         source.write_bytes(pickle.dumps(memory, protocol))
         result = Checked(tmp_path, f"fields: {{obs: '{dtype}[3]'}}", source)
-        assert [(*key, v["first"]) for key, v in result.faults.items()] == [("non_finite", "obs", [{"row": 3}])]
+        assert [(*key, v["first"]) for key, v in result.faults.items()] == [
+            ("non_finite", "obs", [{"row": 3}])
+        ]
 
 
 def test_classes_that_cloudpickle_saves_by_value_are_read_as_their_data(tmp_path):
@@ -28,4 +30,6 @@ def test_classes_that_cloudpickle_saves_by_value_are_read_as_their_data(tmp_path
             self.steps = [step(np.zeros(3), 1)] * 4
 
     (tmp_path / "memory.pkl").write_bytes(cloudpickle.dumps(Memory()))
-    assert Checked(tmp_path, "fields: {obs: 'float64[3]', action: int64}", tmp_path / "memory.pkl").outcome == 4
+    assert (
+        Checked(tmp_path, "fields: {obs: 'float64[3]', action: int64}", tmp_path / "memory.pkl").outcome == 4
+    )

@@ -102,3 +102,15 @@ def test_the_reset_between_two_calls_of_learn_is_no_finding(tmp_path):
         model.learn(4)
     model.save_replay_buffer(tmp_path / "buffer.pkl")
     assert Checked(tmp_path, FIXTURES / "cartpole.yaml", tmp_path / "buffer.pkl").outcome == 12
+
+
+def test_a_buffer_that_lacks_an_attribute_is_not_called_damaged(tmp_path):
+    buffer = cartpole(1, 8).replay_buffer
+    del buffer.optimize_memory_usage
+    assert Checked(tmp_path, CARTPOLE, saved(tmp_path, buffer)).outcome == 8
+    buffer.action_space = "an object of a fork"
+    assert Checked(tmp_path, CARTPOLE, saved(tmp_path, buffer)).refused(
+        "layout is one that specguard does not"
+    )
+    del buffer.next_observations
+    assert Checked(tmp_path, CARTPOLE, saved(tmp_path, buffer)).refused("without next_observations")

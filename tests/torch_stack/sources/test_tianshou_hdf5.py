@@ -1,5 +1,8 @@
+import pickle
+
 import numpy as np
 import pytest
+import torch
 from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer, VectorReplayBuffer
 
 from tests.support.commands import Checked, inferred, statuses_when_damaged
@@ -79,3 +82,27 @@ def test_damaged_copies_end_with_a_verdict_or_one_line(tmp_path):
 
 def test_an_empty_buffer_is_not_a_pass(tmp_path):
     assert Checked(tmp_path, SPEC, saved(tmp_path, ReplayBuffer(9))).refused("empty")
+
+
+@pytest.mark.parametrize("dump", [pickle.dump, torch.save])
+@pytest.mark.parametrize("make", [ReplayBuffer, lambda size: PrioritizedReplayBuffer(size, 0.5, 0.5)])
+@pytest.mark.parametrize(("count", "rows"), [(3, 3), (14, 10)])
+def test_a_pickled_buffer_reads_as_its_hdf5_file_does(tmp_path, dump, make, count, rows):
+    buffer = make(10)
+    in_hdf5 = saved(tmp_path, buffer, map(step, range(count)))
+    with (tmp_path / "buffer.pkl").open("wb") as file:
+        dump(buffer, file)
+    assert Checked(tmp_path, SPEC, tmp_path / "buffer.pkl").outcome == rows
+    assert dict(inferred(tmp_path, tmp_path / "buffer.pkl").fields) == dict(
+        inferred(tmp_path, in_hdf5).fields
+    )
+
+
+def test_a_pickled_vector_buffer_is_read_env_by_env(tmp_path):
+    buffer, source = VectorReplayBuffer(12, 3), tmp_path / "buffer.pkl"
+    source.write_bytes(pickle.dumps(buffer))
+    assert Checked(tmp_path, SPEC, source).refused("empty")
+    for n in range(6):
+        buffer.add(Batch.stack([step(n), step(n + 50)]), buffer_ids=[0, 2])
+    source.write_bytes(pickle.dumps(buffer))
+    assert Checked(tmp_path, SPEC, source).outcome == 8

@@ -101,3 +101,18 @@ def test_forms_that_are_not_read_say_what_to_do(tmp_path):
 
 def test_damaged_copies_end_with_a_verdict_or_one_line(tmp_path):
     assert 2 in statuses_when_damaged(tmp_path, SPEC, saved(tmp_path, {**columns(), "n": np.zeros(5)}), 150)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_tensor_that_is_negated_lazily_is_read_negated(tmp_path, dtype):
+    source = saved(tmp_path, {"x": torch.ones(4, dtype=getattr(torch, dtype))._neg_view()})
+    assert Checked(tmp_path, f"fields: {{x: {{dtype: {dtype}, max: -1}}}}", source).outcome == 4
+
+
+def test_a_file_saved_without_checksums_is_read(tmp_path):
+    torch.serialization.set_crc32_options(False)
+    try:
+        source = saved(tmp_path, columns(4))
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert Checked(tmp_path, SPEC, source).outcome == 4

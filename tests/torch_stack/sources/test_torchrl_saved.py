@@ -4,9 +4,13 @@ import pytest
 import torch
 from tensordict import TensorDict
 from torchrl.data import (
+    CompressedListStorage,
+    FlatStorageCheckpointer,
+    H5StorageCheckpointer,
     LazyMemmapStorage,
     LazyTensorStorage,
     ListStorage,
+    NestedStorageCheckpointer,
     ReplayBuffer,
     TensorDictMaxValueWriter,
     TensorDictReplayBuffer,
@@ -128,3 +132,39 @@ def test_a_saved_tensordict_has_the_leading_axes_of_its_batch_size(tmp_path):
         assert [(*key, v["first"]) for key, v in faults.items()] == [
             ("non_finite", "obs", [{"row": 1, "time": 4}])
         ]
+
+
+@pytest.mark.parametrize("kind", [FlatStorageCheckpointer, NestedStorageCheckpointer, H5StorageCheckpointer])
+def test_the_dump_of_another_checkpointer_is_refused_by_name(tmp_path, kind):
+    buffer = filled(LazyTensorStorage(20), steps(8), checkpointer=kind())
+    assert Checked(tmp_path, SPEC, dumped(tmp_path, buffer)).refused(kind.__name__)
+
+
+def test_a_compressed_storage_and_a_whole_buffer_object_are_refused_by_name(tmp_path):
+    buffer = ReplayBuffer(storage=CompressedListStorage(20))
+    buffer.extend(torch.ones(4, 3))
+    for save in (state_dict, dumped):
+        assert Checked(tmp_path, SPEC, save(tmp_path, buffer)).refused("CompressedListStorage")
+    torch.save(filled(LazyTensorStorage(20), steps(8)), tmp_path / "whole.pt")
+    assert Checked(tmp_path, SPEC, tmp_path / "whole.pt").refused("save it with dumps")
+
+
+@pytest.mark.parametrize(
+    ("ndim", "batch", "rows"),
+    [
+        (1, (7,), 7),
+        (1, (15,), 15),
+        (1, (20,), 20),
+        (2, (2, 3), 6),
+        (2, (2, 5), 10),
+        (2, (2, 10), 20),
+        (3, (2, 2, 2), 8),
+    ],
+)
+@pytest.mark.parametrize("times", [1, 3])
+def test_the_axes_of_a_pytree_are_told_from_its_length(tmp_path, ndim, batch, rows, times):
+    buffer = ReplayBuffer(storage=LazyTensorStorage(20, ndim=ndim))
+    for _ in range(times):
+        buffer.extend({"x": torch.ones(*batch, 2)})
+    spec = "fields: {x: {dtype: 'float32[2]', min: 1}}"
+    assert Checked(tmp_path, spec, dumped(tmp_path, buffer)).outcome == min(rows * times, 20)

@@ -31,14 +31,20 @@ def main():
     sizes = {"add_batch_size": 2, "sample_batch_size": 1, "sample_sequence_length": 2, "period": 1}
     sizes |= {"min_length_time_axis": 2, "max_length_time_axis": 8}
     buffer = fbx.make_trajectory_buffer(**sizes)
-    queue = fbx.make_trajectory_queue(2, 1, 2, max_length_time_axis=8)
+    queue = fbx.make_trajectory_queue(
+        add_batch_size=2, add_sequence_length=1, sample_sequence_length=2, max_length_time_axis=8
+    )
     states = {
         "part": filled(buffer, 2, 5),
         "wrapped": filled(buffer, 2, 10),
         "namedtuple": filled(buffer, 2, 5, Step),
         "prioritised": filled(fbx.make_prioritised_trajectory_buffer(**sizes), 2, 5),
         "queue": queue.sample(filled(queue, 2, 5))[0],
-        "checkpoint": {"params": jnp.ones((40, 40)), "key": jax.random.key(0), "buffer": filled(buffer, 2, 5)},
+        "checkpoint": {
+            "params": jnp.ones((40, 40)),
+            "key": jax.random.key(0),
+            "buffer": filled(buffer, 2, 5),
+        },
     }
     for name, state in states.items():
         (pathlib.Path(__file__).parent / f"{name}.pkl").write_bytes(pickle.dumps(state, 4))
