@@ -20,8 +20,8 @@ def read(file: Any, request: Request) -> Source:
         for path, dataset in hdf5.datasets(file, skipped)
         for inner, column in hdf5.column(dataset).members().items()
     }
-    if not unread.is_allowed(request.spec):  # their sizes are unknown, so members are counted
-        advice = f"check the files that hold the data; {unread.ALLOW_EXTRA}"
+    if request.spec is None:  # a spec would miss those that it needs. Sizes are unknown, so members count
+        advice = "name the files that hold the data, or give a spec"
         unread.require_most(len(columns), dict.fromkeys(skipped, 1), "no data in this file", advice)
     if not {path[0] for path in columns} >= _D4RL:
         return tables.plain("HDF5", columns, request, skipped=skipped)

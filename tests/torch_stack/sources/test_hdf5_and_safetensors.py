@@ -9,7 +9,7 @@ import torch
 
 import specguard
 from specguard.sources import Request, child_process, hdf5_mapping, scan
-from tests.support.commands import FIXTURES, Checked, contents, inferred, statuses_when_damaged
+from tests.support.commands import FIXTURES, Checked, command, contents, inferred, statuses_when_damaged
 
 ROVER = FIXTURES / "rover.yaml"
 D4RL = "fields: {observations: 'float32[3]', actions: 'float32[2]', rewards: float32, terminals: bool}"
@@ -168,12 +168,13 @@ def test_a_user_block_of_any_size_may_come_first(tmp_path, size):
     assert Checked(tmp_path, "fields: {x: float64}", tmp_path / "data").outcome == 4
 
 
-def test_a_file_that_is_mostly_links_to_others_is_no_pass(tmp_path):
+def test_no_spec_is_inferred_from_a_file_that_is_mostly_links_to_others(tmp_path):
     source = as_hdf5(tmp_path, {"x": np.ones(4)})
     with h5py.File(source, "a") as file:
         for name in "ab":
             file[name] = h5py.ExternalLink(f"{name}.h5", "/")
-    assert Checked(tmp_path, "fields: {x: float64}", source).refused("would not be checked: a, b")
+    status, _, err = command("infer", source)
+    assert status == 2 and "would not be checked: a, b" in err
 
 
 def as_chunked_hdf5(folder, data):

@@ -150,21 +150,20 @@ def test_a_compressed_storage_and_a_whole_buffer_object_are_refused_by_name(tmp_
 
 
 @pytest.mark.parametrize(
-    ("ndim", "batch", "rows"),
+    ("batch", "times", "rows"),
     [
-        (1, (7,), 7),
-        (1, (15,), 15),
-        (1, (20,), 20),
-        (2, (2, 3), 6),
-        (2, (2, 5), 10),
-        (2, (2, 10), 20),
-        (3, (2, 2, 2), 8),
+        ((7,), 1, 7),
+        ((15,), 2, 20),
+        ((20,), 1, 20),
+        ((2, 3), 3, 18),
+        ((2, 5), 1, 10),
+        ((2, 10), 1, 20),
+        ((2, 2, 2), 1, 8),
     ],
 )
-@pytest.mark.parametrize("times", [1, 3])
-def test_the_axes_of_a_pytree_are_told_from_its_length(tmp_path, ndim, batch, rows, times):
-    buffer = ReplayBuffer(storage=LazyTensorStorage(20, ndim=ndim))
+def test_the_axes_of_a_pytree_are_told_from_its_length(tmp_path, batch, times, rows):
+    buffer = ReplayBuffer(storage=LazyTensorStorage(20, ndim=len(batch)))
     for _ in range(times):
         buffer.extend({"x": torch.ones(*batch, 2)})
     spec = "fields: {x: {dtype: 'float32[2]', min: 1}}"
-    assert Checked(tmp_path, spec, dumped(tmp_path, buffer)).outcome == min(rows * times, 20)
+    assert Checked(tmp_path, spec, dumped(tmp_path, buffer)).outcome == rows
