@@ -7,6 +7,7 @@ stays open between reads, so a folder may hold more files than a process may ope
 from __future__ import annotations
 
 import contextlib
+import glob
 import itertools
 import os
 import pathlib
@@ -82,17 +83,20 @@ def walk(folder: pathlib.Path) -> Iterator[pathlib.Path]:
 
 
 def watch(location: str) -> Callable[[], None]:
-    """A function that raises a `SourceError` if the file, or a data file in the folder, is not as it is now."""
+    """A function that raises a `SourceError` if the file, or a data file of the folder or glob, changes."""
     paths = [location]
     if os.path.isdir(location):
         names = (os.path.join(root, name) for root, _, names in os.walk(location) for name in names)
         paths = [path for path in itertools.islice(names, _MOST_WATCHED) if holds_data(path)]
+    elif not os.path.exists(location) and "\0" not in location:
+        matches = itertools.islice(glob.iglob(location, recursive=True), _MOST_WATCHED)
+        paths = list(filter(holds_data, matches))
     versions = {path: _current_version(path) for path in paths}
 
     def require_unchanged() -> None:
         for path, version in versions.items():
             if version is not None and _current_version(path) != version:
-                raise _changed("it" if path == location else quote(os.path.relpath(path, location)))
+                raise _changed("it" if path == location else quote(os.path.basename(path)))
 
     return require_unchanged
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import zipfile
 from typing import IO, Any
@@ -9,26 +10,35 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from specguard.report import Path
 from specguard.sources import files, npy, tables, unread
 from specguard.sources.base import Request, Source
 from specguard.sources.columns import Column, Key, checked_size, viewed
 
 
 def read(archive: zipfile.ZipFile, request: Request) -> Source:
-    columns, skipped, other_data = {}, {}, {}
+    skipped: dict[str, str] = {}
+    found = columns(archive, request.resources, skipped)
+    if not unread.is_allowed(request.spec):
+        names = (name for name in skipped if files.holds_data(name) and not name.startswith("__MACOSX/"))
+        other_data = {name: archive.getinfo(name).file_size for name in names}
+        advice = "unpack the archive, and check these files"
+        unread.require_most(sum(map(unread.size, found.values())), other_data, "not .npy files", advice)
+    return tables.plain("NumPy .npz", found, request, skipped=skipped, flat=True)
+
+
+def columns(
+    archive: zipfile.ZipFile, resources: contextlib.ExitStack, skipped: dict[str, str]
+) -> dict[Path, Column]:
+    found = {}
     for member in archive.infolist():
         if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX/"):
             name = member.filename.removesuffix(".npy")
-            stream = request.resources.enter_context(archive.open(member))
-            columns.update(npy.named(name, _column(name, stream, member.file_size)))
+            stream = resources.enter_context(archive.open(member))
+            found.update(npy.named(name, _column(name, stream, member.file_size)))
         elif not member.is_dir():
             skipped[member.filename] = "not an array"
-            if files.holds_data(member.filename) and not member.filename.startswith("__MACOSX/"):
-                other_data[member.filename] = member.file_size
-    if not unread.is_allowed(request.spec):
-        advice = "unpack the archive, and check these files"
-        unread.require_most(sum(map(unread.size, columns.values())), other_data, "not .npy files", advice)
-    return tables.plain("NumPy .npz", columns, request, skipped=skipped, flat=True)
+    return found
 
 
 def _column(name: str, stream: IO[bytes], size: int) -> Column:

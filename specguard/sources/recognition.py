@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import glob
 import os
 import pathlib
 import zipfile
@@ -11,18 +12,27 @@ from collections.abc import Iterable, Iterator
 
 from specguard.report.text import plural
 from specguard.sources import (
+    datasets,
+    episode_files,
     files,
     hdf5,
     hdf5_arrays,
+    hdf5_formats,
+    lerobot,
     minari_dataset,
     npy,
     npz,
     python_objects,
     quarantined,
+    rlds,
     safetensors_file,
     torch_file,
     unread,
+    zarr_files,
+    zarr_store,
 )
+from specguard.sources.arrow import files as arrow_files
+from specguard.sources.arrow import plain as arrow_plain
 from specguard.sources.base import Chunk, Request, Source, SourceError, read_by_library
 from specguard.sources.failures import NO_MEMORY, explained
 from specguard.sources.pickles import load, unwrapped
@@ -38,7 +48,7 @@ def open_source(location: str, request: Request) -> Iterator[Source]:
         with contextlib.ExitStack() as resources:
             with explained():
                 source = _open(location, dataclasses.replace(request, resources=resources))
-            source.chunks = _explaining(source.chunks)
+            source.chunks = explaining(source.chunks)
             yield source
     except MemoryError:
         raise SourceError(NO_MEMORY) from None
@@ -48,7 +58,7 @@ def open_source(location: str, request: Request) -> Iterator[Source]:
     require_unchanged()
 
 
-def _explaining(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def explaining(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     with explained():
         yield from chunks
 
@@ -57,6 +67,8 @@ def _open(location: str, request: Request) -> Source:
     if "://" in location and (source := read_by_library("address", location, request)):
         return source
     path = pathlib.Path(location)
+    if not os.path.exists(location) and glob.escape(location) != location:
+        return _matches(location, request)
     if not location or not os.path.exists(location):
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
             os.stat(location)  # raises if a folder above it is locked
@@ -68,19 +80,35 @@ def _open(location: str, request: Request) -> Source:
     return _file(path, request)
 
 
+def _matches(pattern: str, request: Request) -> Source:
+    paths = glob.glob(pattern, recursive=True)
+    if not paths:
+        raise SourceError("there is no such file or folder, and none matches it as a pattern")
+    if not any(map(episode_files.is_episode, paths)):
+        raise SourceError("it matches no .npz or HDF5 file; to check what it matches, name each of them")
+    return episode_files.read(paths, request)
+
+
 def _folder(path: pathlib.Path, request: Request) -> Source:
     if source := read_by_library("folder", path, request):
         return source
-    for reader in (minari_dataset, quarantined):
+    for reader in (lerobot, minari_dataset, quarantined):
         if (found := reader.find(path)) is not None:
             return reader.read(found, request)
     if any(path.glob("*.npy")) or any(path.glob("*/*.npy")):
         return npy.read_folder(path, request)
-    if not any(path.iterdir()):
+    if store := zarr_files.in_folder(path):
+        return zarr_store.read(store, request)
+    paths = [os.path.join(path, name) for name in os.listdir(path)]
+    if any(map(episode_files.is_episode, paths)):
+        return episode_files.read(paths, request)
+    if (version := rlds.find(path)) is not None:
+        return rlds.read(version, request)
+    if not paths:
         raise SourceError("the folder is empty")
     raise SourceError(
-        "the folder holds no .npy files, TorchRL dump, Minari dataset, Reverb checkpoint or quarantined "
-        "records; to check the files in it, name each of them"
+        "the folder holds no .npy, .npz or HDF5 files, and no dataset or saved buffer that specguard knows; "
+        "to check the files in it, name each of them"
     )
 
 
@@ -91,6 +119,8 @@ def _file(path: pathlib.Path, request: Request) -> Source:
         raise SourceError("the file is empty")
     if head.startswith(npy.MAGIC):
         return npy.read_file(path, request)
+    if arrow_files.matches(head):
+        return arrow_plain.read(path, request)
     if safetensors_file.matches(head):
         return safetensors_file.read(path, request)
     if head.startswith((b"PK\3\4", b"PK\5\6")):
@@ -136,11 +166,15 @@ def _archive(path: pathlib.Path, request: Request) -> Source:
         raise SourceError("it is a Stable-Baselines3 model, which holds no buffer; use save_replay_buffer")
     if (records := quarantined.find(path)) is not None:
         return quarantined.read(records, request)
+    if store := zarr_files.in_archive(path, archive):
+        return zarr_store.read(store, request)
     return npz.read(archive, request)
 
 
 def _hdf5(path: pathlib.Path, request: Request) -> Source:
     if path.name == minari_dataset.DATA and (folder := minari_dataset.find(path.parent)) is not None:
         return minari_dataset.read(folder, request)
+    if not hdf5_formats.describes_the_file(request) and (dataset := hdf5_formats.find(path, request)):
+        return datasets.source(dataset, request)
     file = hdf5.opened(path, request)
     return read_by_library("hdf5", file, request) or hdf5_arrays.read(file, request)

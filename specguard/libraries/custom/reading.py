@@ -48,6 +48,9 @@ def _tree(code: Any) -> ast.AST:
 
 def assignments(method: Callable[..., Any]) -> dict[str, Assignment]:
     """The parameters that the method always writes, unchanged, into an array of its object."""
+    original: Any = getattr(method, "__specguard_original__", None)
+    if original is getattr(method, "__wrapped__", method):
+        method = original  # `specguard run` has hooked it, which changes nothing
     if hasattr(method, "__wrapped__"):  # a decorator may change them first
         return {}
     function = next((node for node in ast.walk(_tree(method)) if isinstance(node, ast.FunctionDef)), None)
@@ -55,6 +58,14 @@ def assignments(method: Callable[..., Any]) -> dict[str, Assignment]:
         return {}
     # A parameter that is used in any other way may be changed, checked, or the reason to return early.
     uses = [node.id for node in ast.walk(function) if isinstance(node, ast.Name)]
+    # After `place = (step, env)`, that one name indexes two axes.
+    tuples = {
+        target.id
+        for node in ast.walk(function)
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Tuple)
+        for target in node.targets
+        if isinstance(target, ast.Name)
+    }
     found = {}
     for target, value in (pair for statement in function.body for pair in _writes(statement)):
         while isinstance(value, ast.Call) and (inner := _unwrapped(value)) is not None:
@@ -62,7 +73,8 @@ def assignments(method: Callable[..., Any]) -> dict[str, Assignment]:
         match target, value:
             case ast.Subscript(ast.Attribute(ast.Name(owner), attribute), index), ast.Name(name):
                 if owner == function.args.args[0].arg and uses.count(name) == 1:
-                    found[name] = Assignment(attribute, not isinstance(index, ast.Tuple | ast.Slice))
+                    in_part = isinstance(index, ast.Tuple | ast.Slice) or getattr(index, "id", "") in tuples
+                    found[name] = Assignment(attribute, not in_part)
     return found
 
 

@@ -28,6 +28,18 @@ class Looped(Plain):
         self.count += 1
 
 
+class Nested:
+    """It has a ring of its own for the field, and no `__dict__`."""
+
+    __slots__ = ("values",)
+
+    def __init__(self, dtype, shape=()):
+        self.values = Plain(dtype, shape)
+
+    def push(self, value):
+        self.values.push(value)
+
+
 both_kinds = pytest.mark.parametrize("cls", [Plain, Looped])
 
 
@@ -115,9 +127,49 @@ def test_a_value_that_would_be_broadcast_is_refused(cls, later):
     assert ring.count == 9
 
 
+def test_an_array_inside_a_helper_object_is_judged_too():
+    ring = warm(Nested, "d", np.full(2, 0.5, "f"))
+    ring.push(np.full(2, 0.1))
+    assert stats(ring).notes == ("value also comes as float64",)
+    with pytest.raises(ValidationError, match=r"(?s)0\.7, stored as 0.*`values\.values`"):
+        warm(Nested, "i8", 0).push(0.7)
+
+
 def test_none_is_refused_since_an_array_makes_nan_of_it():
     with pytest.raises(ValidationError, match="None in place of data"):
         warm(Plain, "d", 2.0).push(None)
+
+
+class Masked(Plain):
+    def push(self, next_obs):
+        self.values[self.count], self.ended = next_obs, next_obs is None
+        self.count += 1
+
+
+class Skips(Plain):
+    def push(self, next_obs):
+        if next_obs is not None:
+            self.values[self.count] = next_obs
+        self.count += 1
+
+
+def test_a_last_next_state_of_none_is_a_fault_only_where_it_is_stored_as_nan():
+    with pytest.raises(ValidationError, match=r"(?s)next_obs .*None, stored as nan.*holds this step"):
+        warm(Masked, "f", np.full(2, 0.5, "f")).push(None)
+    ring = warm(Skips, "f", np.full(2, 0.5, "f"))
+    ring.push(None)
+    assert stats(ring).notes == ("next_obs also comes as None",)
+
+
+def test_a_field_that_is_always_none_and_stored_as_nan_warns():
+    class Optional(Plain):
+        def push(self, action, value=None):
+            self.values[self.count] = value
+            self.count += 1
+
+    with pytest.warns(SpecWarning, match="None, stored as nan") as caught:
+        warm(Optional, "f", 1)
+    assert len(caught) == 1
 
 
 def test_a_written_spec_stays_strict_where_the_storage_would_not_mind():
@@ -141,6 +193,30 @@ def test_a_buffer_that_encodes_its_input_is_not_blamed(encode):
     for value in [np.zeros(3), np.ones(3), *np.random.default_rng(0).random((60, 3))]:
         ring.push(value)
     assert (stats(ring).inserts, stats(ring).warned) == (62, 0)
+
+
+@both_kinds
+def test_a_frame_may_lose_the_fractions_of_its_pixels_and_no_more(cls):
+    frame = np.random.default_rng(0).random((8, 8))
+    ring = warm(cls, "u1", frame * 255)
+    ring.push(frame * 3)  # a dark one
+    assert (stats(ring).inserts, stats(ring).warned) == (10, 0)
+    with pytest.raises(ValidationError, match="uint8 holds"):
+        ring.push(frame * 999)
+    with pytest.raises(ValidationError, match="uint8 holds"):
+        warm(cls, "u1", frame * 3)
+
+
+def test_an_index_of_two_axes_under_one_name_is_no_broadcast():
+    class PerEnv(Plain):
+        def push(self, value, env):
+            place = (self.count, env)
+            self.values[place] = value
+
+    ring = guard(PerEnv, insert="push")("d", (3, 2))
+    for env in range(3):
+        ring.push(np.array([0.5, env]), env)
+    assert (stats(ring).inserts, stats(ring).warned) == (3, 0)
 
 
 def test_casting_a_sample_does_not_hide_that_the_storage_has_cut_its_values():

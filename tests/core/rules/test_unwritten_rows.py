@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from specguard import Spec, SpecWarning, ValidationError, guard, stats
+from tests.support.calls import assert_ordinary_steps_take_a_handful
 from tests.support.rings import Ring, correct, episodes, filled, quiet, whole_capacity
 
 
@@ -27,6 +28,17 @@ def test_a_tuple_with_other_dtypes_and_not_done_is_read():
     with pytest.raises(ValidationError) as caught:
         filled(draw, episodes(9), strict=True).sample()
     assert [fault.rule for fault in caught.value.report.violations] == ["unwritten_rows"]
+
+
+@pytest.mark.parametrize("beside_indices", [False, True])
+def test_a_sample_may_have_other_names_than_the_inserts(beside_indices):
+    def draw(ring, count):
+        names = ("observations", "actions", "rewards", "next_observations", "dones")
+        batch = dict(zip(names, whole_capacity(ring, count).values(), strict=True))
+        return (batch, np.arange(count), np.ones(count)) if beside_indices else batch
+
+    with pytest.warns(SpecWarning, match="never written"):
+        filled(draw, episodes(9)).sample()
 
 
 def test_it_can_be_silenced_or_turned_off():
@@ -88,3 +100,20 @@ def test_flat_rows_that_a_mask_marks_are_padding(name):
 
     with quiet():
         assert not filled(draw, episodes(9)).sample()[name].all()
+
+
+class Grouped(Ring):
+    def add(self, obs, action, reward, next_obs, done):
+        super().add(obs["camera"], action, reward, next_obs["camera"], done)
+
+
+def test_an_observation_of_several_arrays_takes_no_longer_way():
+    buffer = guard(Grouped(correct), insert="add")
+
+    def add(obs, then):
+        buffer.add({"speed": 0.0, "camera": obs}, 0, 0.0, {"speed": 0.0, "camera": then}, False)
+
+    assert_ordinary_steps_take_a_handful(add)
+    assert "unwritten_rows" in stats(buffer).coverage.rules
+    add(np.zeros(3, "f"), np.zeros(3, "f"))
+    assert stats(buffer).coverage.idle["unwritten_rows"] == "a step of zeros went in"
