@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import specguard
-from specguard.sources import Request, SourceError, open_source, scan
+from specguard.auditing import scan
+from specguard.sources import Request, SourceError, open_source
 from tests.support.commands import Checked, command
 
 SPEC = "fields: {x: float32}"

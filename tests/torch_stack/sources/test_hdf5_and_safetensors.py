@@ -8,7 +8,8 @@ import safetensors.torch
 import torch
 
 import specguard
-from specguard.sources import Request, child_process, hdf5_mapping, scan
+from specguard.auditing import scan
+from specguard.sources import Request, child_process, hdf5_mapping
 from tests.support.commands import FIXTURES, Checked, command, contents, inferred, statuses_when_damaged
 
 ROVER = FIXTURES / "rover.yaml"
