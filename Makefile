@@ -59,7 +59,7 @@ bench:
 	@$(IN) torch -m benchmarks.training
 
 bench-scan:
-	@$(IN) torch benchmarks/scan.py
+	@$(IN) datasets benchmarks/scan.py; first=$$?; $(IN) datasets -m benchmarks.audit && exit $$first
 
 clean:
 	rm -rf .venvs build dist

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 import click
 
 import specguard
+from specguard.cli import common
 from specguard.cli.check_command import audit, check
 from specguard.cli.diff_command import diff
 from specguard.cli.infer_command import infer
@@ -30,6 +32,14 @@ class _Group(click.Group):
         except BrokenPipeError:  # the same, after `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
             sys.exit(_PIPE_CLOSED)
+        except OSError as error:
+            if (
+                error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+                or ctx.invoked_subcommand == "run"
+            ):
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            common.fail(f"cannot write the output: {error.strerror}")
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.report import Path
-from specguard.sources import npy, tables
+from specguard.sources import files, npy, tables, unread
 from specguard.sources.base import Request, Source
 from specguard.sources.columns import Column, Key, checked_size, viewed
 
@@ -19,6 +19,11 @@ from specguard.sources.columns import Column, Key, checked_size, viewed
 def read(archive: zipfile.ZipFile, request: Request) -> Source:
     skipped: dict[str, str] = {}
     found = columns(archive, request.resources, skipped)
+    if not unread.is_allowed(request.spec):
+        names = (name for name in skipped if files.holds_data(name) and not name.startswith("__MACOSX/"))
+        other_data = {name: archive.getinfo(name).file_size for name in names}
+        advice = "unpack the archive, and check these files"
+        unread.require_most(sum(map(unread.size, found.values())), other_data, "not .npy files", advice)
     return tables.plain("NumPy .npz", found, request, skipped=skipped, flat=True)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from specguard.guarding import quarantine
 from specguard.report import Violation
 from specguard.report.text import escape, quote
+from specguard.sources import unread
 from specguard.sources.base import Chunk, Request, Source, SourceError
 
 #: Faults that saved values cannot show again, and so are reported as the guard recorded them.
@@ -21,13 +22,15 @@ _AS_RECORDED = {
 
 
 def find(path: pathlib.Path) -> Any:
-    files = sorted(path.glob("*.npz")) if path.is_dir() else [path]
-    return files if any(file.is_file() and quarantine.is_quarantined(file) for file in files) else None
+    files = sorted(filter(pathlib.Path.is_file, path.glob("*.npz"))) if path.is_dir() else [path]
+    return files if files and any(map(quarantine.is_quarantined, files)) else None
 
 
 def read(files: Any, request: Request) -> Source:
     records = [file for file in files if quarantine.is_quarantined(file)]
-    skipped = {file.name: "no whole quarantined record" for file in files if file not in records}
+    skipped = {file.name: "no whole quarantined record" for file in sorted(set(files) - set(records))}
+    others = dict.fromkeys(skipped, 1)
+    unread.require_most(len(records), others, "no whole quarantined record", "name each file as a source")
     return Source("quarantined records", request.spec, len(records), _chunks(records), skipped=skipped)
 
 

@@ -181,3 +181,11 @@ def test_a_closed_pipe_is_not_taken_for_a_violation():
     result = subprocess.run(arguments, stdout=writing, stderr=subprocess.PIPE, timeout=60)
     os.close(writing)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_output_to_a_full_disk_gives_one_line_and_status_2():
+    with open("/dev/full", "w") as full:
+        arguments = [sys.executable, "-m", "specguard", "audit", FIXTURES / "cartpole.npz"]
+        done = subprocess.run(arguments, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (2, "error: cannot write the output: No space left on device\n")
