@@ -9,7 +9,7 @@ from typing import Any
 
 from specguard.arrays import dtypes
 from specguard.report import Path, SpecError
-from specguard.report.text import dotted, quote
+from specguard.report.text import dotted, nearest, quote, unknown
 from specguard.sources import cameras, nesting
 from specguard.sources.base import SourceError
 from specguard.sources.cameras import Camera
@@ -23,6 +23,8 @@ ADDED = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _DTYPES = ("bool", "string", *dtypes.INT_RANGE, "float16", "float32", "float64")
 #: Arrow's other names for them, which LeRobot passes on.
 _ALIASES = {"float": "float32", "double": "float64", "large_string": "string"}
+#: Such as "language" or "timestamp[ms]".
+_OTHER_DTYPE = re.compile(r"[a-z][a-z0-9_]*([\[(].*[\])])?")
 
 
 class Info:
@@ -73,7 +75,10 @@ class Info:
         if not isinstance(feature, dict) or not isinstance(dtype := feature.get("dtype"), str):
             raise SourceError(f"{where} has no dtype")
         dtype = _ALIASES.get(dtype, dtype)
-        if dtype not in (*_DTYPES, "image", "video"):
+        if dtype not in (known := (*_DTYPES, "image", "video")):
+            # A slip must not leave the column unchecked.
+            if not _OTHER_DTYPE.fullmatch(dtype) or nearest(dtype, known):
+                raise SourceError(f"{where} has an {unknown('dtype', dtype, known)}")
             self.unread[name] = f"specguard does not read the dtype {quote(dtype)}"
             return None
         if not isinstance(sizes := feature.get("shape"), list) or len(sizes) > MAX_LEVELS:

@@ -349,6 +349,8 @@ def test_a_link_out_of_the_folder_is_not_followed(v2, tmp_path, name):
         ({"codebase_version": "v1.6"}, "'v1.6'"),
         ({"fps": 0}, "fps"),
         ({"chunks_size": "1000"}, 'chunks_size in meta/info.json is "1000"'),
+        ({"features": {"a": {"dtype": "flaot32", "shape": [1]}}}, "Did you mean 'float32'?"),
+        ({"features": {"a": {"dtype": "", "shape": [1]}}}, "unknown dtype ''"),
         ({"features": []}, "no features"),
         ({"features": {"a" + ".a" * 40: {}}}, "32 levels"),
         ({"features": {"a": {"dtype": "bool", "shape": [1.5]}}}, "a size of the feature 'a'"),
