@@ -1,4 +1,4 @@
-"""`specguard audit` beside a plain read and beside lerobot-doctor: `python -m benchmarks.audit [--episodes 1000 10000]`.
+"""`specguard audit` beside a plain read and lerobot-doctor: `python -m benchmarks.audit [--episodes 1000 10000]`.
 
 Each is timed by the clock in a process of its own, after its imports, with the page cache equally warm. Then both
 tools are shown the same planted faults. The exit status is 1 if a target is missed.
@@ -112,7 +112,7 @@ def compare_findings():
 
     report, usual = findings()
     print(
-        f"\nsound data: specguard has {len(report.violations + report.warnings)} findings, lerobot-doctor {len(usual)}"
+        f"\nsound data: {len(report.violations + report.warnings)} findings; lerobot-doctor has {len(usual)}"
     )
     planted = [(name, plant, None) for name, plant in robot_data.IN_THE_DATA.items()]
     for name, *plants in planted + [(name, None, plant) for name, plant in robot_data.IN_THE_FILES.items()]:

@@ -56,6 +56,7 @@ class Scanner:
             {path: field.shape for path, field in walk(root) if field.kind == "array"},
             source.layout.ignore,
             dataset is not None,
+            source.rows,
             dataset.fps if dataset else None,
             dataset.statistics if dataset else {},
         )

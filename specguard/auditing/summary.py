@@ -68,7 +68,7 @@ def verdict(audit: Audit) -> str:
 
 
 def extent(audit: Audit) -> str:
-    if not audit.rows and audit.error is None:
+    if not audit.rows and audit.error is None and not any(fault.episodes for fault in audit.violations):
         return f"signature checked, no rows read ({audit.kind})"
     return f"{plural(audit.rows, 'row')} checked ({audit.kind})"
 

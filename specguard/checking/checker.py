@@ -48,6 +48,8 @@ class ThreadState(threading.local):
     def __init__(self, start: History) -> None:
         #: The history as of the last stored step, and as of the last one that was offered, stored or not.
         self.stored = self.offered = start
+        #: An offered history, and that of the lost step which it may have followed. A retry may follow that too.
+        self.followed: tuple[History, History | None] = start, None
 
 
 class Plan:
@@ -219,6 +221,8 @@ class Checker:
                     plan.learn(record)
             return verdicts
 
+        if len(records) > 1 and self._reviewer is not None:
+            self._reviewer.sees_runs = True
         stored, offered = self.thread.stored, self.thread.offered
         start = self._in_this_era(stored)
         for other in (offered, self._latest):
@@ -228,14 +232,26 @@ class Checker:
         verdicts = check_after(start)
         if not verdicts:
             return verdicts
-        if offered is not stored and offered.era == self.era and (findings := _trajectory_findings(verdicts)):
-            states = zip(self._rules, start.states, offered.states, strict=True)
-            skipped = tuple(rule.after_gap(new) if rule.across_steps else old for rule, old, new in states)
+        basis = None
+        if offered is not stored and offered.era == self.era and any(doubts := self._doubts(verdicts)):
             if verdicts[-1].history[:2] != offered[:2]:
-                others = check_after(offered._replace(states=skipped))
-                verdicts = others if _trajectory_findings(others) < findings else verdicts
+                states = zip(self._rules, start.states, offered.states, strict=True)
+                skipped = (rule.after_gap(new) if rule.across_steps else old for rule, old, new in states)
+                basis = offered._replace(states=tuple(skipped))
+            elif self.thread.followed[0] is offered:
+                basis = self.thread.followed[1]
+            if basis is not None and self._doubts(others := check_after(basis)) < doubts:
+                verdicts = others
         self.thread.offered = verdicts[-1].history
+        self.thread.followed = self.thread.offered, basis
         return verdicts
+
+    def _doubts(self, verdicts: list[Verdict]) -> tuple[int, int]:
+        """What the trajectory rules have found, and what they only suspect so far."""
+        states = zip(self._rules, verdicts[-1].history.states, strict=True)
+        return sum(len(verdict.positions) for verdict in verdicts), sum(
+            rule.suspicion(own) for rule, own in states
+        )
 
     def commit(self, *histories: History) -> None:
         """Remember records that have been stored, in order."""
@@ -327,10 +343,6 @@ class Checker:
                 states[at] = rule.check(window, states[at])
         history = history._replace(states=tuple(states))
         return Verdict(window.added_to(report), history, window.positions, blocked, window.earlier)
-
-
-def _trajectory_findings(verdicts: list[Verdict]) -> int:
-    return sum(len(verdict.positions) for verdict in verdicts)
 
 
 def _is_blocked(place: Path, report: Report, record: Any) -> bool:

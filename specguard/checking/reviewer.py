@@ -79,6 +79,8 @@ class Reviewer(Rule):
         #: For the coverage, as of the latest review: why the rules across steps are idle, and the roles that held.
         self.obstacle: str | None = None
         self.roles_seen: Roles = {}
+        #: Whether one call has brought several records, which may be runs of steps from several envs.
+        self.sees_runs = False
         #: The rules that have warned, and so were not idle.
         self.warned = frozenset[str | None]()
 
@@ -197,8 +199,9 @@ class Reviewer(Rule):
             f"{state}[3] == (tuple(streams[:{cut.streams}]) if streams else {default})",
         )
         copies = [_write_copy(code, cut, path, shape) for path, shape in cut.arrays]
-        if cut.time is None and None not in copies:
-            entry, steps = fast.tuple_of(map(str, copies)), "1"
+        if not cut.time and None not in copies and set(copies) != {"None"}:
+            entry = fast.tuple_of(map(str, copies))
+            steps = "1" if cut.time is None else f"len({next(copy for copy in copies if copy != 'None')})"
         else:
             entry = code.let(f"{code.constant(cut.copy)}(record)")
             steps = f"{code.constant(cut.length)}({entry})"
@@ -223,13 +226,12 @@ class Reviewer(Rule):
         assert tape.cut is not None
         is_start = progress.seen == progress.steps
         written = frozenset(self.spec.roles)
-        excerpt = Excerpt(progress.pieces, tape.cut, progress.roles, written, window.layout, is_start)
+        layout = window.layout._replace(order=Order.STORED_WITH_RESETS) if self.sees_runs else window.layout
+        excerpt = Excerpt(progress.pieces, tape.cut, progress.roles, written, layout, is_start)
         with np.errstate(all="ignore"):
             if more := find_successor(excerpt):
                 self.roles_seen = {**progress.roles, **more}
-                excerpt = Excerpt(
-                    progress.pieces, tape.cut, self.roles_seen, written, window.layout, is_start
-                )
+                excerpt = Excerpt(progress.pieces, tape.cut, self.roles_seen, written, layout, is_start)
             for finding, reviewed in self._findings(window, excerpt):
                 key = finding.violation.rule, finding.is_note, finding.violation.path
                 if key not in said:
@@ -287,12 +289,13 @@ def _write_copy(
     if example is None or isinstance(example, int | float | np.generic):
         return name if example is None or not cut.rank else None
     array = describe(example)
-    if shape is None or array is None or array.dtype == "bfloat16":
+    if shape is None or cut.time or array is None or array.dtype == "bfloat16":
         return None
     if not isinstance(example, np.ndarray):
         name = code.views.get(path) or f"{name}{'' if code.layout.autograd else '.detach()'}.numpy()"
-    if not cut.kept:
+    if not cut.rank:
         return f"{name}.copy()"
-    copy = code.let(f"{name}[:{cut.kept[0]}].copy()")
-    code.require(f"{copy}.shape == {code.constant((*cut.kept, *shape))}")
+    first = int(cut.time is not None)
+    copy = code.let(f"{name}[{':, ' * first}{f':{cut.kept[0]}' if cut.kept else '...'}].copy()")
+    code.require(f"{copy}.shape[{first}:] == {code.constant((*cut.kept, *shape))}")
     return copy

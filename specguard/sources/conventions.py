@@ -13,11 +13,13 @@ def viewed_as(spec: Spec | None, view: View) -> Spec | None:
     return spec and with_root(spec, view(spec._sized))
 
 
-def without_role(spec: Spec | None, role: str) -> Spec | None:
-    if spec is None or role not in spec.roles:
-        return spec
-    roles = {name: path for name, path in spec.roles.items() if name != role}
-    return Spec(spec.root, name=spec.name, dims=spec.dims, roles=roles, rules=spec.rules)
+def without_successors(spec: Spec | None) -> Spec | None:
+    """For a format whose next observation is only the following row's observation, even at an episode's end."""
+    if spec is None:
+        return None
+    roles = {name: path for name, path in spec.roles.items() if name != "next_observation"}
+    rules = {**spec.rules, "continuity": False, "auto_reset": False}
+    return Spec(spec.root, name=spec.name, dims=spec.dims, roles=roles, rules=rules)
 
 
 def arrays_only(spec: Spec) -> Spec:

@@ -18,7 +18,7 @@ class Sink:
         pass
 
 
-def collect(name, mode, uses_final_obs=True, bonus=0.0):
+def collect(name, mode, uses_final_obs=True, bonus=0.0, ignore=()):
     def make():
         env = gymnasium.make(name, max_episode_steps=12)
         if isinstance(env.observation_space, gymnasium.spaces.Tuple):
@@ -29,7 +29,7 @@ def collect(name, mode, uses_final_obs=True, bonus=0.0):
     envs.action_space.seed(0)
     space = specguard.as_spec(envs.single_observation_space).root
     spec = specguard.Spec({"obs": space, "next_obs": space, "reward": "float", "done": "bool"}, roles=ROLES)
-    memory = specguard.guard(Sink, spec, insert={"add": ("env",)})()
+    memory = specguard.guard(Sink, spec, insert={"add": ("env",)}, ignore=ignore)()
     obs, _ = envs.reset(seed=0)
     for _ in range(150):
         following, reward, terminated, truncated, info = envs.step(envs.action_space.sample())
@@ -41,11 +41,16 @@ def collect(name, mode, uses_final_obs=True, bonus=0.0):
     return specguard.stats(memory)
 
 
-@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
 @pytest.mark.parametrize("name", VARIED + FEW_STATES)
-def test_a_right_loop_is_quiet(name, mode):
-    counts = collect(name, mode)
+def test_a_right_loop_is_quiet(name):
+    counts = collect(name, AutoresetMode.SAME_STEP)
     assert (counts.inserts, counts.warned) == (150, 0)
+
+
+@pytest.mark.parametrize("name", VARIED + FEW_STATES)
+def test_filler_steps_are_found_and_taken_for_nothing_else(name):
+    counts = collect(name, AutoresetMode.NEXT_STEP, ignore="filler_steps")
+    assert (counts.inserts, counts.warned, counts.ignored) == (150, 0, 1)
 
 
 @pytest.mark.parametrize("name", VARIED)
@@ -69,4 +74,4 @@ def test_a_bandit_whose_one_state_never_changes_is_quiet():
 
 
 def test_a_bonus_on_filler_steps_is_not_taken_for_a_missed_auto_reset():
-    assert collect("MountainCar-v0", AutoresetMode.NEXT_STEP, bonus=0.1).warned == 0
+    assert collect("MountainCar-v0", AutoresetMode.NEXT_STEP, bonus=0.1, ignore="filler_steps").warned == 0

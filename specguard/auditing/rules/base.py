@@ -28,6 +28,8 @@ class About(NamedTuple):
     added: frozenset[Path]
     #: Whether the format itself stores episodes.
     in_episodes: bool
+    #: As many as the source claims.
+    rows: int
     fps: float | None
     statistics: Mapping[Path, Mapping[str, NDArray[Any]]]
 

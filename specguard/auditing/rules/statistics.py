@@ -76,6 +76,8 @@ class Statistics(SourceRule):
         if path not in self._sums:
             return None
         (count, total, squares, low, high), centre = self._sums[path], self._centres[path]
+        if count[0] != self.about.rows:  # some were not read, or have a fault of their own
+            return None
         std = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
         seen = {"mean": centre + total / count, "std": std, "min": centre + low, "max": centre + high}
         # A writer's sums in float32 blur the spread of what hardly varies.

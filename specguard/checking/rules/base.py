@@ -95,6 +95,10 @@ class Rule:
         """The state when the step before may instead have been one that was lost, or one of another thread."""
         return state
 
+    def suspicion(self, state: Any) -> int:
+        """How far the state has come towards a finding."""
+        return 0
+
     # Many steps at a time.
 
     def why_no_review(self, roles: Mapping[str, Path]) -> str | None:

@@ -116,6 +116,9 @@ class Continuity(Rule):
             code.require(f"{code.now['observation', path]} == {code.before['next_observation', path]}")
         return state
 
+    def suspicion(self, state: Runs) -> int:
+        return sum(count for stream, count in state.items() if stream != _LEAD)
+
     def after_gap(self, state: Runs) -> Runs:
         return {}
 

@@ -67,7 +67,7 @@ def stored_steps(
     if buffer.optimize_memory_usage:
         # Each row's next observation is the following row's observation, even across an episode's end.
         columns["next_obs",] = _following(columns["obs",])
-        spec = conventions.without_role(spec, "next_observation")
+        spec = conventions.without_successors(spec)
         if buffer.full:  # the oldest row has lost its observation to the newest
             runs = [Run(cursor + 1, capacity), Run(0, cursor, True)]
     else:
