@@ -119,8 +119,10 @@ def _array(path: Path, content: Any, encoding: str) -> Feature | str:
     if len(shape) > _MOST_AXES or any(not 0 <= (size or 0) < 1 << 31 for size in shape):
         raise SourceError(f"features.json gives {dotted(path)} no valid shape")
     dtype = {"object": "string", "str": "string", "bool_": "bool"}.get(content["dtype"], content["dtype"])
+    if dtype in ("bfloat16", "complex64", "complex128"):
+        return f"the dtype {dtype}"
     if dtype not in _DTYPES:
-        return f"the dtype {quote(dtype)}"
+        raise SourceError(f"features.json gives {dotted(path)} the unknown dtype {quote(dtype)}")
     encoding = encoding.lower()
     if encoding not in ("none", "bytes", "zlib", "image") or (dtype == "string" and encoding != "none"):
         return f"the encoding {quote(encoding)}"

@@ -217,6 +217,12 @@ def test_a_false_features_json_is_refused(tmp_path, arm, text, cause):
     assert Checked(tmp_path, ANY, arm).refused(cause)
 
 
+def test_a_misspelt_dtype_is_refused(tmp_path, arm):
+    file = arm / "features.json"
+    file.write_text(file.read_text().replace("float32", "Float32", 1))
+    assert Checked(tmp_path, ANY, arm).refused("action the unknown dtype 'Float32'")
+
+
 def test_the_features_json_of_older_versions_is_read(tmp_path, arm):
     def feature(kind, content):
         return {"type": f"tensorflow_datasets.core.features.{kind}", "content": content}
