@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.auditing.profiles import Profile
+from specguard.auditing.spots import Excerpt, Spot, few
+from specguard.auditing.thumbnails import MOST_CAMERAS, Album
 from specguard.report import Path, Violation
 from specguard.report.results import Coverage
 from specguard.sources.base import Place
@@ -38,12 +41,16 @@ class Tally:
     dimension: str | None = None
     #: Whether it is a mistake of the code that made the data, which leaving out some episodes would not mend.
     is_systematic: bool = False
+    #: For the page: a few of its places, and the field's values around each.
+    spots: list[Spot] = field(default_factory=list)
+    excerpts: list[Excerpt] = field(default_factory=list)
 
     def merge(self, later: Tally) -> None:
         self.rows += later.rows
         self.first += later.first[: FIRST_FEW - len(self.first)]
         self.stretches |= later.stretches
         self.episodes |= later.episodes
+        self.spots = few(self.spots + later.spots)
 
     def to_dict(self) -> dict[str, Any]:
         places = {"dimension": self.dimension, "episodes": list(self.episodes)}
@@ -88,6 +95,9 @@ class Audit:
     episodes: EpisodeList = field(default_factory=EpisodeList)
     #: For each camera whose frames are not all read, how many were decoded.
     frames: dict[Path, int] = field(default_factory=dict)
+    #: For the page: a few frames of each camera, and the source's own names for the elements of a field.
+    albums: dict[Path, Album] = field(default_factory=dict)
+    names: Mapping[Path, Sequence[str]] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -124,6 +134,10 @@ class Audit:
         for path, profile in later.profiles.items():
             if self.profiles.setdefault(path, profile) is not profile:
                 self.profiles[path].merge(profile)
+        for path, album in later.albums.items():
+            if path in self.albums or len(self.albums) < MOST_CAMERAS:
+                self.albums.setdefault(path, Album()).merge(album)
+        self.names = self.names or later.names
         for path, count in later.frames.items():
             self.frames[path] = self.frames.get(path, 0) + count
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.auditing.profiles import Profile
+from specguard.auditing import profiling
 from specguard.auditing.results import Audit
 from specguard.auditing.rules.base import About
 from specguard.auditing.survey import Survey
@@ -48,6 +48,7 @@ class Scanner:
         #: For chunks that hold no whole steps.
         self._without_rules = Checker(self._spec)
         root, dataset = self._spec._sized, source.dataset
+        audit.names = dataset.names if dataset and profile else {}
         self._about = About(
             roles.completed(root, self._spec.roles),
             {path: field.shape for path, field in walk(root) if field.kind == "array"},
@@ -90,7 +91,7 @@ class Scanner:
             self._rules_blocked, self._audit.skipped["trajectory rules"] = True, _BLOCKED
         for path, reason in verdict.report.unchecked:
             self._audit.skipped[dotted(path)] = reason
-        self._count(verdict, chunk, before, layout, values)
+        self._count(verdict, chunk, before, layout)
         self._audit.rows += chunk.rows
 
     def finish(self) -> None:
@@ -117,8 +118,10 @@ class Scanner:
         for frames in chunk.frames:
             self._audit.frames[frames.path] = self._audit.frames.get(frames.path, 0) + len(frames.steps)
         self.survey.take_frames(chunk)
+        if self._profile:
+            profiling.take_frames(self._audit, chunk)
 
-    def _count(self, verdict: Verdict, chunk: Chunk, before: int, layout: Layout, values: bool) -> None:
+    def _count(self, verdict: Verdict, chunk: Chunk, before: int, layout: Layout) -> None:
         report, positions, count = verdict.report, verdict.positions, self._tallier.count
         seen = {(fault.code, fault.path) for fault in report.violations}
         if chunk.scope is Scope.OUTLINE:
@@ -145,7 +148,7 @@ class Scanner:
             if (fault.code, fault.path) not in seen:
                 count(fault, chunk, before, None)
         if self._profile:
-            self._describe(len(layout.leading), leaves, seen, values)
+            profiling.take(self._audit, chunk, len(layout.leading), leaves, seen)
 
     def _level(self, fault: Violation) -> Level:
         """Envs often step outside the observation space that they declare, and that does no harm."""
@@ -172,15 +175,6 @@ class Scanner:
             # An object array's first cell may be text and a later one not.
             return fault.code == "dtype" and (fault.code, fault.path) not in self._outlined
         return True
-
-    def _describe(self, rank: int, leaves: list[Leaf], seen: set[Any], values: bool) -> None:
-        for leaf in leaves:
-            if leaf.path not in self._audit.profiles:
-                self._audit.profiles[leaf.path] = Profile()
-            profile = self._audit.profiles[leaf.path]
-            profile.describe(leaf, rank)
-            if values:
-                profile.add(leaf, ("bounds", leaf.path) in seen)
 
 
 def _episode_starts(chunk: Chunk) -> Mask | None:

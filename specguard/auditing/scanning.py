@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from specguard.auditing import specs
+from specguard.auditing.excerpts import add_excerpts
 from specguard.auditing.jobs import Jobs
 from specguard.auditing.results import LEVELS, Audit
 from specguard.auditing.scanner import Scanner
@@ -65,7 +66,10 @@ def scan(
                 _gather(audit, source, outcomes)
     except SourceError as error:
         audit.error = str(error)
-    return _apply_levels(audit, levels or Levels())
+    _apply_levels(audit, levels or Levels())
+    if profile:
+        add_excerpts(audit, location, request)
+    return audit
 
 
 def scan_each(

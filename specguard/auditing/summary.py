@@ -125,15 +125,18 @@ def remarks(audit: Audit) -> Iterator[str]:
     yield from (*lines[:1], *(f"Not checked: {skip}" for skip in skips(audit)), *lines[1:])
     for path, count in audit.frames.items():
         yield f"Decoded: {count:,} of the frames of {dotted(path)}"
-    if bad := audit.bad_episodes:
-        yield f"Bad episodes ({len(bad):,}): {json.dumps(bad)}"
+
+
+def bad_episodes(audit: Audit) -> list[str]:
+    bad = audit.bad_episodes
+    return [f"Bad episodes ({len(bad):,}): {json.dumps(bad)}"] if bad else []
 
 
 def of_audit(audit: Audit) -> str:
     colour = "red" if not audit.ok else "yellow" if audit.warnings else "green"
     outcome = click.style(verdict(audit), fg=colour, bold=True)
     blocks = [*_blocks(audit.violations, audit, ""), *_blocks(audit.warnings, audit, "Warning: ")]
-    notes = "\n".join(remarks(audit))
+    notes = "\n".join([*remarks(audit), *bad_episodes(audit)])
     body = textwrap.indent("\n\n".join(filter(None, [*blocks, notes])), "  ")
     title = f"{escape(audit.source)} {outcome}: {extent(audit)}"
     return ("\n\n" if blocks else "\n").join(filter(None, [title, body]))

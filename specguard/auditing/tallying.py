@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from specguard.auditing import spots
 from specguard.auditing.results import FIRST_FEW, STRETCHES, Audit, Tally
 from specguard.auditing.rows import Splitter
 from specguard.auditing.rules.base import Finding, Stretch
@@ -67,6 +68,7 @@ class Tallier:
         tally.rows = count
         tally.first = [self._place(chunk, before, position) for position in itertools.islice(few, FIRST_FEW)]
         tally.episodes = dict.fromkeys(self._episodes(chunk, before, starts, stops))
+        tally.spots = spots.in_chunk(chunk, before, starts) if rows is not None else []
         self._mark(tally, before + starts, before + stops)
         return self._audit.add(level, tally)
 
@@ -87,6 +89,7 @@ class Tallier:
         tally = Tally(violation, sum(stretch.length for stretch in where), dimension=dimension)
         tally.first = list(map(self._place_of, where[:FIRST_FEW]))
         tally.episodes = dict.fromkeys(stretch.episode for stretch in where if stretch.episode is not None)
+        tally.spots = spots.of_stretches(where, element, self._source.dataset is not None)
         if spans := [
             (stretch.row, stretch.row + stretch.length) for stretch in where if stretch.row is not None
         ]:

@@ -36,7 +36,7 @@ def test_the_page_shows_the_verdict_the_fields_and_the_bounds(tmp_path):
     assert page.status == 1
     for text in ("3 faults against rover.yaml", "expected int64, got int32", "max 3.2", "3 NaN or infinite"):
         assert text in page.text
-    assert [len(page.of_class(name)) for name in ("histogram", "strip", "bound", "outlier")] == [5, 3, 4, 12]
+    assert [len(page.of_class(name)) for name in ("histogram", "strip", "bound", "outlier")] == [5, 3, 5, 12]
 
 
 def test_the_strip_marks_where_the_rows_lie(tmp_path):

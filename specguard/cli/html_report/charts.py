@@ -1,4 +1,4 @@
-"""The page's two pictures, as inline SVG: a field's histogram, and where in a source a fault lies."""
+"""A field's histogram, and where in a source a fault lies, as inline SVG."""
 
 from __future__ import annotations
 
@@ -8,13 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.auditing.profiles import Profile
+from specguard.cli.html_report.markup import number
 from specguard.spec import Field
 
 _WIDTH, _HEIGHT, _MARGIN, _BINS = 300, 44, 6, 40
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value == round(value) and abs(value) < 1e9 else f"{value:.4g}"
+def share(values: Any, low: float, high: float) -> Any:
+    """From 0 at `low` to 1 at `high`. They are halved first, since the span of float64 values can overflow."""
+    with np.errstate(all="ignore"):
+        return (values / 2 - low / 2) / (high / 2 - low / 2) if high / 2 > low / 2 else values * 0 + 0.5
+
+
+def runs(marked: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """The start and the stop of each run."""
+    return np.flatnonzero(np.diff(np.concatenate([[0], marked, [0]]))).reshape(-1, 2)
 
 
 def histogram(profile: Profile, field: Field) -> str:
@@ -29,13 +37,10 @@ def histogram(profile: Profile, field: Field) -> str:
     }
     low, high = min([profile.low, *bounds.values()]), max([profile.high, *bounds.values()])
 
-    def share(values: Any) -> Any:  # halved first, since the span of float64 values can overflow
-        return (values / 2 - low / 2) / (high / 2 - low / 2) if high / 2 > low / 2 else values * 0 + 0.5
-
     def x(value: float) -> float:
-        return round(_MARGIN + float(share(value)) * (_WIDTH - 2 * _MARGIN), 1)
+        return round(_MARGIN + float(share(value, low, high)) * (_WIDTH - 2 * _MARGIN), 1)
 
-    counts, _ = np.histogram(share(sample), _BINS, (0, 1))
+    counts, _ = np.histogram(share(sample, low, high), _BINS, (0, 1))
     step = (_WIDTH - 2 * _MARGIN) / _BINS
     parts = [
         f'<rect class="bar" x="{_MARGIN + n * step:.1f}" y="{_HEIGHT + 12 - height:.1f}" '
@@ -58,8 +63,9 @@ def histogram(profile: Profile, field: Field) -> str:
 
 
 def strip(stretches: NDArray[np.bool_]) -> str:
-    edges = np.flatnonzero(np.diff(np.concatenate([[0], stretches, [0]]))).reshape(-1, 2)
-    marks = "".join(f'<rect x="{start}" width="{stop - start}" height="1"/>' for start, stop in edges)
+    marks = "".join(
+        f'<rect x="{start}" width="{stop - start}" height="1"/>' for start, stop in runs(stretches)
+    )
     return (
         f'<svg class="strip" viewBox="0 0 {len(stretches)} 1" preserveAspectRatio="none" role="img">'
         f"<title>Where the fault lies, from the first row read to the last</title>{marks}</svg>"
