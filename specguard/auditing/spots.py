@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -72,6 +73,9 @@ def few(spots: Iterable[Spot]) -> list[Spot]:
 
 
 def of_stretches(where: Iterable[Stretch], element: int | None, in_episodes: bool) -> list[Spot]:
+    """Stretches with no row are among an episode's few decoded frames, which are shown together."""
+    runs = itertools.groupby(where, lambda own: (own.episode, own.row))
+    where = (next(alike) for _, alike in runs)
     places = ((own, own.episode, own.step) if in_episodes else (own, None, own.row) for own in where)
     return few(
         Spot(episode, start, own.length, element)

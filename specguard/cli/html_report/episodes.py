@@ -36,12 +36,12 @@ def overview(audit: Audit, room: Room) -> Iterator[str]:
 
 def _totals(audit: Audit, bad: int) -> str:
     episodes = audit.episodes
-    returns = [value for value in episodes.returns if np.isfinite(value)]
+    halves = [value / 2 for value in episodes.returns if np.isfinite(value)]  # a sum of two could overflow
     totals = [
         ("Episodes", f"{len(episodes.ids):,}", ""),
         ("Bad episodes", f"{bad:,}", "" if not bad else "bad" if audit.violations else "warn"),
         ("Median length", number(float(np.median(episodes.lengths))), ""),
-        *([("Median return", number(sorted(returns)[len(returns) // 2]), "")] if returns else []),
+        *([("Median return", number(2 * float(np.median(halves))), "")] if halves else []),
     ]
     tiles = (f"<div>{tag('dt', name)}{tag('dd', value, tone)}</div>" for name, value, tone in totals)
     return f'<dl class="totals">{"".join(tiles)}</dl>'

@@ -8,7 +8,7 @@ from specguard.auditing import Audit, Tally, summary
 from specguard.cli.html_report import charts
 from specguard.cli.html_report.markup import Room, headings, left_out, number, tag
 from specguard.report import Path
-from specguard.report.text import dotted
+from specguard.report.text import dotted, plural
 from specguard.spec import Field
 from specguard.spec.editing import is_empty
 
@@ -28,7 +28,10 @@ def _cells(path: Path, field: Field | None, audit: Audit) -> Iterator[str]:
     profile, found = audit.profiles.get(path), [tally.violation for tally in _of(path, audit.violations)]
     yield tag("b", dotted(path))
     yield tag("code", str(field or "nothing")) + tag("p", summary.limits(field) if field else "", "soft")
-    if profile is None:
+    decoded = audit.frames.get(path, 0)
+    if profile is None and decoded:
+        yield tag("p", f"{plural(decoded, 'frame')} decoded", "soft")
+    elif profile is None:
         yield tag("code", found[0].actual if found else "nothing")
     else:
         seen = [f"{number(profile.low)} to {number(profile.high)}"] if profile.sample.size else []
@@ -38,7 +41,7 @@ def _cells(path: Path, field: Field | None, audit: Audit) -> Iterator[str]:
         yield tag("span", ", ".join(dict.fromkeys(violation.code for violation in found)), "bad")
     elif _of(path, audit.warnings) or _of(path, audit.ignored):
         yield tag("span", "warning" if _of(path, audit.warnings) else "ignored", "warn")
-    elif profile or (audit.rows and field and is_empty(field)):
+    elif profile or decoded or (audit.rows and field and is_empty(field)):
         yield tag("span", "ok", "good")
     else:
         yield tag("span", "no data", "soft")

@@ -45,10 +45,9 @@ def render(spec: Spec | None, audits: list[Audit]) -> str:
 
 def _verdict(against: str, audits: list[Audit]) -> tuple[str, str]:
     against = against[:_LONGEST_TEXT]
-    if faults := sum(len(audit.violations) for audit in audits):
-        return f"{plural(faults, 'fault')} against {against}", "bad"
-    if warnings := sum(len(audit.warnings) for audit in audits):
-        return f"{plural(warnings, 'warning')} against {against}", "warn"
+    faults, warnings = sum(len(own.violations) for own in audits), sum(len(own.warnings) for own in audits)
+    if found := [plural(count, noun) for count, noun in ((faults, "fault"), (warnings, "warning")) if count]:
+        return f"{' and '.join(found)} against {against}", "bad" if faults else "warn"
     if audits and all(audit.ok for audit in audits):
         what = "data" if any(audit.rows for audit in audits) else "signature"
         return f"The {what} matches {against}", "good"

@@ -1,4 +1,3 @@
-import html.parser
 import re
 import shutil
 
@@ -9,26 +8,9 @@ import specguard
 from specguard.auditing import scan
 from specguard.sources import Request
 from tests.support.commands import FIXTURES, command
+from tests.support.pages import Page
 
 ROVER, BAD = FIXTURES / "rover.yaml", FIXTURES / "rover_bad.npz"
-
-
-class Page(html.parser.HTMLParser):
-    def __init__(self, folder, *arguments):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.status = command("check", *arguments, "--report", folder / "out.html").status
-        self.source = (folder / "out.html").read_text(encoding="utf-8")
-        self.feed(self.source)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += data
-
-    def of_class(self, name):
-        return [attributes for _, attributes in self.tags if attributes.get("class") == name]
 
 
 def test_the_page_shows_the_verdict_the_fields_and_the_bounds(tmp_path):
@@ -50,9 +32,7 @@ def test_the_page_asks_for_nothing_and_names_stay_text(tmp_path):
     np.savez(tmp_path / "<img>.npz", **{name: np.zeros(2), "<img src=x>": np.zeros(2), "<a>": 1})
     page = Page(tmp_path, tmp_path / "<i>.yaml", tmp_path / "<img>.npz", tmp_path / "<u>")
     assert name in page.text
-    assert not {tag for tag, _ in page.tags} & {"script", "img", "link", "a", "i", "u"}
-    assert not any({"src", "href"} & attributes.keys() for _, attributes in page.tags)
-    assert not re.search(r"url\(|@import|https?:", page.source)
+    assert page.foreign() == [] and not page.of_tag("img")
 
 
 @pytest.mark.parametrize("values", [[1.0, 1.0], [np.nan, np.inf], [-1.7e308, 1.7e308], [0, 5e-324]])
