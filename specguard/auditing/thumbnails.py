@@ -68,10 +68,13 @@ def thumbnail(frame: NDArray[Any]) -> NDArray[np.uint8]:
 def shrunk(pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
     """A copy with no side longer than `side`, where each pixel is the mean of a square."""
     factor = -(max(pixels.shape[:2]) // -side)
-    rows, columns = (np.arange(0, size, factor) for size in pixels.shape[:2])
-    sums = np.add.reduceat(np.add.reduceat(pixels, rows, 0, np.uint32), columns, 1)
-    areas = np.outer(np.diff(rows, append=pixels.shape[0]), np.diff(columns, append=pixels.shape[1]))
-    return np.asarray(sums // areas[..., None], np.uint8)
+    if factor == 1:
+        return np.array(pixels)
+    down, across = (min(factor, size) for size in pixels.shape[:2])
+    height, width = pixels.shape[0] // down, pixels.shape[1] // across
+    rows = pixels[: height * down].reshape(height, down, *pixels.shape[1:]).sum(axis=1, dtype=np.uint32)
+    sums = sum(rows[:, start : width * across : across] for start in range(across))
+    return np.asarray(sums // (down * across), np.uint8)
 
 
 def _as_bytes(x: NDArray[Any]) -> NDArray[np.uint8]:

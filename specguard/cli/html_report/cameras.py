@@ -32,8 +32,10 @@ def albums(audit: Audit, room: Room) -> Iterator[str]:
 
 
 def row(frames: Sequence[Thumbnail], room: Room, allowed: int, marked: Sequence[bool] = ()) -> str:
-    """The frames, as sharp as `allowed` bytes let them be. Nothing if they are too few."""
+    """The frames, as sharp as `allowed` bytes let them be. Nothing if there is no room at all."""
     for side in _SIDES:
+        if any(size(_figure(frame, side, False)) * len(frames) > 2 * allowed for frame in frames[:1]):
+            continue  # the first frame shows that this is far too sharp
         figures = (_figure(frame, side, any(marked[at : at + 1])) for at, frame in enumerate(frames))
         markup = f'<div class="frames">{"".join(figures)}</div>'
         if size(markup) <= allowed and room.takes("frames", markup):
