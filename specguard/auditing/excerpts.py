@@ -175,7 +175,11 @@ class _Window:
     def _of_frames(self) -> Excerpt:
         place = min(self._frames, key=lambda pair: abs(pair[0]))[1].place
         frames = [(offset, own) for offset, own in self._frames if self._goes_with(own.place, place)]
-        marked = (int(own.place[self._axis]) for offset, own in frames if 0 <= offset < self.spot.length or own.place in self.tally.first)
+        marked = (
+            int(own.place[self._axis])
+            for offset, own in frames
+            if 0 <= offset < self.spot.length or own.place in self.tally.first
+        )
         pictures = [own for _, own in frames]
         return Excerpt(self._path, self._named(place), self._axis, marked=frozenset(marked), frames=pictures)
 

@@ -74,10 +74,9 @@ def _section(audit: Audit, room: Room) -> Iterator[str]:
         yield tag("p", f"Error: {audit.error}"[:_LONGEST_TEXT], "bad")
     yield from episodes.overview(audit, room)
     yield from findings.causes(audit, room)
+    shown, rest = room.fill("remarks", list(summary.remarks(audit)), lambda remark: tag("p", remark, "soft"))
+    yield from (shown, left_out(rest, "remark"))
     yield from cameras.albums(audit, room)
     if audit.profiles or audit.violations:
         yield from fields.table(audit, room)
     yield from dimensions.tables(audit, room)
-    if remarks := list(summary.remarks(audit)):
-        shown, rest = room.fill("remarks", remarks, lambda remark: tag("p", remark, "soft"))
-        yield from (tag("h3", "What was checked"), shown, left_out(rest, "remark"))

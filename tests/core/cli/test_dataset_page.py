@@ -233,7 +233,7 @@ def test_ten_thousand_episodes_with_many_findings_fields_and_cameras_stay_under_
     ids = [f"kitchen_pick_and_place/2026-03-01/episode_{n:06}" for n in range(count)]
     columns = {(f"sensor_{n}",): random.random((2 * count, 8), np.float32) for n in range(60)}
     for n, x in enumerate(columns.values()):
-        x[n :: 60, :6] = np.nan
+        x[n::60, :6] = np.nan
     columns["reward",] = np.full(2 * count, np.nan)
     noise = random.integers(256, size=(6, 192, 192, 3), dtype=np.uint8)
     frames = [Frames((f"camera_{n}",), ids[n], range(6), noise) for n in range(60)]
