@@ -35,7 +35,7 @@ from specguard.sources.base import Chunk, Request, Source, SourceError, read_by_
 from specguard.sources.columns import mapped
 from specguard.sources.pickles import load, unwrapped
 
-_FORMATS = "npz, npy, pt, pickle, safetensors or HDF5"
+_FORMATS = "npz, npy, pt, pickle, safetensors, HDF5, Parquet or Arrow"
 
 
 @contextlib.contextmanager
@@ -103,7 +103,7 @@ def _folder(path: pathlib.Path, request: Request) -> Source:
     if store := zarr_files.in_folder(path):
         return zarr_store.read(store, request)
     paths = [os.path.join(path, name) for name in os.listdir(path)]
-    if any(map(episode_files.is_episode, paths)):
+    if any(map(episode_files.is_episode, paths)) and not rlds.is_dataset(path):
         return episode_files.read(paths, request)
     if (version := rlds.find(path)) is not None:
         return rlds.read(version, request)
