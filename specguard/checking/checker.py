@@ -173,6 +173,7 @@ class Checker:
             self._reviewer.obstacle,
             len(self._reviewer.roles_seen),
             self._reviewer.warned,
+            self._reviewer.waiting,
         )
 
     def trusted_roles(self) -> Roles:

@@ -18,7 +18,7 @@ from specguard.checking.evidence.successors import find_successor
 from specguard.checking.evidence.turns import dealt_out
 from specguard.checking.layout import Layout, Order
 from specguard.checking.quick import QuickTest
-from specguard.checking.rules.base import Finding, Rule, Window
+from specguard.checking.rules.base import TOO_FEW_STEPS, Finding, Rule, Window
 from specguard.report.text import escape
 from specguard.spec import Field, Spec, roles
 from specguard.spec.roles import Roles
@@ -81,6 +81,8 @@ class Reviewer(Rule):
         self.roles_seen: Roles = {}
         #: The rules that have warned, and so were not idle.
         self.warned = frozenset[str | None]()
+        #: By name, the rules that no review has yet given anything to judge, and why. Only live steps are counted.
+        self.waiting = {rule.name: TOO_FEW_STEPS for rule in rules if pace is Pace.LIVE}
 
     def runs_on(self, layout: Layout, values: bool) -> bool:
         return values and not layout.partial
@@ -94,9 +96,8 @@ class Reviewer(Rule):
             return _NOT_ON_HOST
         if rule.across_steps and not may_be_ordered:
             return "the steps have no known order"
-        return rule.why_no_review(known) or (
-            self.obstacle if rule.across_steps and rule.name not in self.warned else None
-        )
+        obstacle = self.obstacle if rule.across_steps and rule.name not in self.warned else None
+        return rule.why_no_review(known) or obstacle or self.waiting.get(rule.name)
 
     def _prepare(self, root: Field, layout: Layout) -> tuple[Roles, Cutter]:
         key = root, Layout(layout.leading, order=layout.order)
@@ -257,6 +258,9 @@ class Reviewer(Rule):
         for rule in self.rules:
             if rule.why_no_review(excerpt.roles) is None and (excerpt.cut.ordered or not rule.across_steps):
                 try:
+                    if rule.name in self.waiting:
+                        reasons = {**self.waiting, rule.name: rule.why_nothing_shows(dealt or excerpt)}
+                        self.waiting = {name: why for name, why in reasons.items() if why}
                     yield from ((finding, excerpt) for finding in rule.review(excerpt))
                     # N-step transitions look just like turns, so those are good for a warning and for no more.
                     more = rule.review(dealt) if dealt and rule.across_steps else ()

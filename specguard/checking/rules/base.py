@@ -19,6 +19,7 @@ from specguard.report.text import plural
 from specguard.spec import Field, Spec
 
 NO_ROLE = "no field is known to have a role that they need"
+TOO_FEW_STEPS = "too few steps so far"
 
 
 class Finding(NamedTuple):
@@ -99,6 +100,10 @@ class Rule:
 
     def why_no_review(self, roles: Mapping[str, Path]) -> str | None:
         return None if roles.keys() >= set(self.needs) else NO_ROLE
+
+    def why_nothing_shows(self, excerpt: Excerpt) -> str | None:
+        """For the coverage: why `review` could find nothing in these steps, whatever mistake they had."""
+        return None
 
     def review(self, excerpt: Excerpt) -> Iterator[Finding]:
         raise NotImplementedError

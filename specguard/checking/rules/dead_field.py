@@ -9,7 +9,7 @@ import numpy as np
 
 from specguard.checking.evidence.excerpt import Excerpt
 from specguard.checking.evidence.pieces import below
-from specguard.checking.rules.base import Finding, Rule
+from specguard.checking.rules.base import TOO_FEW_STEPS, Finding, Rule
 from specguard.report import Path
 from specguard.report.text import dotted, listing
 
@@ -29,6 +29,9 @@ class DeadField(Rule):
         "Fix: look at one frame as the env returns it, and scale before any cast:\n"
         "  frame = (frame * 255).astype(np.uint8)"
     )
+
+    def why_nothing_shows(self, excerpt: Excerpt) -> str | None:
+        return TOO_FEW_STEPS if excerpt.rows < _DEAD else None
 
     def review(self, excerpt: Excerpt) -> Iterator[Finding]:
         if excerpt.rows < _DEAD:

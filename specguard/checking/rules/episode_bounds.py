@@ -31,6 +31,9 @@ class EpisodeBounds(Rule):
         has_flag = not roles.keys().isdisjoint((*END_FLAGS, "first", "next_observation"))
         return None if has_flag else NO_ROLE
 
+    def why_nothing_shows(self, excerpt: Excerpt) -> str | None:
+        return None if excerpt.end_flags or excerpt.flag("first") is not None else NO_ROLE
+
     def review(self, excerpt: Excerpt) -> Iterator[Finding]:
         if not excerpt.in_order or excerpt.has_step_types or excerpt.turns > 1:
             return

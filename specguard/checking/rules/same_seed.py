@@ -29,6 +29,9 @@ class SameSeed(Rule):
         "  env.reset(seed=seed + index)"
     )
 
+    def why_nothing_shows(self, excerpt: Excerpt) -> str | None:
+        return "the steps come as one stream, with no env axis" if excerpt.size[1] < 2 else None
+
     def review(self, excerpt: Excerpt) -> Iterator[Finding]:
         # Later on, the envs are at different episodes, and there is no telling which.
         if excerpt.size[1] < 2 or not excerpt.is_start or excerpt.observation is None or not excerpt.in_order:

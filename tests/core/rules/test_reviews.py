@@ -201,6 +201,20 @@ def test_steps_that_are_not_in_order_leave_the_rules_idle_and_a_note_says_so(row
     assert stats.coverage.idle["continuity"] == "the steps are not in order"
 
 
+@pytest.mark.parametrize(
+    ("rows", "rule", "why"),
+    [
+        (RIGHT[:5], "continuity", "too few steps"),
+        (RIGHT[:50], "dead_field", "too few steps"),
+        (RIGHT, "same_seed", "one stream"),
+        (edited(RIGHT, FLAGS), "episode_bounds", "no field"),
+    ],
+)
+def test_a_rule_that_could_have_found_nothing_is_listed_as_idle(rows, rule, why):
+    coverage = heard(rows)[1].coverage
+    assert rule not in coverage.rules and why in coverage.idle[rule]
+
+
 def test_envs_that_take_turns_are_followed_each_by_itself():
     (message,), _ = heard(in_turn(*(episodes(300, "filler", seed=seed) for seed in range(3))))
     assert "filler_steps" in message
@@ -213,7 +227,8 @@ class TestParallelEnvs:
         assert "same_seed" in message and "envs 0, 1, 2, 3" in message
 
     def test_a_seed_for_each(self, insert):
-        assert heard(side_by_side(*(episodes(seed=seed) for seed in range(4))), insert=insert)[0] == []
+        messages, stats = heard(side_by_side(*(episodes(seed=seed) for seed in range(4))), insert=insert)
+        assert messages == [] and "same_seed" in stats.coverage.rules
 
     def test_agents_that_share_what_they_see(self, insert):
         agents = (edited(RIGHT, action=lambda row, at, agent=agent: at % (agent + 2)) for agent in range(4))
