@@ -27,6 +27,15 @@ def unbroken_ends(excerpt: Excerpt, among: Mask | None = None) -> Mask | None:
     return unbroken if timed or count >= _ENDS else None
 
 
+def resets_come_after(excerpt: Excerpt, ends: Mask) -> bool:
+    """Whether more of the observation leaps in the step after these ends than in the last step, as in a crash."""
+    if excerpt.elements is None or excerpt.has_few_states:
+        return False
+    moves = np.abs(excerpt.elements[1] - excerpt.elements[0])
+    last, after = moves[ends].mean(axis=0), moves[previous(ends)].mean(axis=0)
+    return bool(np.count_nonzero(after > 2 * last) > np.count_nonzero(last > 2 * after))
+
+
 def unflagged_resets(excerpt: Excerpt) -> Mask | None:
     """The steps within which the env is reset at a time limit, with nothing to mark them."""
     # An end flag may be stored with the observation that follows it.

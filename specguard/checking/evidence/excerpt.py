@@ -114,6 +114,10 @@ class Excerpt:
         """What the user calls the field that has this role."""
         return dotted(self.roles[role]) if role in self.roles else role
 
+    def variable(self, role: str) -> str:
+        """The same for a line of code, where a name such as `step[0]` would make no sense."""
+        return self.name(role) if self.name(role).isidentifier() else role.replace("observation", "obs")
+
     def confirmed_roles(self) -> Roles:
         """The roles, less those that would make a fault of these steps if they were written in a spec."""
         doubted = {"discount", "step_type", "next_step_type", "episode_id"}
@@ -278,11 +282,14 @@ class Excerpt:
 
     def _is_mask(self, is_set: Mask) -> bool:
         """Episodes of one step are common in card games, so the observations decide where they can."""
-        if not is_set[0].all() or not 0.5 < is_set.mean() < 1:
+        if is_set.all() or not is_set.any():
             return False
+        is_usual = bool(is_set[0].all() and is_set.mean() > 0.5)
         if self.has_next and (parted := following(self.breaks)).any():
-            return bool(parted[~is_set].mean() > parted[is_set].mean())
-        return bool(is_set.mean() > 0.8)
+            if not parted[is_set].any() and parted[~is_set].mean() > 0.8:
+                return True
+            return is_usual and bool(parted[~is_set].mean() > parted[is_set].mean())
+        return is_usual and bool(is_set.mean() > 0.8)
 
     @cached_property
     def end_flags(self) -> dict[Path, Mask]:

@@ -115,7 +115,7 @@ class AutoReset(Rule):
     def review(self, excerpt: Excerpt) -> Iterator[Finding]:
         if not (excerpt.has_next and excerpt.in_order):
             return
-        path, name = excerpt.roles["next_observation"], excerpt.name("next_observation")
+        path, name = excerpt.roles["next_observation"], excerpt.variable("next_observation")
         fix = (
             "Fix: insert before you reset. If the env resets by itself, take the last observation from info:\n"
             f'  {name} = info["final_obs"]  # or "final_observation", or "terminal_observation"'
@@ -128,6 +128,7 @@ class AutoReset(Rule):
                 ends is None
                 or not stands_out(excerpt.resets, ends)
                 or evidence.are_fillers(excerpt, previous(ends))
+                or evidence.resets_come_after(excerpt, ends)
             ):
                 continue
             harm = "Wherever the learner bootstraps from it, as at a time limit, it learns a leap that never happened."
@@ -136,7 +137,10 @@ class AutoReset(Rule):
             return
         steps = evidence.unflagged_resets(excerpt)
         if steps is not None and not evidence.have_no_reward(excerpt, steps):
-            harm = "The env is reset at its time limit, and the learner takes that leap for the effect of an action."
+            harm = (
+                "The env is reset at its time limit, and the learner takes that leap for the effect of an action.\n"
+                "A task that truly starts over at this interval, within one episode, looks the same."
+            )
             actual = (
                 f"a leap to a start state every {excerpt.age[steps][0]:,} steps, {how_many(steps, 'time')}"
             )

@@ -27,6 +27,8 @@ _EXPECTED = "the previous step's next observation"
 #: With guessed roles: the steps in a row that must show one mistake; the steps after which their order is judged;
 #: and those after which no end flag is waited for.
 _LONG_RUN, _ENOUGH, _NO_FLAG = 16, 32, 600
+#: The share of all breaks that one mistake must explain, and the most envs that are taken to leave one start in turn.
+_EXPLAINED, _MOST_ENVS = 0.8, 256
 _STALE = (
     "{0} is never moved on, so the agent acts on an old observation and learns from steps that never happened.\n"
     "Fix: after each insert,\n"
@@ -127,20 +129,23 @@ class Continuity(Rule):
         inside = excerpt.linked & ~previous(excerpt.ended)
         broken = inside & excerpt.breaks
         stays, is_next, mirrors = given == previous(given), given == promised, promised == previous(given)
+        moves = (promised != previous(promised)) & ~_leave_one_start(excerpt)
         # Among few states a faulty step may follow on by chance. It then neither counts nor interrupts.
         mistakes = (
-            (_STALE, f"the previous step's {names[0]}", stays & (promised != previous(promised)), ~stays),
+            (_STALE, f"the previous step's {names[0]}", stays & moves, ~stays),
             (_EARLY, f"this step's {names[1]}", is_next, ~is_next & ~excerpt.ended),
             (_SWAPPED, f"the following step's {names[1]}", mirrors, ~mirrors),
         )
         for hint, actual, sign, against in mistakes:
             if runs(broken & sign, inside & against).max() < _LONG_RUN:
                 continue
+            # Envs in turn show a sign for a while, as when all have just been reset.
+            if against[broken].mean() > 1 - _EXPLAINED:
+                continue
             if hint is not _SWAPPED or _runs_forwards(excerpt, excerpt.linked & ~mirrors):
                 actual += f", in {how_many(broken & sign)} of {np.count_nonzero(inside):,}"
-                yield self.finding(
-                    path, broken & sign, f"the previous step's {names[1]}", actual, hint.format(*names)
-                )
+                advice = hint.format(*map(excerpt.variable, self.needs))
+                yield self.finding(path, broken & sign, f"the previous step's {names[1]}", actual, advice)
                 return
         explained = max(np.count_nonzero(broken & sign) for _, _, sign, _ in mistakes[:2])
         if not excerpt.in_order and np.count_nonzero(inside) >= _ENOUGH and explained < broken.sum() / 2:
@@ -150,6 +155,23 @@ class Continuity(Rule):
             yield self.finding(
                 path, None, f"the previous step's {names[1]}", actual, hint, problem, is_note=True
             )
+
+
+def _leave_one_start(excerpt: Excerpt) -> Mask:
+    """The first steps, if they may be those of many envs that take turns and all start in one state."""
+    steps = np.zeros(excerpt.rows, bool)
+    given, promised = excerpt.observation.ravel(), excerpt.next_observation.ravel()
+    count = int(np.append(given != given[0], True).argmax())
+    is_one_stream = excerpt.is_start and excerpt.cut.streams == 1
+    if is_one_stream and 1 < count <= _MOST_ENVS and not excerpt.ended.ravel()[:count].any():
+        if count < excerpt.rows:  # the second round has begun
+            steps[:count] = given[count] in promised[:count]
+        elif len(np.unique(promised)) < count / 2:
+            steps[:] = True
+        elif excerpt.elements is not None:  # one env would drift away, and these stay around the start
+            start, reached = (x.reshape(count, -1) for x in excerpt.elements)
+            steps[:] = np.abs(np.diff(reached, axis=0)).mean() > 0.9 * np.abs(reached - start).mean()
+    return steps.reshape(excerpt.size)
 
 
 def _runs_forwards(excerpt: Excerpt, parted: Mask) -> bool:

@@ -19,6 +19,10 @@ from specguard.report.text import dotted
 _ENDS, _NEVER_FLAGGED, _STUCK = 5, 12, 30
 _BEGINNINGS = ("episode_id", "first", "step_index")
 _MERGED = "Returns and sampled slices then run on from one episode into the next."
+_OR_FILLERS = (
+    "\nThe step in which a Gymnasium 1.x vector env resets looks the same, since it follows the flag and pays 0.\n"
+    "There, leave that step out, or build the env with autoreset_mode=AutoresetMode.SAME_STEP."
+)
 
 
 class EpisodeBounds(Rule):
@@ -125,8 +129,10 @@ class EpisodeBounds(Rule):
             how == "a step early" and not excerpt.has_next and excerpt.value("reward") is None
         ):
             return None
-        actual = f"{how_many(flags, 'flag')}, {how}"
-        return self.finding(_flag_path(excerpt), flags, "a flag at each episode's last step", actual)
+        actual, hint = f"{how_many(flags, 'flag')}, {how}", self.hint
+        if how == "a step early" and not (excerpt.has_next or excerpt.value("reward")[previous(flags)].any()):
+            hint += _OR_FILLERS
+        return self.finding(_flag_path(excerpt), flags, "a flag at each episode's last step", actual, hint)
 
     def _flags_elsewhere(self, excerpt: Excerpt) -> Finding | None:
         """With no next observation, a reset shows only as a leap to where the stream began."""
@@ -166,9 +172,11 @@ class EpisodeBounds(Rule):
             return None
         if not reward[steps].any() or evidence.have_no_reward(excerpt, steps):  # those are filler steps
             return None
-        if not stands_out(excerpt.resets, steps) or excerpt.resets[ends].mean() > 0.3:
+        if not stands_out(excerpt.resets, steps):
             return None
-        name = excerpt.name("observation")
+        if excerpt.resets[ends].mean() > 0.3 and not evidence.resets_come_after(excerpt, ends):
+            return None
+        name = excerpt.variable("observation")
         hint = (
             f"The observation that the reset returned is lost.\nFix: keep it:\n  {name}, info = env.reset()"
         )
@@ -213,6 +221,7 @@ class EpisodeBounds(Rule):
             if steps is None or evidence.have_no_reward(excerpt, steps):
                 return None
             actual = f"none where the observation leaps, every {excerpt.age[steps][0]:,} steps"
+            hint += "\nRuns of this length from several envs look the same, and are right if the learner keeps them apart."
             return self.finding(_flag_path(excerpt), steps, "an end flag", actual, hint)
         # Episodes of one length end at a time limit, which rightly has no flag. Those of many lengths terminate.
         steps = following(excerpt.breaks)
@@ -224,7 +233,10 @@ class EpisodeBounds(Rule):
             or excerpt.is_marked(steps)
         ):
             return None
-        hint = "The learner bootstraps from states that have no future.\nFix: store the env's own terminated."
+        hint = (
+            "The learner bootstraps from states that have no future.\nFix: store the env's own terminated.\n"
+            "A loop that cuts episodes short at varying lengths, or stores only some steps, looks the same."
+        )
         actual = f"none in {how_many(steps, 'episode')} of different lengths"
         return self.finding(_flag_path(excerpt), steps, "an end flag", actual, hint)
 

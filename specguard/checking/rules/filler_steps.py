@@ -9,6 +9,8 @@ from specguard.checking.evidence.excerpt import Excerpt, previous
 from specguard.checking.rules.base import Finding, Rule, how_many
 from specguard.checking.steps import Mask
 
+_LOST_RESET = "With no vector env, look for a reset whose result is not kept:\n  obs, info = env.reset()"
+
 
 class FillerSteps(Rule):
     name = "filler_steps"
@@ -19,7 +21,8 @@ class FillerSteps(Rule):
         "Since Gymnasium 1.0, a vector env resets in the step after an episode's end: it ignores the action, pays 0,\n"
         "and leads from the last observation to the first. Unless the learner masks such steps, it learns from them.\n"
         "Fix: leave out each env's step after its end,\n"
-        "  keep, ended = ~ended, terminated | truncated\n"
+        "  keep = ~ended  # store only these envs' steps; at first, no env has ended\n"
+        "  ended = terminated | truncated\n"
         'or build the env with autoreset_mode=AutoresetMode.SAME_STEP, and store info["final_obs"] at an end.'
     )
 
@@ -34,7 +37,10 @@ class FillerSteps(Rule):
         reward = excerpt.value("reward")
         paid = "" if reward is None else f" with {excerpt.name('reward')} {float(reward[steps][0]):g}"
         actual = f"{how_many(steps)}{paid} from the last observation to the first, {when}"
-        yield self.finding(excerpt.roles["observation"], steps, "steps that the env took", actual)
+        # Where most steps pay nothing, a real first step may lead to a start state with no reward too.
+        is_sure = excerpt.size[1] > 1 or evidence.have_no_reward(excerpt, steps)
+        hint = self.hint if is_sure else f"{self.hint}\n{_LOST_RESET}"
+        yield self.finding(excerpt.roles["observation"], steps, "steps that the env took", actual, hint)
 
     def _after_flags(self, excerpt: Excerpt) -> Mask | None:
         ends = evidence.unbroken_ends(excerpt)

@@ -51,6 +51,16 @@ def pictured(rows, draw):
     return edited(rows, NEXT, obs=lambda row, at: draw(at).astype(np.uint8))
 
 
+def crashing(rows):
+    """One more element of the observation, which leaps in each last step."""
+    force = [0.0, *(50.0 if ended(row) else at % 2 / 10 for at, row in enumerate(rows))]
+    return edited(
+        rows,
+        obs=lambda row, at: np.append(row["obs"], force[at]),
+        next_obs=lambda row, at: np.append(row["next_obs"], force[at + 1]),
+    )
+
+
 FORCED = edited(TIMED, terminated=ended, truncated=lambda row, at: False)
 STALE = [{**row, "obs": episode[0]["obs"]} for episode in by_episode(RIGHT) for row in episode]
 #: The rows, the text that silences the finding, and some words of its message.
@@ -112,6 +122,7 @@ MISTAKES = {
         "go on after their end",
     ),
     "lost reset": (episodes(mode="lost_reset"), "episode_bounds:obs", "obs, info = env.reset()"),
+    "lost reset, after a crash": (crashing(episodes(mode="lost_reset")), "episode_bounds:obs", "is lost"),
     "done without truncated": (
         edited(TIMED, done=lambda row, at: False),
         "done_flags:done",
@@ -146,6 +157,9 @@ IN_ORDER = {
     "first flags": edited(shifted(RIGHT, 1, "is_first"), NEXT + FLAGS),
     "masked fillers": edited(episodes(mode="filler"), valid=lambda row, at: row["reward"] != 0),
     "a mask for a flag": edited(RIGHT, FLAGS, done=lambda row, at: float(not ended(row))),
+    "a mask, in a card game whose last step changes nothing": [
+        {"obs": at, "next_obs": at + (at % 3 == 1), "done": float(at % 3 == 1)} for at in range(300)
+    ],
     "a horizon with a clock": edited(
         FORCED,
         obs=lambda row, at: np.append(row["obs"], np.float32(at % 50)),
@@ -220,6 +234,20 @@ def test_envs_that_take_turns_are_followed_each_by_itself():
     assert "filler_steps" in message
 
 
+@pytest.mark.parametrize("size", [0, 3], ids=["on a line", "real-valued"])
+def test_many_envs_in_turn_that_have_one_start_are_not_taken_for_a_stale_observation(size):
+    rng, rows = np.random.default_rng(0), []
+    for _ in range(3):
+        moves = rng.normal(size=(10, 40, size)) if size else rng.choice([-1, 1], (10, 40))
+        states = np.concatenate([np.zeros_like(moves[:1]), moves.cumsum(axis=0)])
+        rows += [
+            {"obs": obs, "next_obs": next_obs, "done": time == 9}
+            for time in range(10)
+            for obs, next_obs in zip(states[time], states[time + 1], strict=True)
+        ]
+    assert heard(rows)[0] == []
+
+
 @pytest.mark.parametrize("insert", ["push", {"push": (4,)}], ids=["no axis named", "an env axis"])
 class TestParallelEnvs:
     def test_one_seed(self, insert):
@@ -270,6 +298,24 @@ def test_where_roles_come_from(dress):
     (message,), _ = heard(list(map(dress, episodes(mode="auto_reset"))))
     assert "auto_reset" in message
     assert heard(list(map(dress, RIGHT)))[0] == []
+
+
+def test_a_fix_is_code_even_where_the_fields_have_no_names():
+    (message,), _ = heard([tuple(row.values())[:5] for row in STALE])
+    assert "step[0]   expected" in message and "obs = next_obs" in message
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        (episodes(mode="lost_reset"), "obs, info = env.reset()"),
+        (edited(episodes(mode="filler"), NEXT), "SAME_STEP"),
+    ],
+    ids=["lost reset", "fillers with no next observation"],
+)
+def test_with_sparse_rewards_the_message_names_both_mistakes_that_fit(rows, words):
+    (message,), _ = heard(edited(rows, reward=lambda row, at: float(ended(row))))
+    assert words in message
 
 
 def test_the_new_rules_only_warn_with_written_roles_too_and_can_be_turned_off():
