@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 import operator
 import sys
 from collections.abc import Callable
@@ -28,6 +30,8 @@ class MethodHook:
 
         self.function = functools.wraps(self.original)(hooked)
         vars(hooked)["__specguard_original__"] = self.original
+        with contextlib.suppress(TypeError, ValueError):  # `inspect.getfullargspec` does not unwrap
+            vars(hooked)["__signature__"] = inspect.signature(self.original)
         vars(hooked)["autograph_info__"] = None  # TensorFlow is not to rewrite it
         # After `add = push` in the class, both names lead to the one method.
         self._names = [key for key, member in vars(self._cls).items() if member is self.original] or [name]

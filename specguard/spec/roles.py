@@ -63,7 +63,16 @@ def completed(root: Field, written: Mapping[str, Path]) -> Roles:
     roles |= {
         role: path for role, path in guessed.items() if role not in roles and path not in roles.values()
     }
-    return roles | by_order(root, roles)
+    roles |= by_order(root, roles)
+    return roles or _of_inner_step(root)
+
+
+def _of_inner_step(root: Field) -> Roles:
+    """The roles of a whole step that comes beside something else, as in `add(error, transition)`."""
+    groups = [(key, field) for key, field in children(root).items() if children(field)]
+    if len(groups) != 1 or "next_observation" not in (inner := completed(groups[0][1], {})):
+        return {}
+    return {role: (groups[0][0], *path) for role, path in inner.items()}
 
 
 def by_order(root: Field, known: Roles) -> Roles:

@@ -108,6 +108,8 @@ class Cutter:
         if self._hidden_axis or (self._live and not ordered and self._rank == 1):
             time = 0 if self._rows_follow_on(record) else None
             ordered = ordered or "next_observation" in self._roles
+        elif self._live and not self._rank:  # a list of steps may well be an episode
+            ordered = ordered or "next_observation" in self._roles
         elif not (ordered or self._live) and sizes:
             time = 0
         cut = Cut(self._arrays, self._rank, time, (), ordered)

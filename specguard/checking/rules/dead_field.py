@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from specguard.checking.evidence.excerpt import Excerpt
+from specguard.checking.evidence.excerpt import Excerpt, previous
 from specguard.checking.evidence.pieces import below
 from specguard.checking.rules.base import TOO_FEW_STEPS, Finding, Rule
 from specguard.report import Path
@@ -15,6 +15,8 @@ from specguard.report.text import dotted, listing
 
 #: The steps that it takes for a warning, and for a note.
 _DEAD, _CONSTANT = 100, 200
+#: The episodes that must each have one observation of their own.
+_EPISODES = 6
 _IMAGES = re.compile("pixel|image|img|rgb|cam|frame|depth|screen")
 #: What programs fill with a placeholder when they have no use for it.
 _OPTIONAL = re.compile(r"info|hidden|rnn|lstm|recurrent|memory|extra|mask|policy|(\b|_)[hc]x?(\b|_)")
@@ -42,6 +44,7 @@ class DeadField(Rule):
         # The next observation only repeats what is said of the observation.
         repeated = any(finding.violation.path in observed for finding in dead)
         yield from (finding for finding in dead if not (repeated and finding.violation.path in successors))
+        yield from self._stale(excerpt)
         if excerpt.rows >= _CONSTANT:
             yield from self._constant(excerpt, [*observed])
 
@@ -74,6 +77,29 @@ class DeadField(Rule):
                 yield self.finding(
                     path, present, "values", actual, hint, "an array that is always empty", is_note
                 )
+
+    def _stale(self, excerpt: Excerpt) -> Iterator[Finding]:
+        """The observation changes only at a reset. Where there is a next observation, `continuity` says so."""
+        if excerpt.has_next or excerpt.observation is None or not excerpt.cut.ordered:
+            return
+        actions = excerpt.fingerprint(excerpt.roles["action"]) if "action" in excerpt.roles else None
+        inside = ~excerpt.starts & ~excerpt.ended
+        if actions is None or np.count_nonzero(inside) < _DEAD:
+            return
+        is_still = (excerpt.observation == previous(excerpt.observation))[inside].all()
+        # An agent that is stuck repeats its action, and a bandit has one observation or few.
+        acts = (actions != previous(actions))[inside].mean() > 0.2
+        starts = excerpt.observation[excerpt.starts]
+        if is_still and acts and len(np.unique(starts)) >= max(_EPISODES, 0.8 * len(starts)):
+            hint = (
+                "The agent acts on each episode's first observation until that episode ends.\n"
+                f"Fix: after each insert,\n  {excerpt.variable('observation')} = next_obs\n"
+                "A task whose observation is a fixed context for the whole episode looks the same."
+            )
+            actual = f"one value throughout each of {len(starts):,} episodes"
+            problem = "an observation that changes only at a reset"
+            path = excerpt.roles["observation"]
+            yield self.finding(path, inside, "a new observation after each step", actual, hint, problem)
 
     def _constant(self, excerpt: Excerpt, observed: list[Path]) -> Iterator[Finding]:
         """Only notes: one-hot features, contacts, goals and sparse rewards are like this."""

@@ -129,6 +129,7 @@ MISTAKES = {
         "terminated | truncated",
     ),
     "blank image": (pictured(RIGHT[:150], lambda at: np.zeros((16, 16))), "dead_field:obs", "one colour"),
+    "stale, with no next observation": (edited(STALE, NEXT), "dead_field:obs", "obs = next_obs"),
     "empty field": (
         edited(RIGHT, touch=lambda row, at: np.zeros(0, "f")),
         "dead_field:touch",
@@ -166,6 +167,8 @@ IN_ORDER = {
         next_obs=lambda row, at: np.append(row["next_obs"], np.float32(at % 50 + 1)),
     ),
     "a horizon that pays at its end": edited(FORCED, reward=lambda row, at: row["reward"] * ended(row)),
+    "an agent that is stuck": edited(STALE, NEXT, action=lambda row, at: 0),
+    "a bandit": edited(RIGHT, NEXT, obs=lambda row, at: np.zeros(4, "f")),
     "lost lives": edited(RIGHT, terminated=lambda row, at: ended(row) or at % 7 == 0),
     "pauses for evaluation": [row for seed in range(15) for row in episodes(70, seed=seed)],
     "an image that starts dark": pictured(RIGHT[:300], lambda at: np.eye(16) * max(at - 60, 0)),
@@ -227,6 +230,13 @@ def test_steps_that_are_not_in_order_leave_the_rules_idle_and_a_note_says_so(row
 def test_a_rule_that_could_have_found_nothing_is_listed_as_idle(rows, rule, why):
     coverage = heard(rows)[1].coverage
     assert rule not in coverage.rules and why in coverage.idle[rule]
+
+
+def test_lists_of_steps_are_followed():
+    (message,), _ = heard(by_episode(STALE))
+    assert "obs = next_obs" in message
+    messages, stats = heard(by_episode(RIGHT))
+    assert messages == [] and "continuity" in stats.coverage.rules
 
 
 def test_envs_that_take_turns_are_followed_each_by_itself():
@@ -291,8 +301,9 @@ def test_what_is_usually_harmless_is_a_note(rows, words):
         lambda row: collections.namedtuple("Step", "s a r s2 d")(*list(row.values())[:5]),
         lambda row: {"seen": row["obs"], "over": row["terminated"], "later": row["next_obs"]},
         lambda row: {"observation": row["obs"], "next": {"observation": row["next_obs"], "done": ended(row)}},
+        lambda row: {"error": 1.0, "sample": tuple(row.values())[:5]},
     ],
-    ids=["the usual order", "short names", "the data alone", "a next group"],
+    ids=["the usual order", "short names", "the data alone", "a next group", "beside a priority"],
 )
 def test_where_roles_come_from(dress):
     (message,), _ = heard(list(map(dress, episodes(mode="auto_reset"))))

@@ -205,6 +205,12 @@ def test_a_found_buffer_keeps_its_type_and_is_saved_copied_and_freed_as_usual():
     assert counts(rows) == [("Memory", 3, 0)]
 
 
+def test_a_found_buffers_method_shows_its_own_parameters():
+    with finding():
+        buffer = define("ReplayBuffer", "add")()
+        assert inspect.getfullargspec(buffer.add).args == STEP.split(", ")
+
+
 def test_everything_is_undone_afterwards():
     before = dict(vars(Memory)), builtins.__build_class__, inspect.signature(Memory.push)
     with finding():
