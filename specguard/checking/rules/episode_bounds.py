@@ -221,7 +221,7 @@ class EpisodeBounds(Rule):
             if steps is None or evidence.have_no_reward(excerpt, steps):
                 return None
             actual = f"none where the observation leaps, every {excerpt.age[steps][0]:,} steps"
-            hint += "\nRuns of this length from several envs look the same, and are right if the learner keeps them apart."
+            hint += "\nRuns of this length from several envs look the same, as does a task that starts over by itself."
             return self.finding(_flag_path(excerpt), steps, "an end flag", actual, hint)
         # Episodes of one length end at a time limit, which rightly has no flag. Those of many lengths terminate.
         steps = following(excerpt.breaks)

@@ -79,6 +79,9 @@ def leading_axes(record: Any, method: str, spec: Spec | None) -> Leading:
     if _are_in_order(record, known, shapes):
         return TIME
     one_each = all(size == 1 for shape in numbers for size in shape[1:])
+    # An episode whose rows do not follow on may have the very mistake that the rules look for.
+    if one_each and spec is None and "episode" in method.lower() and "next_observation" in known:
+        return TIME
     return ENVS if one_each and not _OF_MANY_STEPS.search(method) else ROWS
 
 

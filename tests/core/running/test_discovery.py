@@ -211,6 +211,14 @@ def test_a_found_buffers_method_shows_its_own_parameters():
         assert inspect.getfullargspec(buffer.add).args == STEP.split(", ")
 
 
+def test_a_mistake_across_steps_is_found_in_a_whole_episode():
+    reached = np.random.default_rng(0).random((30, 3)).cumsum(axis=0)
+    with finding():
+        buffer = define("ReplayBuffer", "add_episode", "self, obs, reward, next_obs")()
+        with pytest.warns(specguard.SpecWarning, match="obs = next_obs"):
+            buffer.add_episode(np.zeros((30, 3)), np.ones(30), reached)
+
+
 def test_everything_is_undone_afterwards():
     before = dict(vars(Memory)), builtins.__build_class__, inspect.signature(Memory.push)
     with finding():
