@@ -173,6 +173,10 @@ class Binding:
             return steps.with_attributes(step, found)
         return steps.unpacked(step, self._root)
 
+    def is_list_of_steps(self) -> bool:
+        """Whether the only argument is one, going by its form alone."""
+        return len(self._given) == 1 and _is_list_of_steps(*self._given.values())
+
     def as_steps(self, batched: bool) -> tuple[list[Any], Callable[[list[Any]], Any]] | None:
         """The records and the `write` of a call that brings a list of steps, or a list of values for each field.
 
@@ -185,7 +189,7 @@ class Binding:
         lists = given.keys() == fields.keys() and all(
             type(value) is list and not fields[name].items for name, value in given.items()
         )
-        if (self._learns and len(given) == 1 and _is_list_of_steps(first)) or (
+        if (self._learns and self.is_list_of_steps()) or (
             batched and alone and steps.holds_steps(first, root)
         ):
             records, back = steps.as_records(first, lambda step: self._unpack(step, ""))

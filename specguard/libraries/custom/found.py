@@ -59,14 +59,17 @@ class _Method:
         #: With an env axis, its size.
         self.envs: int | None = None
 
-    def record(self, buffer: Any, call: Call) -> Any:
-        """The call's step, or the first of its steps. None if the arguments do not fit the method."""
+    def bind(self, buffer: Any, call: Call) -> Binding:
         guard = self.interceptor.guard
         root = None if guard.spec is None else guard.spec._sized
-        binding = Binding(self.binder, buffer, call, root, guard.settings.spec is None)
+        return Binding(self.binder, buffer, call, root, guard.settings.spec is None)
+
+    def record(self, buffer: Any, call: Call) -> Any:
+        """The call's step, or the first of its steps. None if the arguments do not fit the method."""
+        binding = self.bind(buffer, call)
         if not binding.fits:
             return None
-        listed = binding.as_steps(False)
+        listed = binding.as_steps(self.leading == first_insert.ROWS)
         return binding.as_step().record if listed is None else listed[0][:1]
 
     def insert(self, buffer: Any, call: Call) -> None:
@@ -109,11 +112,15 @@ class FoundBuffer:
     ) -> str:
         """Read the first call of an insert method. Returns why it does not bring a step, or "" if it does."""
         method = _Method(name, function, Guard(self._settings, self._subject, self.counters))
-        record = method.record(buffer, method.call(function, *args, **kwargs))
+        call, spec = method.call(function, *args, **kwargs), self._settings.spec
+        # A written spec describes one step, so a list of them has a leading axis.
+        if spec is not None and spec.root.fields and method.bind(buffer, call).is_list_of_steps():
+            method.leading = first_insert.ROWS
+        record = method.record(buffer, call)
         if doubt := first_insert.doubt(record, 1 if is_holder else 2):
             return doubt
-        method.leading = first_insert.leading_axes(record, name, self._settings.spec)
-        if method.leading:
+        if not method.leading and (leading := first_insert.leading_axes(record, name, spec)):
+            method.leading = leading
             rows = first_insert.rows(record)
             method.envs = rows if method.leading == first_insert.ENVS else None
             method.interceptor.fills_one_row = first_insert.has_env_axis(buffer, method.envs)

@@ -219,6 +219,16 @@ def test_a_mistake_across_steps_is_found_in_a_whole_episode():
             buffer.add_episode(np.zeros((30, 3)), np.ones(30), reached)
 
 
+@pytest.mark.parametrize("dress", [dict, lambda step: tuple(step.values())], ids=["dicts", "tuples"])
+def test_a_spec_holds_for_each_of_a_list_of_steps(dress):
+    step = {"obs": OBS, "action": 1, "reward": 0.5}
+    with finding(spec=specguard.infer(step), strict=True):
+        buffer = define("ReplayBuffer", "add_episode", "self, episode")()
+        assert buffer.add_episode([dress(step)] * 7) == "stored"
+        with pytest.raises(specguard.ValidationError, match="obs +expected"):
+            buffer.add_episode([dress({**step, "obs": OBS[:2]})] * 5)
+
+
 def test_everything_is_undone_afterwards():
     before = dict(vars(Memory)), builtins.__build_class__, inspect.signature(Memory.push)
     with finding():
