@@ -225,7 +225,7 @@ def test_a_spec_holds_for_each_of_a_list_of_steps(dress):
     with finding(spec=specguard.infer(step), strict=True):
         buffer = define("ReplayBuffer", "add_episode", "self, episode")()
         assert buffer.add_episode([dress(step)] * 7) == "stored"
-        with pytest.raises(specguard.ValidationError, match="obs +expected"):
+        with pytest.raises(specguard.ValidationError, match=r"obs +expected"):
             buffer.add_episode([dress({**step, "obs": OBS[:2]})] * 5)
 
 
