@@ -230,6 +230,7 @@ class EpisodeBounds(Rule):
             excerpt.ended.any()
             or np.count_nonzero(steps) < _NEVER_FLAGGED
             or not varied
+            or _follows_on_by_chance(excerpt)
             or excerpt.is_marked(steps)
         ):
             return None
@@ -248,6 +249,12 @@ def _flag_path(excerpt: Excerpt) -> Path:
 def _partings(excerpt: Excerpt) -> Mask:
     """The steps after which the observations show a new episode."""
     return following(excerpt.breaks) if excerpt.has_next else excerpt.resets & following(excerpt.linked)
+
+
+def _follows_on_by_chance(excerpt: Excerpt) -> bool:
+    """Envs in turn seem to be one while most of them stay in one state, but not after a step that left it."""
+    moved = previous(excerpt.observation != excerpt.next_observation) & excerpt.linked
+    return bool(moved.any() and excerpt.follows_on[moved].mean() < 0.4)
 
 
 def _in_any_env(steps: Mask) -> Mask:

@@ -258,6 +258,12 @@ def test_many_envs_in_turn_that_have_one_start_are_not_taken_for_a_stale_observa
     assert heard(rows)[0] == []
 
 
+def test_many_envs_in_turn_that_seldom_leave_their_start_are_not_taken_for_unflagged_episodes():
+    rng = np.random.default_rng(0)
+    rows = [{"obs": 0, "next_obs": int(rng.random() < 0.2), "done": False} for _ in range(200)]
+    assert heard(rows)[0] == []
+
+
 @pytest.mark.parametrize("insert", ["push", {"push": (4,)}], ids=["no axis named", "an env axis"])
 class TestParallelEnvs:
     def test_one_seed(self, insert):
