@@ -111,9 +111,7 @@ def compare_findings():
             return audit(path), {re.sub(r"[\d.]+|\[.*\]", "", message): message for message in doctor(path)}
 
     report, usual = findings()
-    print(
-        f"\nsound data: {len(report.violations + report.warnings)} findings; lerobot-doctor has {len(usual)}"
-    )
+    print(f"\nsound data: {len(report.violations + report.warnings)} findings; its peer has {len(usual)}")
     planted = [(name, plant, None) for name, plant in robot_data.IN_THE_DATA.items()]
     for name, *plants in planted + [(name, None, plant) for name, plant in robot_data.IN_THE_FILES.items()]:
         report, theirs = findings(*plants)

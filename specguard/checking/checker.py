@@ -175,6 +175,7 @@ class Checker:
             self._reviewer.obstacle,
             len(self._reviewer.roles_seen),
             self._reviewer.warned,
+            self._reviewer.waiting,
         )
 
     def trusted_roles(self) -> Roles:

@@ -19,6 +19,10 @@ from specguard.report.text import dotted
 _ENDS, _NEVER_FLAGGED, _STUCK = 5, 12, 30
 _BEGINNINGS = ("episode_id", "first", "step_index")
 _MERGED = "Returns and sampled slices then run on from one episode into the next."
+_OR_FILLERS = (
+    "\nThe step in which a Gymnasium 1.x vector env resets looks the same, since it follows the flag and pays 0.\n"
+    "There, leave that step out, or build the env with autoreset_mode=AutoresetMode.SAME_STEP."
+)
 
 
 class EpisodeBounds(Rule):
@@ -30,6 +34,9 @@ class EpisodeBounds(Rule):
     def why_no_review(self, roles: Mapping[str, Path]) -> str | None:
         has_flag = not roles.keys().isdisjoint((*END_FLAGS, "first", "next_observation"))
         return None if has_flag else NO_ROLE
+
+    def why_nothing_shows(self, excerpt: Excerpt) -> str | None:
+        return None if excerpt.end_flags or excerpt.flag("first") is not None else NO_ROLE
 
     def review(self, excerpt: Excerpt) -> Iterator[Finding]:
         if not excerpt.in_order or excerpt.has_step_types or excerpt.turns > 1:
@@ -55,6 +62,9 @@ class EpisodeBounds(Rule):
             or _is_cut_up(excerpt)
         ):
             return None
+        # Beside a next observation, a lone `done` may stand for terminated, and rightly be unset at a time limit.
+        if excerpt.has_next and not roles.keys() & {"terminated", "truncated"}:
+            unflagged &= previous(excerpt.age) < excerpt.age.max()
         # A reset for an evaluation, or a ring buffer's wrap point, explains one now and then.
         needed = 1 if excerpt.order is Order.SEQUENCE else 2
         if role not in excerpt.written:
@@ -122,8 +132,10 @@ class EpisodeBounds(Rule):
             how == "a step early" and not excerpt.has_next and excerpt.value("reward") is None
         ):
             return None
-        actual = f"{how_many(flags, 'flag')}, {how}"
-        return self.finding(_flag_path(excerpt), flags, "a flag at each episode's last step", actual)
+        actual, hint = f"{how_many(flags, 'flag')}, {how}", self.hint
+        if how == "a step early" and not (excerpt.has_next or excerpt.value("reward")[previous(flags)].any()):
+            hint += _OR_FILLERS
+        return self.finding(_flag_path(excerpt), flags, "a flag at each episode's last step", actual, hint)
 
     def _flags_elsewhere(self, excerpt: Excerpt) -> Finding | None:
         """With no next observation, a reset shows only as a leap to where the stream began."""
@@ -163,9 +175,11 @@ class EpisodeBounds(Rule):
             return None
         if not reward[steps].any() or evidence.have_no_reward(excerpt, steps):  # those are filler steps
             return None
-        if not stands_out(excerpt.resets, steps) or excerpt.resets[ends].mean() > 0.3:
+        if not stands_out(excerpt.resets, steps):
             return None
-        name = excerpt.name("observation")
+        if excerpt.resets[ends].mean() > 0.3 and not evidence.resets_come_after(excerpt, ends):
+            return None
+        name = excerpt.variable("observation")
         hint = (
             f"The observation that the reset returned is lost.\nFix: keep it:\n  {name}, info = env.reset()"
         )
@@ -210,6 +224,7 @@ class EpisodeBounds(Rule):
             if steps is None or evidence.have_no_reward(excerpt, steps):
                 return None
             actual = f"none where the observation leaps, every {excerpt.age[steps][0]:,} steps"
+            hint += "\nRuns of this length from several envs look the same, as does a task that starts over by itself."
             return self.finding(_flag_path(excerpt), steps, "an end flag", actual, hint)
         # Episodes of one length end at a time limit, which rightly has no flag. Those of many lengths terminate.
         steps = following(excerpt.breaks)
@@ -218,10 +233,14 @@ class EpisodeBounds(Rule):
             excerpt.ended.any()
             or np.count_nonzero(steps) < _NEVER_FLAGGED
             or not varied
+            or _follows_on_by_chance(excerpt)
             or excerpt.is_marked(steps)
         ):
             return None
-        hint = "The learner bootstraps from states that have no future.\nFix: store the env's own terminated."
+        hint = (
+            "The learner bootstraps from states that have no future.\nFix: store the env's own terminated.\n"
+            "A loop that cuts episodes short at varying lengths, or stores only some steps, looks the same."
+        )
         actual = f"none in {how_many(steps, 'episode')} of different lengths"
         return self.finding(_flag_path(excerpt), steps, "an end flag", actual, hint)
 
@@ -233,6 +252,12 @@ def _flag_path(excerpt: Excerpt) -> Path:
 def _partings(excerpt: Excerpt) -> Mask:
     """The steps after which the observations show a new episode."""
     return following(excerpt.breaks) if excerpt.has_next else excerpt.resets & following(excerpt.linked)
+
+
+def _follows_on_by_chance(excerpt: Excerpt) -> bool:
+    """Envs in turn seem to be one while most of them stay in one state, but not after a step that left it."""
+    moved = previous(excerpt.observation != excerpt.next_observation) & excerpt.linked
+    return bool(moved.any() and excerpt.follows_on[moved].mean() < 0.4)
 
 
 def _in_any_env(steps: Mask) -> Mask:

@@ -51,6 +51,16 @@ def pictured(rows, draw):
     return edited(rows, NEXT, obs=lambda row, at: draw(at).astype(np.uint8))
 
 
+def crashing(rows):
+    """One more element of the observation, which leaps in each last step."""
+    force = [0.0, *(50.0 if ended(row) else at % 2 / 10 for at, row in enumerate(rows))]
+    return edited(
+        rows,
+        obs=lambda row, at: np.append(row["obs"], force[at]),
+        next_obs=lambda row, at: np.append(row["next_obs"], force[at + 1]),
+    )
+
+
 FORCED = edited(TIMED, terminated=ended, truncated=lambda row, at: False)
 STALE = [{**row, "obs": episode[0]["obs"]} for episode in by_episode(RIGHT) for row in episode]
 #: The rows, the text that silences the finding, and some words of its message.
@@ -112,12 +122,14 @@ MISTAKES = {
         "go on after their end",
     ),
     "lost reset": (episodes(mode="lost_reset"), "episode_bounds:obs", "obs, info = env.reset()"),
+    "lost reset, after a crash": (crashing(episodes(mode="lost_reset")), "episode_bounds:obs", "is lost"),
     "done without truncated": (
         edited(TIMED, done=lambda row, at: False),
         "done_flags:done",
         "terminated | truncated",
     ),
     "blank image": (pictured(RIGHT[:150], lambda at: np.zeros((16, 16))), "dead_field:obs", "one colour"),
+    "stale, with no next observation": (edited(STALE, NEXT), "dead_field:obs", "obs = next_obs"),
     "empty field": (
         edited(RIGHT, touch=lambda row, at: np.zeros(0, "f")),
         "dead_field:touch",
@@ -129,6 +141,7 @@ IN_ORDER = {
     "truncations": TIMED,
     "a limit with no flag": edited(TIMED, ("truncated",)),
     "ids": numbered(RIGHT),
+    "ids at a limit with no flag": edited(numbered(TIMED), FLAGS, done=lambda row, at: False),
     "no next observation": edited(RIGHT, NEXT),
     "the flag of the step before": edited(shifted(RIGHT, 1, "done"), NEXT + FLAGS),
     "the flag of the step before, at a limit": edited(shifted(TIMED, 1, "done"), NEXT + FLAGS),
@@ -146,12 +159,17 @@ IN_ORDER = {
     "first flags": edited(shifted(RIGHT, 1, "is_first"), NEXT + FLAGS),
     "masked fillers": edited(episodes(mode="filler"), valid=lambda row, at: row["reward"] != 0),
     "a mask for a flag": edited(RIGHT, FLAGS, done=lambda row, at: float(not ended(row))),
+    "a mask, in a card game whose last step changes nothing": [
+        {"obs": at, "next_obs": at + (at % 3 == 1), "done": float(at % 3 == 1)} for at in range(300)
+    ],
     "a horizon with a clock": edited(
         FORCED,
         obs=lambda row, at: np.append(row["obs"], np.float32(at % 50)),
         next_obs=lambda row, at: np.append(row["next_obs"], np.float32(at % 50 + 1)),
     ),
     "a horizon that pays at its end": edited(FORCED, reward=lambda row, at: row["reward"] * ended(row)),
+    "an agent that is stuck": edited(STALE, NEXT, action=lambda row, at: 0),
+    "a bandit": edited(RIGHT, NEXT, obs=lambda row, at: np.zeros(4, "f")),
     "lost lives": edited(RIGHT, terminated=lambda row, at: ended(row) or at % 7 == 0),
     "pauses for evaluation": [row for seed in range(15) for row in episodes(70, seed=seed)],
     "an image that starts dark": pictured(RIGHT[:300], lambda at: np.eye(16) * max(at - 60, 0)),
@@ -201,9 +219,50 @@ def test_steps_that_are_not_in_order_leave_the_rules_idle_and_a_note_says_so(row
     assert stats.coverage.idle["continuity"] == "the steps are not in order"
 
 
+@pytest.mark.parametrize(
+    ("rows", "rule", "why"),
+    [
+        (RIGHT[:5], "continuity", "too few steps"),
+        (RIGHT[:50], "dead_field", "too few steps"),
+        (RIGHT, "same_seed", "one stream"),
+        (edited(RIGHT, FLAGS), "episode_bounds", "no field"),
+    ],
+)
+def test_a_rule_that_could_have_found_nothing_is_listed_as_idle(rows, rule, why):
+    coverage = heard(rows)[1].coverage
+    assert rule not in coverage.rules and why in coverage.idle[rule]
+
+
+def test_lists_of_steps_are_followed():
+    (message,), _ = heard(by_episode(STALE))
+    assert "obs = next_obs" in message
+    messages, stats = heard(by_episode(RIGHT))
+    assert messages == [] and "continuity" in stats.coverage.rules
+
+
 def test_envs_that_take_turns_are_followed_each_by_itself():
     (message,), _ = heard(in_turn(*(episodes(300, "filler", seed=seed) for seed in range(3))))
     assert "filler_steps" in message
+
+
+@pytest.mark.parametrize("size", [0, 3], ids=["on a line", "real-valued"])
+def test_many_envs_in_turn_that_have_one_start_are_not_taken_for_a_stale_observation(size):
+    rng, rows = np.random.default_rng(0), []
+    for _ in range(3):
+        moves = rng.normal(size=(10, 40, size)) if size else rng.choice([-1, 1], (10, 40))
+        states = np.concatenate([np.zeros_like(moves[:1]), moves.cumsum(axis=0)])
+        rows += [
+            {"obs": obs, "next_obs": next_obs, "done": time == 9}
+            for time in range(10)
+            for obs, next_obs in zip(states[time], states[time + 1], strict=True)
+        ]
+    assert heard(rows)[0] == []
+
+
+def test_many_envs_in_turn_that_seldom_leave_their_start_are_not_taken_for_unflagged_episodes():
+    rng = np.random.default_rng(0)
+    rows = [{"obs": 0, "next_obs": int(rng.random() < 0.2), "done": False} for _ in range(200)]
+    assert heard(rows)[0] == []
 
 
 @pytest.mark.parametrize("insert", ["push", {"push": (4,)}], ids=["no axis named", "an env axis"])
@@ -213,7 +272,8 @@ class TestParallelEnvs:
         assert "same_seed" in message and "envs 0, 1, 2, 3" in message
 
     def test_a_seed_for_each(self, insert):
-        assert heard(side_by_side(*(episodes(seed=seed) for seed in range(4))), insert=insert)[0] == []
+        messages, stats = heard(side_by_side(*(episodes(seed=seed) for seed in range(4))), insert=insert)
+        assert messages == [] and "same_seed" in stats.coverage.rules
 
     def test_agents_that_share_what_they_see(self, insert):
         agents = (edited(RIGHT, action=lambda row, at, agent=agent: at % (agent + 2)) for agent in range(4))
@@ -248,13 +308,32 @@ def test_what_is_usually_harmless_is_a_note(rows, words):
         lambda row: collections.namedtuple("Step", "s a r s2 d")(*list(row.values())[:5]),
         lambda row: {"seen": row["obs"], "over": row["terminated"], "later": row["next_obs"]},
         lambda row: {"observation": row["obs"], "next": {"observation": row["next_obs"], "done": ended(row)}},
+        lambda row: {"error": 1.0, "sample": tuple(row.values())[:5]},
     ],
-    ids=["the usual order", "short names", "the data alone", "a next group"],
+    ids=["the usual order", "short names", "the data alone", "a next group", "beside a priority"],
 )
 def test_where_roles_come_from(dress):
     (message,), _ = heard(list(map(dress, episodes(mode="auto_reset"))))
     assert "auto_reset" in message
     assert heard(list(map(dress, RIGHT)))[0] == []
+
+
+def test_a_fix_is_code_even_where_the_fields_have_no_names():
+    (message,), _ = heard([tuple(row.values())[:5] for row in STALE])
+    assert "step[0]   expected" in message and "obs = next_obs" in message
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        (episodes(mode="lost_reset"), "obs, info = env.reset()"),
+        (edited(episodes(mode="filler"), NEXT), "SAME_STEP"),
+    ],
+    ids=["lost reset", "fillers with no next observation"],
+)
+def test_with_sparse_rewards_the_message_names_both_mistakes_that_fit(rows, words):
+    (message,), _ = heard(edited(rows, reward=lambda row, at: float(ended(row))))
+    assert words in message
 
 
 def test_the_new_rules_only_warn_with_written_roles_too_and_can_be_turned_off():

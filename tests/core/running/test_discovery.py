@@ -205,6 +205,30 @@ def test_a_found_buffer_keeps_its_type_and_is_saved_copied_and_freed_as_usual():
     assert counts(rows) == [("Memory", 3, 0)]
 
 
+def test_a_found_buffers_method_shows_its_own_parameters():
+    with finding():
+        buffer = define("ReplayBuffer", "add")()
+        assert inspect.getfullargspec(buffer.add).args == STEP.split(", ")
+
+
+def test_a_mistake_across_steps_is_found_in_a_whole_episode():
+    reached = np.random.default_rng(0).random((30, 3)).cumsum(axis=0)
+    with finding():
+        buffer = define("ReplayBuffer", "add_episode", "self, obs, reward, next_obs")()
+        with pytest.warns(specguard.SpecWarning, match="obs = next_obs"):
+            buffer.add_episode(np.zeros((30, 3)), np.ones(30), reached)
+
+
+@pytest.mark.parametrize("dress", [dict, lambda step: tuple(step.values())], ids=["dicts", "tuples"])
+def test_a_spec_holds_for_each_of_a_list_of_steps(dress):
+    step = {"obs": OBS, "action": 1, "reward": 0.5}
+    with finding(spec=specguard.infer(step), strict=True):
+        buffer = define("ReplayBuffer", "add_episode", "self, episode")()
+        assert buffer.add_episode([dress(step)] * 7) == "stored"
+        with pytest.raises(specguard.ValidationError, match=r"obs +expected"):
+            buffer.add_episode([dress({**step, "obs": OBS[:2]})] * 5)
+
+
 def test_everything_is_undone_afterwards():
     before = dict(vars(Memory)), builtins.__build_class__, inspect.signature(Memory.push)
     with finding():
