@@ -111,7 +111,7 @@ def compare_findings():
             return audit(path), {re.sub(r"[\d.]+|\[.*\]", "", message): message for message in doctor(path)}
 
     report, usual = findings()
-    print(f"\nsound data: {len(report.violations + report.warnings)} findings; its peer has {len(usual)}")
+    print(f"\nsound data: {len(report.findings)} findings; lerobot-doctor has {len(usual)}")
     planted = [(name, plant, None) for name, plant in robot_data.IN_THE_DATA.items()]
     for name, *plants in planted + [(name, None, plant) for name, plant in robot_data.IN_THE_FILES.items()]:
         report, theirs = findings(*plants)
@@ -137,7 +137,7 @@ def main():
         return measure(*options.measure)
     print("format        episodes  read s  audit s  vs read  growth  peak MB  two jobs  vs doctor")
     met = [compare_speed(kind, options.episodes, options.repeats) for kind in options.formats]
-    targets = f"{LEAST_SPEED} of the read, growth {MOST_GROWTH}, {MOST_MEGABYTES} MB, {LEAST_GAIN} and {LEAST_LEAD} times"
+    targets = f"{LEAST_SPEED}, {MOST_GROWTH}, {MOST_MEGABYTES} MB, {LEAST_GAIN} and {LEAST_LEAD}"
     print(f"Targets ({targets}): {'met' if all(met) else 'MISSED'}")
     compare_findings()
     return 0 if all(met) else 1

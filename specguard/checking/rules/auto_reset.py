@@ -16,7 +16,7 @@ import numpy as np
 from specguard.checking import fast
 from specguard.checking.evidence import ends as evidence
 from specguard.checking.evidence.chance import stands_out
-from specguard.checking.evidence.excerpt import Excerpt, previous
+from specguard.checking.evidence.excerpt import Excerpt, following, previous
 from specguard.checking.quick import QuickTest
 from specguard.checking.rules.base import Finding, Rule, Window, how_many
 from specguard.checking.steps import END_FLAGS, STEP_TYPES, Steps, comparable
@@ -133,7 +133,9 @@ class AutoReset(Rule):
                 continue
             harm = "Wherever the learner bootstraps from it, as at a time limit, it learns a leap that never happened."
             actual = f"the following step's {excerpt.name('observation')}, at {how_many(ends, 'episode end')}"
-            yield self.finding(path, ends, expected, actual, f"{harm}\n{fix}")
+            harm += "\nIf these ends are all terminations, at which it does not, no harm is done."
+            is_note = among is None and _keeps_it_at_time_limits(excerpt)
+            yield self.finding(path, ends, expected, actual, f"{harm}\n{fix}", is_note=is_note)
             return
         steps = evidence.unflagged_resets(excerpt)
         if steps is not None and not evidence.have_no_reward(excerpt, steps):
@@ -145,6 +147,15 @@ class AutoReset(Rule):
                 f"a leap to a start state every {excerpt.age[steps][0]:,} steps, {how_many(steps, 'time')}"
             )
             yield self.finding(path, steps, expected, actual, f"{harm}\n{fix}")
+
+
+def _keeps_it_at_time_limits(excerpt: Excerpt) -> bool:
+    """Many loops fetch the last observation only where it is needed: at the ends that are no terminations."""
+    parted, truncated = following(excerpt.breaks), excerpt.flag("truncated")
+    if truncated is not None and (limits := truncated & following(excerpt.linked)).any():
+        return bool(parted[limits].all())
+    unflagged = parted & ~excerpt.ended
+    return bool(unflagged.any() and excerpt.age[unflagged].min() >= excerpt.age.max())
 
 
 def _has_step_types(steps: Steps) -> bool:

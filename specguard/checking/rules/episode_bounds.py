@@ -273,7 +273,7 @@ def _flags_all_envs(flags: Mask, parts: Mask) -> bool:
 def _is_cut_up(excerpt: Excerpt) -> bool:
     """Whether a stream holds runs of steps from several envs, so that an episode may rightly break off."""
     if excerpt.order is Order.STORED_WITH_RESETS or (
-        excerpt.order is Order.LIVE and excerpt.cut.time is not None
+        excerpt.order in (Order.LIVE, Order.NONE) and excerpt.cut.time is not None
     ):
         return True
     if (ids := excerpt.value("episode_id")) is None:

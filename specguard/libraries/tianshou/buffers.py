@@ -75,11 +75,10 @@ class Buffer(Interceptor):
         def read(buffer: Any, call: Call, batch: Any, new_ids: Any) -> Any:
             same_ids = (new_ids.tolist() if type(new_ids) is np.ndarray else new_ids) == ids
             alike = type(batch) is kind and same_ids is True and ("policy" in batch.__dict__) is collected
-            return (
-                records.of_batch(batch, self.guard.spec)
-                if alike and self._nan_in_policy(batch) is OK
-                else None
-            )
+            has_policy = collected and getattr(batch.policy, "__dict__", True)
+            if not alike or (has_policy and self._nan_in_policy(batch) is not OK):
+                return None
+            return records.of_batch(batch, self.guard.spec)
 
         def write(new: dict[str, Any]) -> Any:
             return call() if new is record else call.using(batch=kind(new))

@@ -293,6 +293,16 @@ class TestParallelEnvs:
         (edited(TIMED, FLAGS, done=ended), "done has a time limit"),
         (edited(RIGHT, reward=lambda row, at: 0.0), "no reward: 0 in the first"),
         (edited(RIGHT, NEXT, obs=lambda row, at: row["obs"] * np.float32([1, 0, 1, 1])), "one value at [1]"),
+        (
+            edited(
+                MIXED := episodes(limit=12, ends=0.2),
+                ("truncated",),
+                next_obs=lambda row, at: (
+                    MIXED[(at + 1) % 600]["obs"] if row["terminated"] else row["next_obs"]
+                ),
+            ),
+            "next episode's first observation",
+        ),
         (edited(RIGHT, discount=lambda row, at: 0.99), "non-zero discount"),
     ],
 )
