@@ -18,7 +18,7 @@ from specguard.spec import Field, Spec
 from specguard.spec.editing import at, changed, map_fields, unbounded
 
 #: The parts of a dataset whose forms are compared, and the chunks of each.
-_PARTS, _CHUNKS = 25, 20
+_PARTS, _CHUNKS = 3, 200
 Form = frozenset[tuple[Path, str, tuple[Any, ...]]]
 
 

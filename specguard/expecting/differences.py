@@ -142,8 +142,7 @@ def _of_cast(path: Path, field: Field, value: Any, spec: Spec) -> Level:
 
 
 def _has_role(path: Path, role: str, spec: Spec) -> bool:
-    named = roles.by_name(spec.root)
-    return (roles.by_order(spec.root, named) | named).get(role) == path
+    return roles.completed(spec.root, spec.roles).get(role) == path
 
 
 def _is_resized_list(field: Field | None, value: Any) -> bool:

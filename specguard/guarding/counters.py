@@ -59,7 +59,7 @@ class Stats:
 
 #: Keys can come from the data, so without a limit a program that invents them would grow the counters for ever.
 _MOST_KEYS, _MOST_NOTES = 10_000, 100
-_CALLS = (
+CALLS = (
     "insert",
     "sample",
     "rejected insert",
@@ -69,7 +69,7 @@ _CALLS = (
     "unchecked",
     "ignored",
 )
-#: One of `_CALLS`; ("field", dotted name); ("code", code); or ("adapter", dotted name, adapter).
+#: One of `CALLS`; ("field", dotted name); ("code", code); or ("adapter", dotted name, adapter).
 _Key = str | tuple[str, ...]
 
 
@@ -153,7 +153,7 @@ class Counters:
         """The counts as pickles hold them."""
         totals = sum((Counter(own.copy()) for own in list(self._by_thread.values())), Counter[_Key]())
         return {
-            "calls": {name: totals[name] for name in _CALLS},
+            "calls": {name: totals[name] for name in CALLS},
             "by_field": {key[1]: count for key, count in totals.items() if key[0] == "field"},
             "by_code": {key[1]: count for key, count in totals.items() if key[0] == "code"},
             "adaptations": {key[1:]: count for key, count in totals.items() if key[0] == "adapter"},

@@ -8,20 +8,11 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from specguard.guarding.counters import CALLS
 from specguard.report import CODES
 
 SIZE = 8192
 MOST_PAGES = 1024
-CALLS = (
-    "insert",
-    "sample",
-    "rejected insert",
-    "rejected sample",
-    "warned",
-    "adapted",
-    "unchecked",
-    "ignored",
-)
 #: Besides the counts: whether it is a part, which direction came last, and how each last call ended. The last two
 #: are for a class that was not taken for a buffer, and for one that was and may never have had an insert.
 _MARKS = ("aside", "last", "insert state", "sample state", "near miss", "unused")

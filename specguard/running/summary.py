@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from specguard.guarding import Stats
+from specguard.guarding.counters import CALLS
 from specguard.report import CODES
 from specguard.report.text import plural
-from specguard.running.pages import AT, BEGUN, CALLS, PASSED, REJECTED, Row
+from specguard.running.pages import AT, BEGUN, PASSED, REJECTED, Row
 
 _MOST_ROWS, _MOST_REMARKS, _MOST_NEAR_MISSES = 30, 24, 8
 _ENDINGS = {

@@ -63,7 +63,7 @@ def completed(root: Field, written: Mapping[str, Path]) -> Roles:
     roles |= {
         role: path for role, path in guessed.items() if role not in roles and path not in roles.values()
     }
-    roles |= by_order(root, roles)
+    roles |= _by_order(root, roles)
     return roles or _of_inner_step(root)
 
 
@@ -75,7 +75,7 @@ def _of_inner_step(root: Field) -> Roles:
     return {role: (groups[0][0], *path) for role, path in inner.items()}
 
 
-def by_order(root: Field, known: Roles) -> Roles:
+def _by_order(root: Field, known: Roles) -> Roles:
     """More roles, for a step that begins (s, a, r, s'). The `known` ones must agree with that order."""
     fields = children(root)
     usual: Roles = {role: (key,) for role, key in zip(_USUAL_ORDER, fields, strict=False)}

@@ -26,6 +26,10 @@ QUICK = [
     "dead_field.scaled_then_cast_arrays",
     "reused_array.from_numpy_tensors",
     "shared_memory.env_hands_out_its_state",
+    "unwritten_rows.whole_capacity_arrays",
+    "capacity.episode_longer_than_deque",
+    "priorities.abs_forgotten_arrays",
+    "sample_origin.each_field_drawn_apart",
 ]
 
 

@@ -13,7 +13,7 @@ from specguard.checking.evidence.pieces import weights
 from specguard.report import Path
 from specguard.report.text import escape
 
-_SHORTEST = 3
+_SHORTEST, _EVERY = 3, 8
 _COUNTERS = ("episode_id", "step_index", "timestamp")
 _HINT = (
     "It weighs double in training, and may lie in both the training set and the test set.\n"
@@ -42,16 +42,22 @@ class DuplicateEpisode(SourceRule):
         arrays = arrays or {path: x for path, x in rows.values.items() if other.isdisjoint((path, path[:1]))}
         if not any(map(is_rich, arrays.values())):
             return
-        mixed = np.zeros(len(rows), np.uint64)
+        # Real values that agree at some steps agree at all.
+        some = np.flatnonzero((rows.step % _EVERY == 0) | rows.is_last | ~rows.follows)
+        mixed, starts = np.zeros(len(some), np.uint64), np.flatnonzero(~rows.follows[some])
         for x in arrays.values():
-            words = np.ascontiguousarray(x[:, :: x.shape[1] // 8 + 1], np.float32).view(np.uint32)
+            words = np.ascontiguousarray(x[some], np.float32).view(np.uint32)
             own = np.einsum("rw,w->r", words, weights(words.shape[1]), dtype=np.uint64, casting="unsafe")
             mixed = mixed * np.uint64(1_000_003) + own
-        moves = np.logical_or.reduceat(rows.follows & (mixed != np.roll(mixed, 1)), rows.starts)
-        prints = np.add.reduceat(mixed * (2 * rows.step + 1).astype(np.uint64), rows.starts)
+        moves = np.logical_or.reduceat(rows.follows[some] & (mixed != np.roll(mixed, 1)), starts)
+        prints = np.add.reduceat(mixed * (2 * rows.step[some] + 1).astype(np.uint64), starts)
         lengths = np.diff(rows.starts, append=len(rows))
-        for at in np.flatnonzero(moves & (lengths >= _SHORTEST) & (rows.step[rows.starts] == 0)):
-            self._episodes.append((int(prints[at]), Stretch.at(rows, ids, rows.starts[at], lengths[at])))
+        kept = moves & (lengths >= _SHORTEST) & (rows.step[rows.starts] == 0)
+        columns = (prints, rows.episode[rows.starts], rows.number[rows.starts], lengths)
+        self._episodes += [
+            (fingerprint, Stretch(ids[episode], 0, number, length))
+            for fingerprint, episode, number, length in zip(*(x[kept].tolist() for x in columns), strict=True)
+        ]
 
     def merge(self, later: Any) -> None:
         self._episodes += later._episodes

@@ -13,14 +13,13 @@ from specguard.arrays import containers, describe
 from specguard.report import Path
 from specguard.spec import Field, Spec
 from specguard.spec.field import walk
-from specguard.spec.roles import by_name, by_order
+from specguard.spec.roles import by_name, completed
 
 
 def roles_of(spec: Spec) -> dict[str, Path]:
     """The written roles, and the usual ones. With no observation among them, the largest array stands for it."""
     root = spec._sized
-    roles = {**by_name(root), **spec.roles}
-    roles = {**by_order(root, roles), **roles}
+    roles = completed(root, spec.roles)
     sizes = {
         path: math.prod(size if isinstance(size, int) else 2 for size in field.shape)
         for path, field in walk(root)

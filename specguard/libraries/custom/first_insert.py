@@ -66,8 +66,7 @@ def leading_axes(record: Any, method: str, spec: Spec | None) -> Leading:
     if not all(shapes.values()) or any(isinstance(key, int) for path in shapes for key in path[1:2]):
         return ()
     root = (spec or learning.learn(record, Layout())[0])._sized
-    known = {**roles.by_name(root), **(spec.roles if spec else {})}
-    known |= roles.by_order(root, known)
+    known = roles.completed(root, spec.roles if spec else {})
     numbers = [shapes[known[role]] for role in _ONE_NUMBER if known.get(role) in shapes]
     fields = {path: field for path in shapes if spec and (field := at(root, path)) and field.kind == "array"}
     if fields:
