@@ -32,8 +32,11 @@ class Timestamps(SourceRule):
                 continue
             x = x.astype(np.int64) if x.dtype.kind == "u" else x
             gaps, inside = np.diff(x, prepend=x[:1]).astype(np.float64), rows.follows & np.isfinite(x)
-            if not self.about.in_episodes:  # an episode may have ended with no flag
-                inside &= x > x[rows.starts].max() if role == "step_index" else gaps >= 0
+            if not self.about.in_episodes and role == "step_index":  # an episode may have ended with no flag
+                inside &= x > x[rows.starts].max()
+            elif not self.about.in_episodes:  # its clock then goes back all the way, and not just a little
+                elapsed = x - np.repeat(x[rows.starts], np.diff(rows.starts, append=len(rows)))
+                inside &= (gaps >= 0) | ((ids is not None) & (elapsed > -gaps))
             wrong, usual = self._judge(role, x, gaps, inside)
             if wrong.any():
                 at = int(np.argmax(wrong))
@@ -41,7 +44,7 @@ class Timestamps(SourceRule):
                 expected = f"steps of {usual:.6g}" + f", at {self.about.fps or 0:g} fps" * self._has_rate(
                     role
                 )
-                actual = f"{x[at - 1]:.6g} and then {x[at]:.6g}"
+                actual = _both(x[at - 1], x[at])
                 violation = self.violation(self.about.roles[role], problem, expected, actual, _HINT)
                 self.found.append(Finding(violation, stretches(rows, ids, wrong)))
 
@@ -63,3 +66,9 @@ class Timestamps(SourceRule):
         return inside & (
             gaps != usual if role == "step_index" else (gaps <= 0) | (gaps > 1.75 * usual)
         ), usual
+
+
+def _both(before: Any, after: Any) -> str:
+    """With enough digits to tell them apart, as a clock that counts from 1970 needs."""
+    form = "d" if isinstance(after, np.integer) else ".6g" if abs(after) < 1000 else ".3f"
+    return f"{before:{form}} and then {after:{form}}"

@@ -212,3 +212,18 @@ def test_a_process_that_dies_gives_one_line_and_status_2(tmp_path, monkeypatch):
     monkeypatch.setattr(scanning, "scan_share", lambda *arguments: os._exit(9))
     status, _, err = command("audit", as_folder(tmp_path / "demos", recorded()), "--jobs", 2)
     assert (status, err.count("\n")) == (2, 1) and "a worker failed" in err
+
+
+def test_a_clock_that_goes_back_within_an_episode(save):
+    episodes = recorded()
+    for each in episodes:
+        each["timestamp"] = 1_700_000_000 + np.arange(len(each["action"])) / 10
+    episodes[3]["timestamp"][20:] -= 0.5
+    (warning,) = audited(save(episodes))[1]["warnings"]
+    assert (warning["first"][0]["episode"], warning["first"][0]["step"]) == (3, 20)
+    assert warning["actual"] == "1700000001.900 and then 1700000001.500"
+
+
+def test_a_clock_may_start_again_where_an_episode_ended_with_no_flag(tmp_path):
+    put("terminated", -1, False)(episodes := recorded())
+    assert audited(as_rows(tmp_path / "demos.npz", episodes))[1]["warnings"] == []
