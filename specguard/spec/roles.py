@@ -51,6 +51,8 @@ def by_name(root: Field) -> Roles:
         for path, field in filter(None, map(_by_stem(fields).get, spellings)):
             if role not in roles and path not in roles.values() and may_play(role, field):
                 roles[role] = path
+    if "observation.state" in children(root):  # LeRobot's name for it, in a file that has no groups
+        roles.setdefault("observation", ("observation.state",))
     return {role: roles[role] for role in NAMES if role in roles}
 
 

@@ -227,3 +227,12 @@ def test_a_clock_that_goes_back_within_an_episode(save):
 def test_a_clock_may_start_again_where_an_episode_ended_with_no_flag(tmp_path):
     put("terminated", -1, False)(episodes := recorded())
     assert audited(as_rows(tmp_path / "demos.npz", episodes))[1]["warnings"] == []
+
+
+def test_a_column_with_lerobots_name_is_the_observation(save):
+    FAULTS["a frozen sensor"][0](episodes := recorded())
+    for each in episodes:
+        each["observation.state"] = each.pop("obs/joints")
+        del each["obs/camera"]
+    (warning,) = audited(save(episodes))[1]["warnings"]
+    assert (warning["rule"], warning["episodes"]) == ("frozen_field", [3])
