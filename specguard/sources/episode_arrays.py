@@ -64,6 +64,7 @@ class Survey:
         #: The steps of each episode so far.
         self.lengths: list[int] = []
         self._surplus: dict[Path, list[int | None]] = {}
+        self._sizes: dict[Path, set[tuple[int, ...]]] = {}
         self._fillers = 0
 
     def add(self, columns: Columns) -> None:
@@ -71,10 +72,17 @@ class Survey:
         self._fillers += has_filler_row(columns)
         for path, column in columns.items():
             self._surplus.setdefault(path, []).append(column.shape[0] - steps if column.shape else None)
+            self._sizes.setdefault(path, set()).add(column.shape[:1])
 
     def storage(self, spec: Spec | None, flat: bool, skipped: dict[str, str]) -> Storage:
         longer = {path for path, seen in self._surplus.items() if seen.count(1) * 2 > len(seen)}
         others = {path for path, seen in self._surplus.items() if 0 not in seen and path not in longer}
+        # An array of one size in every episode, such as a goal, may be as long as one of them by chance.
+        others |= {
+            path
+            for path, seen in self._surplus.items()
+            if len(self._sizes[path]) == 1 and len(set(seen)) > 1 and seen.count(0) == 1 and path not in longer
+        }
         if spec is not None:
             paths = nesting.spec_paths(self._surplus, spec._sized, flat)
             others = {path for path in others if at(spec._sized, paths[path]) is None}

@@ -236,3 +236,10 @@ def test_a_column_with_lerobots_name_is_the_observation(save):
         del each["obs/camera"]
     (warning,) = audited(save(episodes))[1]["warnings"]
     assert (warning["rule"], warning["episodes"]) == ("frozen_field", [3])
+
+
+@pytest.mark.parametrize("length", [1, 7])
+def test_a_goal_that_is_as_long_as_the_first_episode_is_no_field(tmp_path, length):
+    episodes = [{**each, "goal": np.ones(length)} for each in [episode(20, length), *recorded()]]
+    status, result = audited(as_folder(tmp_path / "demos", episodes))
+    assert (status, result["warnings"]) == (0, [])
