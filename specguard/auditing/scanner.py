@@ -91,10 +91,12 @@ class Scanner:
         )
         checker.commit(verdict.history)
         if has_steps and layout.reviewed:
-            self._recent.append((dataclasses.replace(chunk, record=None), before))
+            self._recent.append((dataclasses.replace(chunk, record=None, together=None), before))
             self._audit.reviewed += chunk.rows
         if has_steps and chunk.leading == ("time",) and layout.order is not Order.NONE:
             self.survey.take(chunk, before)
+        elif chunk.together is not None and chunk.together.episodes is not None:
+            self.survey.take(chunk.together, before)
         if chunk.rows and self._audit.coverage is None:
             self._audit.coverage = checker.coverage(layout)
         if ragged:

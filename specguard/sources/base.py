@@ -78,6 +78,8 @@ class Chunk:
     episodes: EpisodeRows | None = None
     findings: Sequence[Found] = ()
     frames: Sequence[Frames] = ()
+    #: Where a field of varying size has the steps come one by one, the first brings the other fields of them all.
+    together: Chunk | None = None
 
     @property
     def rows(self) -> int:

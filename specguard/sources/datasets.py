@@ -48,7 +48,9 @@ def chunks(dataset: Dataset, spec: Spec | None, parts: Iterable[int]) -> Iterato
                 yield dataclasses.replace(chunk, episodes=steps)
             else:  # one step, of a field whose size varies
                 at, step = steps.locate(chunk.within["step"])
-                yield dataclasses.replace(chunk, within={"episode": steps.ids[at], "step": int(step)})
+                within = {"episode": steps.ids[at], "step": int(step)}
+                together = chunk.together and dataclasses.replace(chunk.together, episodes=steps)
+                yield dataclasses.replace(chunk, within=within, together=together)
         lasts = EpisodeRows(block.episodes, np.arange(len(lengths)), lengths, lengths)
         for chunk in _table(dataset, block.last, spec, {}):
             if chunk.scope is Scope.VALUES:

@@ -155,7 +155,9 @@ class Table:
             for key, follows in self._keys(run):
                 values = {path: column.rows(key) for path, column in self._read.items()}
                 if cells:
-                    yield from self._single_steps(values, self._chunk(None, key, Scope.ALL, follows))
+                    arrays = {path: x for path, x in values.items() if path not in cells}
+                    record = nesting.assemble(arrays, self._root)
+                    yield from self._single_steps(values, self._chunk(record, key, Scope.ALL, follows))
                 else:
                     yield self._chunk(nesting.assemble(values, self._root), key, Scope.VALUES, follows)
 
@@ -207,7 +209,8 @@ class Table:
         strays = {path: column.outline() for path, column in self._shown.items() if path not in values}
         for (row,) in np.ndindex(rows.shape):
             step = nesting.assemble({path: x[row] for path, x in {**strays, **values}.items()}, self._root)
-            yield Chunk(step, within=rows.place((row,)), follows=rows.follows or row > 0)
+            together = None if row else rows
+            yield Chunk(step, within=rows.place((row,)), follows=rows.follows or row > 0, together=together)
 
 
 def _varies(declared: Field) -> bool:

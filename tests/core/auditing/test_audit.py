@@ -243,3 +243,13 @@ def test_a_goal_that_is_as_long_as_the_first_episode_is_no_field(tmp_path, lengt
     episodes = [{**each, "goal": np.ones(length)} for each in [episode(20, length), *recorded()]]
     status, result = audited(as_folder(tmp_path / "demos", episodes))
     assert (status, result["warnings"]) == (0, [])
+
+
+def test_a_field_of_varying_size_does_not_stop_the_rules_for_sources(tmp_path):
+    FAULTS["a frozen sensor"][0](episodes := recorded())
+    for each in episodes:
+        each["contacts"] = np.array([np.ones(1 + n % 3) for n in range(len(each["action"]))], object)
+    _, result = audited(as_folder(tmp_path / "demos", episodes))
+    (warning,) = result["warnings"]
+    assert (warning["rule"], warning["first"]) == ("frozen_field", [{"episode": 3, "step": 11}])
+    assert result["sources"][0]["episodes"] == 12
