@@ -15,7 +15,7 @@ import numpy as np
 
 from specguard.checking import Layout, Order
 from specguard.report import Path
-from specguard.sources import conventions
+from specguard.sources import conventions, reader_faults
 from specguard.sources.base import Chunk, Request, Scope, Source
 from specguard.sources.columns import Column
 from specguard.sources.episodes import Block, Dataset, EpisodeRows
@@ -39,6 +39,10 @@ def source(dataset: Dataset, request: Request) -> Source:
 def chunks(dataset: Dataset, spec: Spec | None, parts: Iterable[int]) -> Iterator[Chunk]:
     blocks = itertools.chain.from_iterable(map(dataset.read, parts))
     for block in _joined(blocks) if dataset.joins else blocks:
+        if 0 in block.lengths:
+            pairs = zip(block.episodes, block.lengths, strict=True)
+            empty = [reader_faults.without_steps(episode) for episode, length in pairs if not length]
+            yield Chunk(None, scope=Scope.REMARKS, findings=empty)
         lengths = np.array(block.lengths, np.intp)
         steps = EpisodeRows(block.episodes, np.cumsum(lengths) - lengths, np.zeros_like(lengths), lengths)
         if block.findings or block.frames:

@@ -51,6 +51,18 @@ def miscounted(expected: str, actual: str, episode: EpisodeId | None = None) -> 
     return Found(violation, "warnings", episode)
 
 
+def without_steps(episode: EpisodeId) -> Found:
+    violation = Violation(
+        "structure",
+        (),
+        "at least one step",
+        "an episode with no steps",
+        "The recording may have stopped before its first step.",
+        problem="an empty episode",
+    )
+    return Found(violation, "notes", episode)
+
+
 def cause_of(error: Exception) -> str:
     """Why one episode could not be read. An error that is no fault of the episode is raised again."""
     link: BaseException | None = error

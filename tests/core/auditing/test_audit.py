@@ -253,3 +253,10 @@ def test_a_field_of_varying_size_does_not_stop_the_rules_for_sources(tmp_path):
     (warning,) = result["warnings"]
     assert (warning["rule"], warning["first"]) == ("frozen_field", [{"episode": 3, "step": 11}])
     assert result["sources"][0]["episodes"] == 12
+
+
+def test_an_episode_with_no_steps_gets_a_note(tmp_path):
+    episodes = recorded()
+    episodes[3] = {name: array[:0] for name, array in episodes[3].items()}
+    status, result = audited(as_folder(tmp_path / "demos", episodes))
+    assert (status, [note["episodes"] for note in result["notes"]]) == (0, [[3]])
