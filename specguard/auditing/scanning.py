@@ -57,6 +57,8 @@ def scan(
         request = dataclasses.replace(request, spec=audit.spec)
         with open_source(location, request) as source:
             audit.kind, own = source.kind, shares(source)
+            if not has_spec and source.dataset is not None and specs.schema_of(source) is None:
+                audit.skipped |= specs.left_open(audit.spec)
             if jobs is None or jobs.are_one or (len(own) == 1 and not jobs.dask):
                 outcomes = (scan_share(source, share, has_spec, profile, progress) for share in own)
             else:

@@ -11,11 +11,13 @@ from typing import Any
 from specguard.arrays import containers, describe
 from specguard.inference import Inference
 from specguard.report import Path
+from specguard.report.text import dotted
 from specguard.sources import Chunk, Request, Source, SourceError, datasets, open_source
 from specguard.sources.base import Scope
 from specguard.sources.recognition import explaining
 from specguard.spec import Field, Spec
 from specguard.spec.editing import at, changed, map_fields, unbounded
+from specguard.spec.field import walk
 
 #: The parts of a dataset whose forms are compared, and the chunks of each.
 _PARTS, _CHUNKS = 25, 20
@@ -37,6 +39,18 @@ def own(location: str, request: Request) -> tuple[Spec, str]:
             return inference.spec(), "the form of its data"
         except ValueError as error:
             raise SourceError(str(error)) from None
+
+
+def left_open(spec: Spec) -> dict[str, str]:
+    """Where a spec that was taken from the episodes allows several forms, as lines for "Not checked"."""
+    why = "it varies, with no clear majority"
+    lines = {}
+    for path, field in walk(spec._sized):
+        if field.optional:
+            lines[f"the presence of {dotted(path)}"] = why
+        if field.kind == "array" and not all(type(size) is int for size in field.shape):
+            lines[f"the size of {dotted(path)}"] = why
+    return lines
 
 
 def schema_of(source: Source) -> Spec | None:

@@ -260,3 +260,12 @@ def test_an_episode_with_no_steps_gets_a_note(tmp_path):
     episodes[3] = {name: array[:0] for name, array in episodes[3].items()}
     status, result = audited(as_folder(tmp_path / "demos", episodes))
     assert (status, [note["episodes"] for note in result["notes"]]) == (0, [[3]])
+
+
+def test_forms_with_no_majority_are_listed_as_not_checked(tmp_path):
+    episodes = recorded()
+    for each in episodes[6:]:
+        each["action"] = each["action"][:, :2]
+        del each["reward"]
+    text = str(specguard.audit(as_folder(tmp_path / "demos", episodes)))
+    assert "the size of action" in text and "the presence of reward" in text
