@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from specguard.auditing.rows import Rows
 from specguard.auditing.rules.base import NO_EPISODES, About, Finding, Ids, SourceRule, Stretch, is_rich
@@ -42,13 +43,11 @@ class DuplicateEpisode(SourceRule):
         arrays = arrays or {path: x for path, x in rows.values.items() if other.isdisjoint((path, path[:1]))}
         if not any(map(is_rich, arrays.values())):
             return
-        mixed = np.zeros(len(rows), np.uint64)
-        for x in arrays.values():
-            words = np.ascontiguousarray(x[:, :: x.shape[1] // 8 + 1], np.float32).view(np.uint32)
-            own = np.einsum("rw,w->r", words, weights(words.shape[1]), dtype=np.uint64, casting="unsafe")
-            mixed = mixed * np.uint64(1_000_003) + own
+        mixed = _mixed([x[:, :: x.shape[1] // 8 + 1] for x in arrays.values()])
         moves = np.logical_or.reduceat(rows.follows & (mixed != np.roll(mixed, 1)), rows.starts)
         prints = np.add.reduceat(mixed * (2 * rows.step + 1).astype(np.uint64), rows.starts)
+        # Scripted episodes may differ in just a few elements, such as a goal, so two steps count with all of theirs.
+        prints += _mixed([x[at] for x in arrays.values() for at in (rows.starts, rows.is_last)])
         lengths = np.diff(rows.starts, append=len(rows))
         for at in np.flatnonzero(moves & (lengths >= _SHORTEST) & (rows.step[rows.starts] == 0)):
             self._episodes.append((int(prints[at]), Stretch.at(rows, ids, rows.starts[at], lengths[at])))
@@ -70,3 +69,13 @@ class DuplicateEpisode(SourceRule):
                 (), "an episode that is there twice", "each episode once", actual, _HINT
             )
             yield Finding(violation, [own for own, _ in copies])
+
+
+def _mixed(arrays: Sequence[NDArray[Any]]) -> NDArray[np.uint64]:
+    """A fingerprint of each row."""
+    mixed = np.zeros(len(arrays[0]), np.uint64)
+    for x in arrays:
+        words = np.ascontiguousarray(x, np.float32).view(np.uint32)
+        own = np.einsum("rw,w->r", words, weights(words.shape[1]), dtype=np.uint64, casting="unsafe")
+        mixed = mixed * np.uint64(1_000_003) + own
+    return mixed

@@ -269,3 +269,10 @@ def test_forms_with_no_majority_are_listed_as_not_checked(tmp_path):
         del each["reward"]
     text = str(specguard.audit(as_folder(tmp_path / "demos", episodes)))
     assert "the size of action" in text and "the presence of reward" in text
+
+
+def test_one_script_with_other_goals_gives_no_copies(tmp_path):
+    script = episode(0)
+    arm = np.tile(script["obs/joints"], 3)
+    episodes = [{"obs": np.insert(arm, 9, goal, axis=1), "action": script["action"]} for goal in (1, 2, 3, 1)]
+    assert specguard.audit(as_folder(tmp_path / "demos", episodes)).bad_episodes == [3]
