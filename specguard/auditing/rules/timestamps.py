@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.auditing.rows import Rows
-from specguard.auditing.rules.base import Finding, Ids, SourceRule, stretches
+from specguard.auditing.rules.base import Finding, Ids, SourceRule, Stretch, stretches
 from specguard.checking.rules.base import NO_ROLE
 
 #: In seconds. LeRobot refuses to load a dataset whose timestamps are further from its frame rate.
@@ -16,6 +16,10 @@ _TOLERANCE = 1e-4
 _HINT = (
     "Steps were dropped, repeated or put out of order, so frames and actions no longer line up.\n"
     "Fix: leave these episodes out, or record them again."
+)
+_START_HINT = (
+    "The episode may have been trimmed, or cut from a longer one. Its frames then no longer line up with its rows.\n"
+    "Fix: count from 0 again in each episode."
 )
 
 
@@ -38,6 +42,8 @@ class Timestamps(SourceRule):
                 elapsed = x - np.repeat(x[rows.starts], np.diff(rows.starts, append=len(rows)))
                 inside &= (gaps >= 0) | ((ids is not None) & (elapsed > -gaps))
             wrong, usual = self._judge(role, x, gaps, inside)
+            if self.about.fps:
+                self._check_starts(role, rows, ids, x)
             if wrong.any():
                 at = int(np.argmax(wrong))
                 problem = f"a {'clock' if role == 'timestamp' else 'counter'} that jumps or repeats"
@@ -47,6 +53,16 @@ class Timestamps(SourceRule):
                 actual = _both(x[at - 1], x[at])
                 violation = self.violation(self.about.roles[role], problem, expected, actual, _HINT)
                 self.found.append(Finding(violation, stretches(rows, ids, wrong)))
+
+    def _check_starts(self, role: str, rows: Rows, ids: Ids, x: NDArray[Any]) -> None:
+        """With a declared rate, frames are looked up by these values, which count from the episode's start."""
+        room = 1.5 / (self.about.fps or 1) if role == "timestamp" else 0
+        if (late := rows.starts[(rows.step[rows.starts] == 0) & (np.abs(x[rows.starts]) > room)]).size:
+            problem = f"a {'clock' if role == 'timestamp' else 'counter'} that does not start at 0"
+            violation = self.violation(
+                self.about.roles[role], problem, "0 at step 0", f"{x[late[0]]:.6g}", _START_HINT
+            )
+            self.found.append(Finding(violation, [Stretch.at(rows, ids, row) for row in late.tolist()]))
 
     def _has_rate(self, role: str) -> bool:
         return role == "timestamp" and bool(self.about.fps)
@@ -58,6 +74,8 @@ class Timestamps(SourceRule):
         if self._has_rate(role) and x.dtype.kind == "f":
             usual = 1 / (self.about.fps or 1)
             return inside & (np.abs(gaps - usual) > _TOLERANCE + 2 * np.spacing(np.abs(x))), usual
+        if self.about.fps and role == "step_index":
+            return inside & (gaps != 1), 1
         some = gaps[inside][:2048]
         usual = float(np.median(some)) if len(some) else 0.0
         # A real clock jitters. One that is never steady, as in shuffled rows, has no rate to hold it to.

@@ -389,3 +389,19 @@ def test_a_missing_extra_is_named(v2, module, monkeypatch, tmp_path):
 
 def test_damaged_copies_end_with_a_verdict_or_one_line(copy, tmp_path):
     assert {1, 2} <= statuses_when_damaged(tmp_path, specguard.dumps(schema_of(copy.path)), copy.path)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "step"),
+    [("frame_index", (1, 5), 0), ("frame_index", (0, 0), 1), ("timestamp", (1, 3), 0)],
+)
+def test_a_counter_or_clock_that_does_not_count_from_the_episodes_start(copy, name, change, step):
+    def edit(rows):
+        factor, offset = change
+        for row in rows:
+            if row["episode_index"] == 1:
+                row[name] = row[name] * factor + offset
+
+    edit_rows(copy.data(1), edit)
+    (warning,) = specguard.audit(copy.path).to_dict()["warnings"]
+    assert (warning["path"], warning["first"][0]) == ([name], {"episode": 1, "step": step})
