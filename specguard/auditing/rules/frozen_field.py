@@ -78,7 +78,12 @@ class FrozenField(SourceRule):
             # A joint may rest against its limit, and a speed or a force may be just 0.
             value, column = x[start, element], x[:, element]
             return bool(value != 0 and np.nanmin(column) < value < np.nanmax(column) and is_rich(column))
-        others = rows.below(roles.get("observation")) | rows.below(roles.get("action"))
+        actions = rows.below(roles.get("action"))
+        # An arm that is told to hold still does so, while a force sensor's noise or a clock goes on.
+        held = (y.dtype.kind == "f" and (y[start - 1 : stop - 1] == y[start]).all() for y in actions.values())
+        if actions and path not in rows.repeats and all(held):
+            return False
+        others = rows.below(roles.get("observation")) | actions
         moving = (
             y[start - 1 : stop] for other, y in others.items() if other != path and other not in rows.repeats
         )

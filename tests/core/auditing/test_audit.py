@@ -276,3 +276,12 @@ def test_one_script_with_other_goals_gives_no_copies(tmp_path):
     arm = np.tile(script["obs/joints"], 3)
     episodes = [{"obs": np.insert(arm, 9, goal, axis=1), "action": script["action"]} for goal in (1, 2, 3, 1)]
     assert specguard.audit(as_folder(tmp_path / "demos", episodes)).bad_episodes == [3]
+
+
+def test_an_arm_that_is_told_to_pause_is_not_frozen_beside_a_noisy_sensor(save):
+    episodes = recorded()
+    for name in ("obs/joints", "action"):
+        episodes[3][name][10:30] = episodes[3][name][10]
+    for seed, each in enumerate(episodes):
+        each["obs/effort"] = np.random.default_rng(seed + 99).normal(size=each["action"].shape)
+    assert audited(save(episodes))[1]["warnings"] == []
