@@ -35,7 +35,8 @@ class Timestamps(SourceRule):
             if x is None or x.dtype == bool or not rows.follows.any():
                 continue
             x = x.astype(np.int64) if x.dtype.kind == "u" else x
-            gaps, inside = np.diff(x, prepend=x[:1]).astype(np.float64), rows.follows & np.isfinite(x)
+            gaps = np.diff(x, prepend=x[:1]).astype(np.float64)
+            inside = rows.follows & np.isfinite(gaps)
             if not self.about.in_episodes and role == "step_index":  # an episode may have ended with no flag
                 inside &= x > x[rows.starts].max()
             elif not self.about.in_episodes:  # its clock then goes back all the way, and not just a little

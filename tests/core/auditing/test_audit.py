@@ -285,3 +285,9 @@ def test_an_arm_that_is_told_to_pause_is_not_frozen_beside_a_noisy_sensor(save):
     for seed, each in enumerate(episodes):
         each["obs/effort"] = np.random.default_rng(seed + 99).normal(size=each["action"].shape)
     assert audited(save(episodes))[1]["warnings"] == []
+
+
+def test_an_infinite_timestamp_is_one_finding(save):
+    put("timestamp", 5, np.inf)(episodes := recorded())
+    _, result = audited(save(episodes))
+    assert ([fault["code"] for fault in result["violations"]], result["warnings"]) == (["non_finite"], [])
