@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from specguard.report import Path
 from specguard.report.text import dotted
-from specguard.sources import nesting
+from specguard.sources import nesting, unread
 from specguard.sources.columns import Column
 from specguard.sources.episodes import Block, EpisodeId
 from specguard.sources.tables import CHUNK_BYTES
@@ -65,6 +65,7 @@ class Survey:
         self.lengths: list[int] = []
         self._surplus: dict[Path, list[int | None]] = {}
         self._sizes: dict[Path, set[tuple[int, ...]]] = {}
+        self._bytes = Counter[Path]()
         self._fillers = 0
 
     def add(self, columns: Columns) -> None:
@@ -73,6 +74,7 @@ class Survey:
         for path, column in columns.items():
             self._surplus.setdefault(path, []).append(column.shape[0] - steps if column.shape else None)
             self._sizes.setdefault(path, set()).add(column.shape[:1])
+            self._bytes[path] += math.prod(column.shape) * column.dtype.itemsize if column.shape else 0
 
     def storage(self, spec: Spec | None, flat: bool, skipped: dict[str, str]) -> Storage:
         longer = {path for path, seen in self._surplus.items() if seen.count(1) * 2 > len(seen)}
@@ -83,11 +85,23 @@ class Survey:
             for path, seen in self._surplus.items()
             if len(self._sizes[path]) == 1 and len(set(seen)) > 1 and seen.count(0) == 1 and path not in longer
         }
+        paths = nesting.spec_paths(self._surplus, spec and spec._sized, flat)
         if spec is not None:
-            paths = nesting.spec_paths(self._surplus, spec._sized, flat)
             others = {path for path in others if at(spec._sized, paths[path]) is None}
+        self._require_most(others, {path for path in others if unread.is_allowed(spec, paths[path])})
         skipped.update(dict.fromkeys(sorted(map(dotted, others)), "not one value per row"))
         return Storage(frozenset(longer), frozenset(others), self._fillers * 2 > len(self.lengths))
+
+    def _require_most(self, others: set[Path], allowed: set[Path]) -> None:
+        """An array that keeps its size while the episodes' lengths vary, such as a goal picture, holds no steps."""
+        vary = len(set(self.lengths)) > 1
+        of_steps = (path for path in others - allowed if len(self._sizes[path]) > 1 or not vary)
+        unread.require_most(
+            sum(size for path, size in self._bytes.items() if path not in others),
+            {dotted(path): self._bytes[path] for path in sorted(of_steps, key=dotted)},
+            "not as long as the episodes",
+            f"save one row for each step; {unread.ALLOW_EXTRA}",
+        )
 
 
 def step_count(columns: Columns) -> int:

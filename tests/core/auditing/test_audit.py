@@ -291,3 +291,13 @@ def test_an_infinite_timestamp_is_one_finding(save):
     put("timestamp", 5, np.inf)(episodes := recorded())
     _, result = audited(save(episodes))
     assert ([fault["code"] for fault in result["violations"]], result["warnings"]) == (["non_finite"], [])
+
+
+def test_episodes_whose_largest_array_does_not_line_up_are_no_pass(tmp_path):
+    episodes = [{**each, "obs/camera": each["obs/camera"][:-2]} for each in recorded()]
+    refused = command("audit", folder := as_folder(tmp_path / "demos", episodes))
+    assert refused.status == 2 and "would not be checked" in refused.err
+    spec = specguard.loads("extra: allow\nfields:\n  reward: float32")
+    assert specguard.audit(folder, spec).ok
+    with_goals = [{**each, "obs/camera": each["obs/camera"][0].repeat(9, 1)} for each in episodes]
+    assert specguard.audit(as_folder(tmp_path / "goals", with_goals)).ok
