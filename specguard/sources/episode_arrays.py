@@ -83,9 +83,12 @@ class Survey:
         others |= {
             path
             for path, seen in self._surplus.items()
-            if len(self._sizes[path]) == 1 and len(set(seen)) > 1 and seen.count(0) == 1 and path not in longer
+            if len(self._sizes[path]) == 1
+            and len(set(seen)) > 1
+            and seen.count(0) == 1
+            and path not in longer
         }
-        paths = nesting.spec_paths(self._surplus, spec and spec._sized, flat)
+        paths = nesting.spec_paths(self._surplus, None if spec is None else spec._sized, flat)
         if spec is not None:
             others = {path for path in others if at(spec._sized, paths[path]) is None}
         self._require_most(others, {path for path in others if unread.is_allowed(spec, paths[path])})
