@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from specguard.auditing.rows import Rows
 from specguard.auditing.rules.base import NO_EPISODES, About, Finding, Ids, SourceRule, Stretch, is_rich
@@ -44,11 +45,7 @@ class DuplicateEpisode(SourceRule):
             return
         # Real values that agree at some steps agree at all.
         some = np.flatnonzero((rows.step % _EVERY == 0) | rows.is_last | ~rows.follows)
-        mixed, starts = np.zeros(len(some), np.uint64), np.flatnonzero(~rows.follows[some])
-        for x in arrays.values():
-            words = np.ascontiguousarray(x[some], np.float32).view(np.uint32)
-            own = np.einsum("rw,w->r", words, weights(words.shape[1]), dtype=np.uint64, casting="unsafe")
-            mixed = mixed * np.uint64(1_000_003) + own
+        mixed, starts = _mixed([x[some] for x in arrays.values()]), np.flatnonzero(~rows.follows[some])
         moves = np.logical_or.reduceat(rows.follows[some] & (mixed != np.roll(mixed, 1)), starts)
         prints = np.add.reduceat(mixed * (2 * rows.step[some] + 1).astype(np.uint64), starts)
         lengths = np.diff(rows.starts, append=len(rows))
@@ -76,3 +73,13 @@ class DuplicateEpisode(SourceRule):
                 (), "an episode that is there twice", "each episode once", actual, _HINT
             )
             yield Finding(violation, [own for own, _ in copies])
+
+
+def _mixed(arrays: Sequence[NDArray[Any]]) -> NDArray[np.uint64]:
+    """A fingerprint of each row."""
+    mixed = np.zeros(len(arrays[0]), np.uint64)
+    for x in arrays:
+        words = np.ascontiguousarray(x, np.float32).view(np.uint32)
+        own = np.einsum("rw,w->r", words, weights(words.shape[1]), dtype=np.uint64, casting="unsafe")
+        mixed = mixed * np.uint64(1_000_003) + own
+    return mixed

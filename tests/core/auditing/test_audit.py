@@ -212,3 +212,92 @@ def test_a_process_that_dies_gives_one_line_and_status_2(tmp_path, monkeypatch):
     monkeypatch.setattr(scanning, "scan_share", lambda *arguments: os._exit(9))
     status, _, err = command("audit", as_folder(tmp_path / "demos", recorded()), "--jobs", 2)
     assert (status, err.count("\n")) == (2, 1) and "a worker failed" in err
+
+
+def test_a_clock_that_goes_back_within_an_episode(save):
+    episodes = recorded()
+    for each in episodes:
+        each["timestamp"] = 1_700_000_000 + np.arange(len(each["action"])) / 10
+    episodes[3]["timestamp"][20:] -= 0.5
+    (warning,) = audited(save(episodes))[1]["warnings"]
+    assert (warning["first"][0]["episode"], warning["first"][0]["step"]) == (3, 20)
+    assert warning["actual"] == "1700000001.900 and then 1700000001.500"
+
+
+def test_a_clock_may_start_again_where_an_episode_ended_with_no_flag(tmp_path):
+    put("terminated", -1, False)(episodes := recorded())
+    assert audited(as_rows(tmp_path / "demos.npz", episodes))[1]["warnings"] == []
+
+
+def test_a_column_with_lerobots_name_is_the_observation(save):
+    FAULTS["a frozen sensor"][0](episodes := recorded())
+    for each in episodes:
+        each["observation.state"] = each.pop("obs/joints")
+        del each["obs/camera"]
+    (warning,) = audited(save(episodes))[1]["warnings"]
+    assert (warning["rule"], warning["episodes"]) == ("frozen_field", [3])
+
+
+@pytest.mark.parametrize("length", [1, 7])
+def test_a_goal_that_is_as_long_as_the_first_episode_is_no_field(tmp_path, length):
+    episodes = [{**each, "goal": np.ones(length)} for each in [episode(20, length), *recorded()]]
+    status, result = audited(as_folder(tmp_path / "demos", episodes))
+    assert (status, result["warnings"]) == (0, [])
+
+
+def test_a_field_of_varying_size_does_not_stop_the_rules_for_sources(tmp_path):
+    FAULTS["a frozen sensor"][0](episodes := recorded())
+    for each in episodes:
+        each["contacts"] = np.array([np.ones(1 + n % 3) for n in range(len(each["action"]))], object)
+    _, result = audited(as_folder(tmp_path / "demos", episodes))
+    (warning,) = result["warnings"]
+    assert (warning["rule"], warning["first"]) == ("frozen_field", [{"episode": 3, "step": 11}])
+    assert result["sources"][0]["episodes"] == 12
+
+
+def test_an_episode_with_no_steps_gets_a_note(tmp_path):
+    episodes = recorded()
+    episodes[3] = {name: array[:0] for name, array in episodes[3].items()}
+    status, result = audited(as_folder(tmp_path / "demos", episodes))
+    assert (status, [note["episodes"] for note in result["notes"]]) == (0, [[3]])
+
+
+def test_forms_with_no_majority_are_listed_as_not_checked(tmp_path):
+    episodes = recorded()
+    for each in episodes[6:]:
+        each["action"] = each["action"][:, :2]
+        del each["reward"]
+    text = str(specguard.audit(as_folder(tmp_path / "demos", episodes)))
+    assert "the size of action" in text and "the presence of reward" in text
+
+
+def test_one_script_with_other_goals_gives_no_copies(tmp_path):
+    script = episode(0)
+    arm = np.tile(script["obs/joints"], 3)
+    episodes = [{"obs": np.insert(arm, 9, goal, axis=1), "action": script["action"]} for goal in (1, 2, 3, 1)]
+    assert specguard.audit(as_folder(tmp_path / "demos", episodes)).bad_episodes == [3]
+
+
+def test_an_arm_that_is_told_to_pause_is_not_frozen_beside_a_noisy_sensor(save):
+    episodes = recorded()
+    for name in ("obs/joints", "action"):
+        episodes[3][name][10:30] = episodes[3][name][10]
+    for seed, each in enumerate(episodes):
+        each["obs/effort"] = np.random.default_rng(seed + 99).normal(size=each["action"].shape)
+    assert audited(save(episodes))[1]["warnings"] == []
+
+
+def test_an_infinite_timestamp_is_one_finding(save):
+    put("timestamp", 5, np.inf)(episodes := recorded())
+    _, result = audited(save(episodes))
+    assert ([fault["code"] for fault in result["violations"]], result["warnings"]) == (["non_finite"], [])
+
+
+def test_episodes_whose_largest_array_does_not_line_up_are_no_pass(tmp_path):
+    episodes = [{**each, "obs/camera": each["obs/camera"][:-2]} for each in recorded()]
+    refused = command("audit", folder := as_folder(tmp_path / "demos", episodes))
+    assert refused.status == 2 and "would not be checked" in refused.err
+    spec = specguard.loads("extra: allow\nfields:\n  reward: float32")
+    assert specguard.audit(folder, spec).ok
+    with_goals = [{**each, "obs/camera": each["obs/camera"][0].repeat(9, 1)} for each in episodes]
+    assert specguard.audit(as_folder(tmp_path / "goals", with_goals)).ok
