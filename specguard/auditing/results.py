@@ -54,7 +54,8 @@ class Tally:
 
     def to_dict(self) -> dict[str, Any]:
         places = {"dimension": self.dimension, "episodes": list(self.episodes)}
-        return {**self.violation.to_dict(), "rows": self.rows, "first": self.first, **places}
+        known = {key: value for key, value in places.items() if value}
+        return {**self.violation.to_dict(), "rows": self.rows, "first": self.first, **known}
 
 
 @dataclass

@@ -8,7 +8,7 @@ import inspect
 import sys
 import weakref
 from collections.abc import Callable, Collection, Iterator
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 #: Class decorators that compile the methods, and so must find them as they were written.
@@ -66,7 +66,7 @@ class ClassWatch:
         if decorated and not _COMPILERS.isdisjoint(code.co_names):
             return self._original
         build = _Build(self._original)
-        build.then = functools.partial(self._built, body.co_name, decorated)
+        build.then = functools.partial(self._built, body, decorated)
         return build
 
     def _bodies(self, code: CodeType) -> list[CodeType]:
@@ -80,11 +80,11 @@ class ClassWatch:
             known = self._read[id(code)] = code, bodies if any(map(self._wanted, bodies)) else []
         return known[1]
 
-    def _built(self, name: str, decorated: bool) -> None:
+    def _built(self, body: CodeType, decorated: bool) -> None:
         """The new class is the latest subclass of its base. If its body raised, there is none."""
         for subclasses in _families():
             cls = subclasses[-1]
-            if cls.__name__ == name and id(cls) not in self._told:
+            if cls.__name__ == body.co_name and id(cls) not in self._told and _may_come_from(cls, body):
                 self._told[id(cls)] = cls
                 self._defined(cls, decorated)
                 return
@@ -100,6 +100,14 @@ class _Build(functools.partial[Any]):
 
     def __del__(self) -> None:
         self.then()
+
+
+def _may_come_from(cls: type, body: CodeType) -> bool:
+    """An older class of the same name has methods from another class statement."""
+    methods = {id(code): code.co_name for code in body.co_consts if type(code) is CodeType}
+    codes = (member.__code__ for member in vars(cls).values() if type(member) is FunctionType)
+    named = [code for code in codes if code.co_name in methods.values()]
+    return not named or any(id(code) in methods for code in named)
 
 
 def _families() -> Iterator[list[type]]:

@@ -126,11 +126,13 @@ def test_an_episode_is_found_again_where_the_sizes_of_parts_are_estimates(as_dat
     assert excerpt.place == {"episode": 20, "step": 5}
 
 
-def test_a_source_that_is_gone_before_the_second_reading_gets_its_page_without_plots(tmp_path):
+def test_a_source_that_is_gone_before_the_second_reading_gets_its_page_without_plots(tmp_path, monkeypatch):
     data = episodes(3)
     data[1]["action"][5, 0] = np.nan
     file = as_file(tmp_path, data)
-    audit = scan(str(file), Request(), lambda done, total: file.unlink(missing_ok=True), profile=True)
+    read_again = scanning.add_excerpts
+    monkeypatch.setattr(scanning, "add_excerpts", lambda *arguments: (file.unlink(), read_again(*arguments)))
+    audit = scan(str(file), Request(), profile=True)
     page = html_report.render(None, [audit])
     assert (audit.error, audit.bad_episodes, "<figure>" in page) == (None, [1], False)
 

@@ -8,7 +8,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
+import specguard
 from specguard import SpecWarning, ValidationError, guard, stats
+from specguard.checking import rules
 from tests.support.rings import Ring, correct, episodes, filled, quiet, whole_capacity
 
 KINDS = pytest.mark.parametrize("kind", ["real", "image", "discrete"])
@@ -245,7 +247,10 @@ class Block(Ring):
 
 def test_memory_is_a_few_bytes_a_step_and_stops_growing(monkeypatch):
     monkeypatch.setattr("specguard.guarding.buffer_rules.step_log._ALWAYS_KEPT", 16 * 512)
-    buffer = guard(Block(None), insert={"extend": ("time",)}, sample="sample", trace_samples=True)
+    spec = specguard.Spec(
+        {"obs": "float64[2]"}, rules=dict.fromkeys((rule.name for rule in rules.TRAJECTORY), False)
+    )
+    buffer = guard(Block(None), spec, insert={"extend": ("time",)}, sample="sample", trace_samples=True)
     rng, sizes = np.random.default_rng(0), []
     buffer.extend(rng.random((64, 2))), buffer.sample()
     tracemalloc.start()

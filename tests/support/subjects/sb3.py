@@ -118,7 +118,13 @@ class Rollout(Replay):
         buffer.add(*record.values())
 
     def sample(self, buffer):
-        buffer.full = True
+        # A rollout is read once it is full, so it ends here.
+        buffer.buffer_size, buffer.full = buffer.pos or buffer.buffer_size, True
+        for name, value in list(vars(buffer).items()):
+            if isinstance(value, np.ndarray):
+                setattr(buffer, name, value[: buffer.buffer_size])
+        if isinstance(buffer.observations, dict):
+            buffer.observations = {key: x[: buffer.buffer_size] for key, x in buffer.observations.items()}
         return next(buffer.get())
 
 

@@ -8,8 +8,9 @@ import distributed
 import numpy as np
 import pytest
 
+from specguard.auditing import scanning
 from tests.support.commands import command
-from tests.support.recordings import as_folder, audited, in_small_shares, recorded
+from tests.support.recordings import as_folder, audited, episode, recorded
 
 
 class KillOnce(distributed.WorkerPlugin):
@@ -37,15 +38,16 @@ def cluster():
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_result_of_one_process(cluster, tmp_path, monkeypatch):
-    in_small_shares(monkeypatch)
+    monkeypatch.setattr(scanning, "_SHARE_ROWS", 1)
     monkeypatch.chdir(tmp_path)
-    episodes = recorded(20)
-    episodes[17]["action"][2] = np.nan
+    episodes = [episode(seed, 8) for seed in range(700)]
+    episodes[600]["action"][2] = np.nan
     as_folder(tmp_path / "demos", episodes)
     with distributed.Client(cluster, set_as_default=False) as client:
         client.register_plugin(KillOnce(tmp_path / "killed"))
     result = audited("demos", "--dask", cluster.scheduler_address, "--timeout", 60)
-    assert result == audited("demos") and result[1]["sources"][0]["bad_episodes"] == [17]
+    assert result[1]["errors"] == []
+    assert result == audited("demos") and result[1]["sources"][0]["bad_episodes"] == [600]
     assert (tmp_path / "killed").exists()
 
 
