@@ -22,7 +22,7 @@ SPEC = "fields: {obs: {fields: {joints: 'float32[3]'}}, actions: 'float32[2]', r
 def findings(source, level="violations", **options):
     """The episodes of each finding, by its code and dotted path."""
     document = specguard.audit(source, **options).to_dict()
-    return {(v["code"], ".".join(map(str, v["path"]))): v["episodes"] for v in document[level]}
+    return {(v["code"], ".".join(map(str, v["path"]))): v.get("episodes", []) for v in document[level]}
 
 
 def episodes_read(source):

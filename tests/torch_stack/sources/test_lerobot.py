@@ -45,7 +45,7 @@ def checked(copy, *options):
 
 def faults(copy):
     """Each fault's code and field, with its episodes."""
-    return {key: fault["episodes"] for key, fault in checked(copy).faults.items()}
+    return {key: fault.get("episodes", []) for key, fault in checked(copy).faults.items()}
 
 
 def warnings(copy):
