@@ -10,6 +10,7 @@ from tf_agents.replay_buffers import ReverbAddEpisodeObserver, ReverbAddTrajecto
 
 import specguard
 from specguard import ValidationError
+from specguard.running.options import Switches
 from specguard.running.run_log import RunLog
 from specguard.running.session import Session
 from tests.support.subjects.tensorflow import step
@@ -50,7 +51,7 @@ def test_text_is_an_address(connect):
 @pytest.mark.parametrize("answer", [RuntimeError("no answer"), [[]]], ids=["late server", "unknown table"])
 def test_a_guard_that_the_program_did_not_ask_for_goes_on_without_the_signature(connect, answer):
     connect.return_value.ServerInfo.side_effect = answer
-    session = Session(RunLog(), ["reverb"], None, "raise", [])
+    session = Session(RunLog(), ["reverb"], None, "raise", [], switches=Switches())
     session.start()
     try:
         client = reverb.Client("localhost:0")
