@@ -37,8 +37,8 @@ class Validator:
         self.values = bool(values)
         self._layout = Layout(self.leading, order=Order.SEQUENCE if "time" in self.leading else Order.NONE)
         # Nothing is ever committed, so each record is judged alone.
-        guessed = roles.completed(self.spec._sized, self.spec.roles)
-        pace = Pace.AT_ONCE if "time" in self.leading and guessed.keys() - {"action", "reward"} else None
+        guessed = roles.completed(self.spec._sized, self.spec.roles) if "time" in self.leading else {}
+        pace = Pace.AT_ONCE if guessed.keys() - {"action", "reward"} else None
         self._checker = Checker(self.spec, rules.ALL if self.values else (), pace=pace)
         self._plan = self._checker.plan(self._layout, self.values)
         self._engine = self._plan.engine

@@ -46,9 +46,10 @@ def by_name(root: Field) -> Roles:
     fields, roles = dict(_named_fields(root)), Roles()
     if pair := _observation_pair(fields):
         roles["observation"], roles["next_observation"] = pair
+    stems = _by_stem(fields)
     for role, names in NAMES.items():
         spellings = (spelling for name in names for spelling in (name, f"{name}s"))
-        for path, field in filter(None, map(_by_stem(fields).get, spellings)):
+        for path, field in filter(None, map(stems.get, spellings)):
             if role not in roles and path not in roles.values() and may_play(role, field):
                 roles[role] = path
     if "observation.state" in children(root):  # LeRobot's name for it, in a file that has no groups
