@@ -202,7 +202,7 @@ class Scanner:
                 for back, rows in [(back, [at for _, at in places]) for back, places in groups] or [(0, [])]:
                     chunk, before = self._recent[max(len(self._recent) - 1 - back, 0)]
                     tally = self._tallier.count(finding, chunk, before, np.array(rows, np.intp), level)
-                    tally.is_systematic = finding.rule != "dead_field"
+                    tally.is_systematic = True
 
     def _is_news(self, fault: Violation, chunk: Chunk) -> bool:
         if chunk.scope in (Scope.VALUES, Scope.TAIL):

@@ -9,7 +9,7 @@ from threading import get_ident
 from typing import Any
 
 from specguard.report import Violation
-from specguard.report.results import Coverage
+from specguard.report.results import CALLS, Coverage
 from specguard.report.text import dotted, listing, plural
 
 
@@ -59,16 +59,6 @@ class Stats:
 
 #: Keys can come from the data, so without a limit a program that invents them would grow the counters for ever.
 _MOST_KEYS, _MOST_NOTES = 10_000, 100
-CALLS = (
-    "insert",
-    "sample",
-    "rejected insert",
-    "rejected sample",
-    "warned",
-    "adapted",
-    "unchecked",
-    "ignored",
-)
 #: One of `CALLS`; ("field", dotted name); ("code", code); or ("adapter", dotted name, adapter).
 _Key = str | tuple[str, ...]
 

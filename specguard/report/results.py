@@ -26,6 +26,17 @@ CODES = (
 )
 #: Silences the warning on infinity that a guard with no spec gives, and leaves NaN a fault.
 INFINITY = "infinity"
+#: The outcomes of a guarded call that are counted.
+CALLS = (
+    "insert",
+    "sample",
+    "rejected insert",
+    "rejected sample",
+    "warned",
+    "adapted",
+    "unchecked",
+    "ignored",
+)
 _ROWS_SHOWN = 4
 
 

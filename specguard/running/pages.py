@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from specguard.guarding.counters import CALLS
 from specguard.report import CODES
+from specguard.report.results import CALLS
 
 SIZE = 8192
 MOST_PAGES = 1024

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from specguard.guarding import Stats
-from specguard.guarding.counters import CALLS
 from specguard.report import CODES
+from specguard.report.results import CALLS
 from specguard.report.text import plural
 from specguard.running.pages import AT, BEGUN, PASSED, REJECTED, Row
 

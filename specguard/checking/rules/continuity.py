@@ -111,6 +111,8 @@ class Continuity(Rule):
         return fitting[0].format(*names) if len(fitting) == 1 else ""
 
     def write_quick_test(self, code: QuickTest, state: str) -> str:
+        if code.layout.order is Order.GUESSED:  # each step then counts towards the lead
+            raise fast.Unsupported
         code.require(f"not {state}")
         for path, (promised, given) in comparable(code.steps, code.steps).items() if code.before else ():
             if promised.dtype != given.dtype:
