@@ -47,6 +47,8 @@ def doctor(path):
     out = io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.suppress(SystemExit):
         lerobot_doctor.cli.main(["check", str(path), "--json", "--checks", DOCTORS_CHECKS])
+    if not out.getvalue():
+        return ["it stops with an error"]
     checks = json.loads(out.getvalue())["checks"]
     return [m["message"] for check in checks for m in check["messages"] if m["severity"] != "PASS"]
 
@@ -77,7 +79,7 @@ def timed(work, path, repeats):
     return min(json.loads(subprocess.check_output(arguments)) for _ in range(repeats))
 
 
-def compare_speed(kind, sizes, repeats):
+def compare_speed(kind, sizes, repeats, most_for_doctor):
     met, first = True, None
     for count in sizes:
         with tempfile.TemporaryDirectory() as folder:
@@ -87,7 +89,7 @@ def compare_speed(kind, sizes, repeats):
             else:
                 robot_data.write_lerobot(path, episodes, kind.removeprefix("lerobot-"))
             (read, _), (one, peak), (two, _) = (timed(work, path, repeats) for work in list(WORK)[:3])
-            lead = timed("doctor", path, 1)[0] / one if path.is_dir() else None
+            lead = timed("doctor", path, 1)[0] / one if path.is_dir() and count <= most_for_doctor else None
         first = first or one / count
         growth = one / count / first
         met &= read / one >= LEAST_SPEED and peak < MOST_MEGABYTES and growth <= MOST_GROWTH
@@ -130,13 +132,19 @@ def main():
     parser.add_argument("--episodes", type=int, nargs="+", default=[1_000, 10_000])
     parser.add_argument("--formats", nargs="*", choices=FORMATS, default=FORMATS)
     parser.add_argument("--repeats", type=int, default=3, help="the best time of this many counts")
+    parser.add_argument(
+        "--doctor-up-to", type=int, default=10_000, help="it takes minutes for 10,000 episodes"
+    )
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     os.environ["HF_HUB_OFFLINE"] = "1"
     if options.measure:
         return measure(*options.measure)
     print("format        episodes  read s  audit s  vs read  growth  peak MB  two jobs  vs doctor")
-    met = [compare_speed(kind, options.episodes, options.repeats) for kind in options.formats]
+    met = [
+        compare_speed(kind, options.episodes, options.repeats, options.doctor_up_to)
+        for kind in options.formats
+    ]
     targets = f"{LEAST_SPEED}, {MOST_GROWTH}, {MOST_MEGABYTES} MB, {LEAST_GAIN} and {LEAST_LEAD}"
     print(f"Targets ({targets}): {'met' if all(met) else 'MISSED'}")
     compare_findings()

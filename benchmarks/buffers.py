@@ -38,7 +38,8 @@ def tensorflow_subjects():
 
 def measure(name, subject):
     pair = [
-        filled(subject, buffer, 20) for buffer in (subject.guarded(), subject.build(subject.cls(), VECTOR))
+        filled(subject, buffer, 20)
+        for buffer in (subject.guarded(ignore="trajectory"), subject.build(subject.cls(), VECTOR))
     ]
     records = itertools.cycle([subject.good(VECTOR, value) for value in range(8)])
     calls = {"insert": lambda buffer: subject.insert(buffer, next(records))}
@@ -65,7 +66,9 @@ def in_a_graph():
 
         return lambda: add(record)
 
-    ours, theirs = compare(traced(subject.guarded()), traced(subject.build(subject.cls(), VECTOR)))
+    ours, theirs = compare(
+        traced(subject.guarded(ignore="trajectory")), traced(subject.build(subject.cls(), VECTOR))
+    )
     row("TF-Agents TFUniform in tf.function, insert", ours, "bare", theirs, f"{ours / theirs:.2f}x the time")
 
 

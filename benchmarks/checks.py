@@ -114,7 +114,7 @@ def scaling():
     for name, spec in (("inserts", SMALL), ("inserts with roles", roles)):
 
         def inserts(count, spec=spec):
-            memory = specguard.guard(Sink, spec, insert="push")()
+            memory = specguard.guard(Sink, spec, insert="push", ignore="trajectory")()  # the steps cycle
             for number in range(count):
                 memory.push(steps[number % 100])
 

@@ -28,7 +28,7 @@ QUICK = [
     "shared_memory.env_hands_out_its_state",
     "unwritten_rows.whole_capacity_arrays",
     "capacity.episode_longer_than_deque",
-    "priorities.abs_forgotten_arrays",
+    "priorities.root_of_signed_error_tensors",
     "sample_origin.each_field_drawn_apart",
 ]
 

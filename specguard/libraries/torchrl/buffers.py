@@ -281,6 +281,10 @@ class Buffer(Interceptor):
             leading = axes.of_add(buffer, rows, self.guard.settings.spec is not None)
         else:
             leading = axes.of_extend(buffer, rows, listed)
+        # With no spec, a TensorDict whose batch lacks the first axes is taken to be meant for each of them.
+        batch = tuple(rows.batch_size) if records.is_tensordict(rows) else ()
+        if self.guard.settings.spec is None and batch and leading[-len(batch) :] == batch:
+            leading = batch
         # A TensorDict with only some keys leaves the others of the same step in place.
         partial = storages.is_laid_out(storage) and records.is_tensordict(rows)
         self._insert(buffer, rows, self._patch_layout(buffer, leading, partial), write, listed)

@@ -207,3 +207,10 @@ def test_with_no_spec_a_tensor_storage_takes_on_new_keys_and_they_are_checked(fi
     for key in (("next", "value"), "logits"):
         with pytest.raises(ValidationError, match="non_finite"):
             buffer.extend(episodes(2).set(key, torch.full((2,), torch.nan)))
+
+
+def test_with_no_spec_one_run_of_steps_may_be_written_over_that_of_each_env():
+    buffer = guard(rl.ReplayBuffer(storage=rl.LazyTensorStorage(20, ndim=2)))
+    buffer.extend(TensorDict({"x": torch.ones(2, 8)}, [2, 8]))
+    buffer[:, 2:5] = TensorDict({"x": torch.zeros(3)}, [3])
+    assert buffer[:]["x"].sum() == 10
