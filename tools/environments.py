@@ -58,16 +58,20 @@ def obstacle(name: str, python: str | None) -> str | None:
 
 def build(name: str, python: str) -> Path:
     folder, pins = ROOT / ".venvs" / name, ROOT / "requirements" / ENVIRONMENTS[name][0]
-    inputs = pins.read_bytes() + (ROOT / "pyproject.toml").read_bytes() + os.fsencode(ROOT)
+    alone = [path for path in [pins.with_stem(f"{pins.stem}-alone")] if path.exists()]
+    inputs = b"".join(path.read_bytes() for path in (pins, *alone, ROOT / "pyproject.toml")) + os.fsencode(
+        ROOT
+    )
     stamp, wanted, own = folder / "built", hashlib.sha256(inputs).hexdigest(), folder / "bin" / "python"
     if not stamp.exists() or stamp.read_text() != wanted:
         print(f"Building .venvs/{name} from requirements/{pins.name}; this takes a few minutes.", flush=True)
         if not own.exists():
             subprocess.run([python, "-m", "venv", "--clear", folder], check=True)
-        command = [own, "-m", "pip", "install", "--quiet", "-r", pins, "-e", ROOT]
-        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        if done.returncode:
-            sys.exit(f"{done.stdout}\nCould not build .venvs/{name}.")
+        for arguments in (["-r", pins, "-e", ROOT], *(["--no-deps", "-r", path] for path in alone)):
+            command = [own, "-m", "pip", "install", "--quiet", *arguments]
+            done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+            if done.returncode:
+                sys.exit(f"{done.stdout}\nCould not build .venvs/{name}.")
         stamp.write_text(wanted)
     return own
 
