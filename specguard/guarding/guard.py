@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from specguard.adapting import ADAPTERS, Mended
-from specguard.arrays import tf_graph
+from specguard.adapting import ADAPTERS
 from specguard.checking import Layout
 from specguard.checking.checker import Plan
 from specguard.checking.history import History
 from specguard.expecting import Expectation, Options, learning
 from specguard.expecting.contradiction import contradictions
 from specguard.expecting.unlisted import find_nan
+from specguard.guarding import traced
 from specguard.guarding.buffer_rules import SampleRules
 from specguard.guarding.counters import Counters
 from specguard.guarding.policy import Policy
@@ -191,8 +190,8 @@ class Guard:
             result = self.insert_ordinary(shortcut, record, functools.partial(write, record))
             if result is not DECLINED:
                 return result
-        if tf_graph.is_symbolic(record):
-            return self._in_graph(record, layout, "insert", adapters, write_all)
+        if traced.is_traced(record):
+            return traced.check_call(self, record, layout, "insert", adapters, write_all)
         return self._check_call([record], layout, "insert", adapters, write_all, dropped, streams)
 
     def insert_steps(
@@ -207,8 +206,8 @@ class Guard:
 
     def sample(self, record: Any, layout: Layout, adapters: _Names = UNSPLIT) -> Any:
         """Check a sample, and return it or what the adapters made of it."""
-        if tf_graph.is_symbolic(record):
-            return self._in_graph(record, layout, "sample", adapters, lambda records, _: records[0])
+        if traced.is_traced(record):
+            return traced.check_call(self, record, layout, "sample", adapters, lambda records, _: records[0])
         return self.sample_steps([record], layout, adapters)[0]
 
     def sample_steps(self, records: list[Any], layout: Layout, adapters: _Names = UNSPLIT) -> list[Any]:
@@ -333,29 +332,6 @@ class Guard:
             expected.find_remedy, report, record, engine, adapters, direction == "insert"
         )
         return self.policy.apply(report, record, engine.layout, direction, expected, remedy)
-
-    def _in_graph(
-        self, record: Any, layout: Layout, direction: str, adapters: _Names, use: Callable[..., Any]
-    ) -> Any:
-        """Check what tracing shows now, and the values each time that the graph runs."""
-        if tf_graph.under_xla():  # no Python can run there: this one check of the structure is all
-            return self._check_call([record], layout, direction, adapters, use)
-        mended = Mended([record], OK, [])
-        if (expected := self.expectation) is not None:
-            engine = expected.engine(layout, direction == "insert", self._values)
-            mended = expected.mend(record, engine, adapters, direction == "insert")
-            if not mended.report.ok and self.settings.on_violation == "raise":
-                report = dataclasses.replace(mended.report, unchecked=())
-                self._report(report, record, layout, direction, expected, adapters)
-        # The graph writes after this has returned, so nothing here can wait for the store.
-        verdict = tf_graph.gate(
-            record, lambda x: self._check_call([x], layout, direction, adapters, lambda *_: True, bool)
-        )
-        may_drop = self.settings.on_violation == "drop" and direction == "insert"
-        if may_drop and not mended.report.ok:
-            return verdict
-        records, split = mended.records, mended.split
-        return tf_graph.when(verdict, lambda: use(tf_graph.after(verdict, records), split), may_drop)
 
     def _learn(self, record: Any, layout: Layout) -> Expectation | None:
         try:
