@@ -16,6 +16,7 @@ from specguard.report.text import brackets, dotted, escape, listing
 from specguard.spec import Field, Spec
 from specguard.spec.editing import at
 from specguard.spec.field import children, walk
+from specguard.spec.spelling import strictness
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,8 @@ def _array(old: Field, new: Field, path: Path) -> Iterator[Change]:
         yield Change(path, f"shape {brackets(old.shape)} -> {brackets(new.shape)}", tighter)
     if old.finite != new.finite:
         floats = any(name in dtypes.FLOAT_MAX or name in dtypes.COMPLEX for name in before)
-        yield Change(path, _from_to("finite", old.finite, new.finite), new.finite and floats)
+        stricter = strictness(new.finite) > strictness(old.finite)
+        yield Change(path, _from_to("finite", old.finite, new.finite), stricter and floats)
     low, high = _reach(old)
     for key, reached, passes in (("min", low, np.greater_equal), ("max", high, np.less_equal)):
         was, now = getattr(old, key), getattr(new, key)

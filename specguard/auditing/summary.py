@@ -37,7 +37,7 @@ def limits(field: Field) -> str:
     elif field.min is not None or field.max is not None:
         parts.append(f"at least {bound(field.min)}" if field.max is None else f"at most {bound(field.max)}")
     parts += [f"one of {listing(field.values)}"] if field.values else []
-    parts += [] if field.finite else ["may be NaN or infinite"]
+    parts += [] if field.finite is True else ["may be infinite" if field.finite else "may be NaN or infinite"]
     parts += [f"on {field.device}"] if field.device else []
     return ", ".join(parts + (["optional"] if field.optional else []))
 

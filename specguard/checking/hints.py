@@ -17,6 +17,14 @@ NON_FINITE = (
     "Look upstream for a division by zero, the log of zero or a network that diverged.\n"
     "Fix: stop it at its source, or set `finite: false` if the field may hold it."
 )
+NAN = (
+    "This field may be infinite, and inf - inf, 0 * inf and the softmax of a fully masked row are NaN.\n"
+    "Fix: stop it at its source, or set `finite: false` if the field may hold it."
+)
+INFINITY = (
+    "Look upstream for a division by zero, the log of zero or a network that diverged.\n"
+    "Fix: stop it at its source, or set `finite: allow_inf` if the field may hold it, as masked logits do."
+)
 BOUNDS = "Fix: scale or clip the value where it is made, or widen the spec if the value is right."
 AUTOGRAD = (
     "A stored tensor keeps its whole graph alive, and later gradients would flow into it.\n"
@@ -27,6 +35,13 @@ NAMED_AXIS = (
     "An axis name stands for one size throughout a record.\nFix: make the sizes agree, or use two names."
 )
 DISAGREE = "Every field must hold the same number of steps.\nFix: slice or stack all fields alike."
+
+
+def non_finite(field: Field, has_nan: bool) -> tuple[str, str, str]:
+    """What was expected, the hint, and the name of the problem."""
+    if field.finite is not True:
+        return "no NaN", NAN, "NaN"
+    return "finite values", NON_FINITE if has_nan else INFINITY, "NaN or infinity"
 
 
 def structure(field: Field, value: Any) -> str:

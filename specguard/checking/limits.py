@@ -24,7 +24,10 @@ class Limits:
     """A field's `finite`, `min`, `max` and `values`, in the dtype of the array that they will judge."""
 
     def __init__(self, field: Field, dtype: str) -> None:
-        self.finite = field.finite and (dtype in dtypes.FLOAT_MAX or dtype in dtypes.COMPLEX)
+        #: Whether NaN is a fault.
+        self.no_nan = bool(field.finite) and (dtype in dtypes.FLOAT_MAX or dtype in dtypes.COMPLEX)
+        #: Whether infinity is one too. Under `finite: allow_inf` it is only held to the bounds.
+        self.finite = self.no_nan and field.finite is True
         self.allowed = None if field.values is None else _allowed(field.values, dtype)
         self.low: NDArray[Any] | None = None
         self.high: NDArray[Any] | None = None
@@ -35,13 +38,13 @@ class Limits:
         elif dtype in dtypes.INT_RANGE or dtype == "bool":
             self._integer_bounds(field, dtype)
         #: Whether any value at all could fail.
-        self.needed = self.finite or self.allowed is not None or self.low is not None
+        self.needed = self.no_nan or self.allowed is not None or self.low is not None
         #: Whether an array passes exactly when its least and greatest values do.
         self.by_extremes = (
             self.low is not None
             and self.allowed is None
             and self._impossible is None
-            and (self.finite or dtype not in dtypes.FLOAT_MAX)
+            and (self.no_nan or dtype not in dtypes.FLOAT_MAX)
         )
         #: Whether the bounds are one pair of numbers for all elements.
         self.uniform = self.low is not None and self.low.ndim == 0
@@ -52,9 +55,10 @@ class Limits:
         self._tiles: list[NDArray[Any]] | None = None
 
     def _float_bounds(self, field: Field, dtype: str) -> None:
-        if not (self.finite or field.min is not None or field.max is not None):
+        if not (self.no_nan or field.min is not None or field.max is not None):
             return
         # With the largest finite number as a bound, one comparison also rules out NaN and infinity.
+        # With infinity as the bound, it rules out NaN alone.
         edge = dtypes.FLOAT_MAX[dtype] if self.finite else math.inf
         low = dtypes.rounded(np.array(-edge if field.min is None else field.min, np.float64), dtype)
         high = dtypes.rounded(np.array(edge if field.max is None else field.max, np.float64), dtype)
@@ -112,7 +116,9 @@ class Limits:
 
     def non_finite(self, x: NDArray[Any]) -> NDArray[np.bool_]:
         """Which elements are NaN or infinite against the field's wish."""
-        return np.asarray(~np.isfinite(x)) if self.finite else np.zeros(x.shape, bool)
+        if self.finite:
+            return np.asarray(~np.isfinite(x))
+        return np.asarray(np.isnan(x)) if self.no_nan else np.zeros(x.shape, bool)
 
     def outside(self, x: NDArray[Any]) -> NDArray[np.bool_]:
         """Which of the other elements are out of bounds, or not among the allowed values."""
@@ -127,8 +133,8 @@ class Limits:
             bad |= np.array([text not in known for text in texts], bool).reshape(x.shape)
         elif self.allowed is not None:
             bad |= ~np.isin(x, self.allowed) & (x == x)  # NaN is left to `finite`
-        if self.finite:
-            bad &= np.isfinite(x)
+        if self.no_nan:
+            bad &= ~self.non_finite(x)
         return bad
 
 

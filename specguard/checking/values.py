@@ -99,20 +99,27 @@ def _digests(work: list[tuple[Leaf, str, Limits]]) -> dict[int, NDArray[Any]]:
 def _explained(leaf: Leaf, limits: Limits, x: NDArray[Any]) -> Iterator[Violation]:
     bad = limits.non_finite(x)
     if bad.any():
-        yield _fault("non_finite", leaf, bad, x, hints.NON_FINITE, "NaN or infinity")
+        expected, hint, problem = hints.non_finite(leaf.field, bool(np.isnan(x).any()))
+        yield _fault("non_finite", leaf, bad, x, hint, problem, expected)
     bad = limits.outside(x)
     if bad.any():
         yield _fault("bounds", leaf, bad, x, hints.BOUNDS, "values out of bounds")
 
 
 def _fault(
-    code: str, leaf: Leaf, bad: NDArray[np.bool_], x: NDArray[Any], hint: str, problem: str
+    code: str,
+    leaf: Leaf,
+    bad: NDArray[np.bool_],
+    x: NDArray[Any],
+    hint: str,
+    problem: str,
+    expected: str = "",
 ) -> Violation:
     index = tuple(int(i) for i in np.unravel_index(int(bad.argmax()), bad.shape))
     value, count = x[index], int(np.count_nonzero(bad))
     value = value.decode("utf-8", "replace") if isinstance(value, bytes) else value
     first = quote(value) if isinstance(value, str) else str(value)
-    expected = _allowance(leaf.field, x.shape, index) if code == "bounds" else "finite values"
+    expected = expected or _allowance(leaf.field, x.shape, index)
     got = first + (f" (first of {count:,})" if count > 1 else "")
     return Violation(code, leaf.path, expected, got, hint, index, problem, _first_value=first)
 

@@ -13,7 +13,7 @@ from specguard.arrays import dtypes
 from specguard.report import Path, SpecError
 from specguard.report.text import brackets, listing, nearest, unknown
 from specguard.spec import spelling
-from specguard.spec.spelling import Bound, Dim, under
+from specguard.spec.spelling import Bound, Dim, Finite, under
 
 MAX_LEVELS = 32
 MAX_FIELDS = 10_000
@@ -63,7 +63,8 @@ class Field(Frozen):
     min: Bound | None
     max: Bound | None
     values: tuple[Any, ...] | None
-    finite: bool
+    #: True forbids NaN and infinity, "allow_inf" only NaN, and False neither.
+    finite: Finite
     device: str | None
     optional: bool
     extra: str
@@ -81,7 +82,7 @@ class Field(Frozen):
         min: Any = None,
         max: Any = None,
         values: Any = None,
-        finite: bool = True,
+        finite: Finite = True,
         device: Any = None,
         optional: bool = False,
         extra: str = "forbid",
@@ -250,7 +251,7 @@ def _array_keys(given: Mapping[str, Any]) -> dict[str, Any]:
             keys["shape"] = spelling.shape(given["shape"])
     if given.get("finite") is not None:
         with under("finite"):
-            keys["finite"] = spelling.flag(given["finite"])
+            keys["finite"] = spelling.finite(given["finite"])
     for key in ("min", "max"):
         if given.get(key) is not None:
             with under(key):

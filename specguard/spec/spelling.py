@@ -6,7 +6,7 @@ import contextlib
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final, Literal
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from specguard.report.text import quote, unknown
 Dim = int | str | None
 Number = int | float
 Bound = Number | tuple[Any, ...]
+Finite = bool | Literal["allow_inf"]
+
+#: The setting of `finite` that allows infinity and still forbids NaN.
+ALLOW_INF: Final = "allow_inf"
 
 _PREFIX = re.compile(r"(?:np|numpy|torch|tf|tensorflow|jnp|jax\.numpy|ml_dtypes)\.")
 _ALIASES = {
@@ -182,6 +186,20 @@ def flag(value: Any) -> bool:
     if isinstance(value, str) and value.strip().lower() in _FLAGS:
         return _FLAGS[value.strip().lower()]
     raise SpecError(f"expected true or false, got {shown(value)}")
+
+
+def finite(value: Any) -> Finite:
+    if isinstance(value, str) and value.strip().lower() == ALLOW_INF:
+        return ALLOW_INF
+    try:
+        return flag(value)
+    except SpecError:
+        raise SpecError(f"expected true, false or {ALLOW_INF}, got {shown(value)}") from None
+
+
+def strictness(setting: Finite) -> int:
+    """Orders the settings of `finite`: a greater one lets fewer values through."""
+    return (False, ALLOW_INF, True).index(setting)
 
 
 def device(value: Any) -> str:

@@ -159,7 +159,9 @@ class _Declarer:
         members = spelled_out(tuple(names))
         shape = [self._axis() for _ in range(self._draw(st.sampled_from([0, 1, 1, 2, 3])))]
         keys: dict[str, Any] = {"optional": optional, "device": self._device()}
-        keys["finite"] = not self._uses("non_finite", 6)
+        keys["finite"] = (
+            self._draw(st.sampled_from([False, "allow_inf"])) if self._uses("non_finite", 5) else True
+        )
         if members == ["string"] and self._uses("values", 2):
             keys["values"] = self._draw(st.lists(TEXT, min_size=1, max_size=3))
         elif not set(members) & {"string", *COMPLEX_PARTS}:

@@ -32,9 +32,10 @@ class Numbers:
         self._low = np.where(low < self._least, np.array(self._least, low.dtype), low)
         self._high = np.where(high > self._most, np.array(self._most, high.dtype), high)
         self._specials = []
-        if self._is_float and not field.finite and field.values is None:
+        if self._is_float and field.finite is not True and field.values is None:
             ends = ((math.inf, field.max), (-math.inf, field.min))
-            self._specials = [math.nan, *(end for end, bound in ends if bound in (None, end))]
+            self._specials = [] if field.finite else [math.nan]
+            self._specials += [end for end, bound in ends if bound in (None, end)]
         self._listed = self._choices = None
         if field.values is not None:
             self._listed = self._exact(field.values).tolist()

@@ -236,7 +236,8 @@ def _structure(site: _Site) -> Places:
 def _non_finite(site: _Site) -> Places:
     for path, column in site.free_arrays():
         if column.field.finite and (column.dtype in FLOATS or column.dtype in COMPLEX_PARTS):
-            yield path, functools.partial(site.overwrite, column, lambda *_: [math.nan, math.inf, -math.inf])
+            bad = [math.nan, math.inf, -math.inf] if column.field.finite is True else [math.nan]
+            yield path, functools.partial(site.overwrite, column, lambda *_, bad=bad: bad)
 
 
 def _bounds(site: _Site) -> Places:

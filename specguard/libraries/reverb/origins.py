@@ -9,6 +9,7 @@ from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import changed
 from specguard.spec.field import walk
+from specguard.spec.spelling import strictness
 
 
 def origins(column: Field, path: Path, step: Field, split: bool = False) -> dict[Path, Field]:
@@ -42,7 +43,7 @@ def with_values(column: Field, fields: list[Field]) -> Field:
         column,
         min=None if None in lows else min(np.min(low).item() for low in lows),  # type: ignore[arg-type]
         max=None if None in highs else max(np.max(high).item() for high in highs),  # type: ignore[arg-type]
-        finite=all(field.finite for field in fields),
+        finite=min((field.finite for field in fields), key=strictness),
     )
 
 

@@ -67,7 +67,7 @@ def converted(sample: Any, root: Field, rebuilt: Collection[Path]) -> tuple[Any,
     record: dict[str, Any] = {}
     form = []
     for path, leaf, field in leaves:
-        array, finite = describe(leaf), renamed if field is None else field.finite
+        array, finite = describe(leaf), renamed if field is None else field.finite is True
         is_rebuilt = any(path[: len(key)] == key for key in rebuilt)
         if array is None or array.dtype not in dtypes.FLOAT_MAX or not finite or is_rebuilt:
             continue
@@ -78,7 +78,7 @@ def converted(sample: Any, root: Field, rebuilt: Collection[Path]) -> tuple[Any,
 
 
 def _is_finite(field: Field) -> bool:
-    return field.finite if field.kind == "array" else all(map(_is_finite, children(field).values()))
+    return field.finite is True if field.kind == "array" else all(map(_is_finite, children(field).values()))
 
 
 @functools.lru_cache(maxsize=64)
