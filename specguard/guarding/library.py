@@ -31,6 +31,8 @@ class Library(NamedTuple):
     readers: Mapping[SavedAs, Callable[[Any, Request], Source | None]] = {}
     #: The oldest supported version, if one is stated. With an older one, guards do what they can and say so.
     oldest: str | None = None
+    #: The name under which it is installed, if only that tells its version.
+    distribution: str | None = None
 
 
 @functools.cache
@@ -64,9 +66,17 @@ def installed(kind: type[Interceptor]) -> Installed | None:
     name = kind.__module__.removeprefix(f"{_PACKAGE}.").partition(".")[0]
     if name not in libraries():
         return None
-    return Installed(
-        name, str(getattr(sys.modules.get(name), "__version__", None) or ""), library(name).oldest
-    )
+    version = getattr(sys.modules.get(name), "__version__", None) or _version(library(name).distribution)
+    return Installed(name, str(version), library(name).oldest)
+
+
+@functools.cache
+def _version(distribution: str | None) -> str:
+    if distribution is None:
+        return ""
+    from importlib import metadata  # a slow import, which most guards never need
+
+    return next((found.version for found in metadata.distributions(name=distribution)), "")
 
 
 def _release(version: str) -> tuple[int, ...]:

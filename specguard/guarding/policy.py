@@ -54,6 +54,8 @@ class Policy:
         self.subject = subject
         #: An interceptor's own line of advice on a fault, given the direction and the report.
         self.explain: Callable[[str, Report], str] = lambda direction, report: ""
+        #: Set while an interceptor hands in a step that something else has stored, such as a CUDA graph.
+        self.comes_late = False
 
     def apply(
         self,
@@ -108,7 +110,7 @@ class Policy:
                     if guessed and not certain
                     else ""
                 )
-                fate = _ALREADY_WRITTEN if written else _OUTCOMES[direction, action]
+                fate = _ALREADY_WRITTEN if written or self.comes_late else _OUTCOMES[direction, action]
                 flag = prefix.removesuffix("spec") + "ignore" if prefix else ""
                 silence = "" if action == "raise" else how_to_ignore(found, flag)
                 of_rules = any(finding.rule for finding in found)
