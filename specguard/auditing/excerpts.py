@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from specguard.auditing.byte_order import made_native
 from specguard.auditing.profiles import element_name
 from specguard.auditing.results import Audit, Tally
 from specguard.auditing.spots import CONTEXT, MOST_SPOTS, Excerpt, Spot
@@ -80,7 +81,8 @@ def _fill(windows: list[_Window], source: Source, chunks: Iterable[Chunk]) -> No
         for window in windows:
             window.take_frames(chunk)
             if len(rows := window.rows_in(chunk, before)):
-                leaves = leaves or Walk(source.spec._sized, chunk.record, source.layout_of(chunk)).leaves
+                record = made_native(chunk)[0].record
+                leaves = leaves or Walk(source.spec._sized, record, source.layout_of(chunk)).leaves
                 window.take(chunk, leaves, rows)
         before += chunk.rows
         if all(window.has_ended for window in windows):

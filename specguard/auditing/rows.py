@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.arrays import containers
+from specguard.auditing.sticky_flags import StickyFlags
 from specguard.checking.steps import END_FLAGS, Mask
 from specguard.report import Path
 from specguard.sources import Chunk
@@ -92,6 +93,7 @@ class Splitter:
         self._last: dict[Path, NDArray[Any]] = {}
         self._last_id: Any = None
         self._ended = True
+        self._sticky = StickyFlags()
 
     def take(self, chunk: Chunk, before: int) -> Iterator[Rows]:
         """The episodes that this chunk completes. `before` is the number of its first row."""
@@ -161,10 +163,11 @@ class Splitter:
         if ids is not None and ids.dtype.kind in "iu":
             begins = np.concatenate([[ids[0] != self._last_id], ids[1:] != ids[:-1]])
         else:
-            ids, begins = (
-                None,
-                np.concatenate([[self._ended], ended[:-1]]) | (False if first is None else first != 0),
-            )
+            ids, begins = None, np.concatenate([[self._ended], ended[:-1]])
+            if flags:
+                begins &= ~self._sticky.goes_on(ended, self._signs(rows), chunk.follows)
+            if first is not None:
+                begins |= first != 0
         begins[0] |= not chunk.follows or not self.ids
         self.knows_episodes |= ids is not None or first is not None or bool(flags)
         self._last_id, self._ended = None if ids is None else ids[-1], bool(ended[-1])
@@ -174,6 +177,17 @@ class Splitter:
         self.first_rows += new.tolist()
         begun = np.cumsum(begins)
         return known - 1 + begun, rows.number - first_rows[begun]
+
+    def _signs(self, rows: Rows) -> dict[str, NDArray[Any]]:
+        """For each role that shows whether an episode goes on, its widest array."""
+        parts = {
+            role: rows.below(self._roles.get(role)) for role in ("step_index", "timestamp", "observation")
+        }
+        return {
+            role: max(own.values(), key=lambda x: (x.dtype.kind == "f", x.shape[1]))
+            for role, own in parts.items()
+            if own
+        }
 
 
 def _some_elements(x: NDArray[Any]) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.auditing import profiling
+from specguard.auditing import byte_order, profiling
 from specguard.auditing.results import Audit
 from specguard.auditing.rules.base import About
 from specguard.auditing.survey import Survey
@@ -26,7 +26,7 @@ from specguard.report import Violation
 from specguard.report.text import dotted
 from specguard.sources import conventions
 from specguard.sources.base import Chunk, Scope, Source
-from specguard.sources.episodes import Level
+from specguard.sources.episodes import Found, Level
 from specguard.spec import roles
 from specguard.spec.field import walk
 
@@ -77,6 +77,10 @@ class Scanner:
     def take(self, chunk: Chunk) -> None:
         if chunk.scope is Scope.REMARKS:
             return self._take_remarks(chunk)
+        if not self._has_spec:
+            chunk, notes = byte_order.made_native(chunk)
+            for note in notes:
+                self.count_found(Found(note, "notes"))
         layout, values = self._source.layout_of(chunk), chunk.scope not in (Scope.OUTLINE, Scope.SIGNATURE)
         before = self._rows_before + self._audit.rows
         # Columns of different lengths do not line up into steps.

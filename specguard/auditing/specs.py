@@ -147,5 +147,7 @@ def _usual_form(chunks: list[Chunk]) -> Form | None:
 def _form(chunk: Chunk) -> Form:
     arrays = ((path, describe(leaf)) for path, leaf in containers.leaves(chunk.record))
     return frozenset(
-        (path, x.dtype, (x.shape or ())[len(chunk.leading) :]) for path, x in arrays if x is not None
+        (path, x.dtype.rpartition("-endian ")[2], (x.shape or ())[len(chunk.leading) :])
+        for path, x in arrays
+        if x is not None
     )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from specguard.auditing import rules
 from specguard.auditing.results import EpisodeList
 from specguard.auditing.rows import Rows, Splitter
 from specguard.auditing.rules.base import About, Finding
+from specguard.auditing.rules.cameras import is_blank
 from specguard.report.results import Coverage
+from specguard.report.text import escape
 from specguard.sources import Chunk
 from specguard.spec import Spec
 
@@ -32,13 +35,11 @@ class Survey:
         """A chunk with one axis, of steps in order. `before` is the number of its first row."""
         for rows in self.splitter.take(chunk, before):
             self._show(rows)
-        for rule in self._rules:
-            rule.take_whole(chunk.record)
+        self._for_each(lambda rule: rule.take_whole(chunk.record))
 
     def take_frames(self, chunk: Chunk) -> None:
-        for rule in self._rules:
-            for frames in chunk.frames:
-                rule.take_frames(frames)
+        for frames in chunk.frames:
+            self._for_each(operator.methodcaller("take_frames", frames, is_blank(frames.pixels)))
 
     def finish(self) -> EpisodeList:
         for rows in self.splitter.flush():
@@ -60,26 +61,45 @@ class Survey:
                 sums = np.add.reduceat(reward, rows.starts, dtype=np.float64)
                 sums[0] += self._returns.get(episodes[0], 0)
                 self._returns.update(zip(episodes, sums.tolist(), strict=True))
+        self._for_each(lambda rule: rule.take(rows, self.splitter.ids if known else None))
+
+    def _for_each(self, action: Callable[[rules.SourceRule], object]) -> None:
+        """A rule that raises goes idle, and the scan goes on without it."""
+        with np.errstate(all="ignore"):
             for rule in self._rules:
-                rule.take(rows, self.splitter.ids if known else None)
+                try:
+                    if rule.failure is None:
+                        action(rule)
+                except MemoryError:
+                    raise
+                except Exception as error:
+                    rule.failure = f"it failed: {escape(repr(error)[:200])}"
 
     def merge(self, later: Survey) -> None:
         self._has_seen_rows |= later._has_seen_rows
-        for own, other in zip(self._rules, later._rules, strict=True):
-            own.merge(other)
+        others = dict(zip(self._rules, later._rules, strict=True))
+        for own, other in others.items():
+            own.failure = own.failure or other.failure
+        self._for_each(lambda rule: rule.merge(others[rule]))
 
     def findings(self) -> Iterator[Finding]:
-        with np.errstate(all="ignore"):
-            return iter([finding for rule in self._rules for finding in rule.findings()])
+        found = list[Finding]()
+        self._for_each(lambda rule: found.extend(rule.findings()))
+        return iter(found)
 
     def added_to(self, coverage: Coverage) -> Coverage:
         idle = dict.fromkeys(self._off, "turned off in the spec")
         idle |= {rule.name: why for rule in self._rules if (why := self._why_idle(rule))}
+        idle |= {rule.name: rule.failure for rule in self._rules if rule.failure}
         ran = dict.fromkeys(
             [*coverage.rules, *(rule.name for rule in self._rules if not self._why_idle(rule))]
         )
         idle = {name: why for name, why in (coverage.idle | idle).items() if name not in ran}
-        return dataclasses.replace(coverage, rules=tuple(ran), idle=idle)
+        # Where a rule of the same name has run, the one that failed is not among the idle ones.
+        failed = {f"part of the rule {r.name}": r.failure for r in self._rules if r.failure and r.name in ran}
+        return dataclasses.replace(
+            coverage, unchecked=coverage.unchecked | failed, rules=tuple(ran), idle=idle
+        )
 
     def _why_idle(self, rule: rules.SourceRule) -> str | None:
-        return rule.why_idle() if self._has_seen_rows else _NO_STEPS
+        return rule.failure or (rule.why_idle() if self._has_seen_rows else _NO_STEPS)

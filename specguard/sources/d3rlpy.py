@@ -38,13 +38,14 @@ def contents(root: Any, request: Request) -> Iterator[Contents | None]:
         return
     if counted.shape or counted.dtype.kind not in "iu":
         raise SourceError("its num_episodes is not a whole number")
-    members, skipped = dict[int, dict[Path, str]](), dict[str, str]()
+    members, outside = dict[int, dict[Path, str]](), dict[str, int]()
     for name in hdf5_walk.names_in(root):
         if (match := _NAME.fullmatch(name)) and match[1] in keys:
             path = (match[1],) if match[3] is None else (match[1], int(match[3]))
             members.setdefault(int(match[2]), {})[path] = name
         elif name not in _METADATA:
-            skipped[escape(name)] = "not part of an episode"
+            outside[escape(name)] = hdf5_walk.bytes_in(hdf5_walk.child(root, name))
+            yield None
     yield None
     claimed = int(counted)
     absent = (
@@ -62,7 +63,8 @@ def contents(root: Any, request: Request) -> Iterator[Contents | None]:
     rewards = request.spec and at(request.spec._sized, ("rewards",))
     arrange = functools.partial(_arranged, reward_shape=(1,) if rewards and rewards.shape == (1,) else ())
     ignore = frozenset[Path]({("terminated",)} if request.spec else ())
-    yield Contents("d3rlpy dataset", episodes, findings, skipped, None, arrange, ignore)
+    skipped = dict.fromkeys(outside, "not part of an episode")
+    yield Contents("d3rlpy dataset", episodes, findings, skipped, None, arrange, ignore, outside)
 
 
 def _values(root: Any, name: str) -> Any:

@@ -104,7 +104,8 @@ def _form(block: Block) -> list[Any] | None:
 
 def _join(run: list[tuple[Block, list[Any]]]) -> Block:
     blocks = [block for block, _ in run]
-    joined = map(np.concatenate, zip(*(arrays for _, arrays in run), strict=True))
+    parts = zip(*(arrays for _, arrays in run), strict=True)
+    joined = (np.concatenate(own, dtype=None if own[0].dtype.isnative else own[0].dtype) for own in parts)
     # A column of text has the dtype of text, though it is read as objects.
     firsts = (*blocks[0].columns.values(), *blocks[0].last.values())
     columns = (dataclasses.replace(Column.of(x), dtype=c.dtype) for x, c in zip(joined, firsts, strict=True))

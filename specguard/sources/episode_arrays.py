@@ -76,6 +76,10 @@ class Survey:
             self._sizes.setdefault(path, set()).add(column.shape[:1])
             self._bytes[path] += math.prod(column.shape) * column.dtype.itemsize if column.shape else 0
 
+    @property
+    def usual_bytes(self) -> int:
+        return self._bytes.total() // len(self.lengths)
+
     def storage(self, spec: Spec | None, flat: bool, skipped: dict[str, str]) -> Storage:
         longer = {path for path, seen in self._surplus.items() if seen.count(1) * 2 > len(seen)}
         others = {path for path, seen in self._surplus.items() if 0 not in seen and path not in longer}

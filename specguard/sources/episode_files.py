@@ -10,7 +10,7 @@ import os
 import pathlib
 import zipfile
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from specguard.report import Path
 from specguard.report.text import listing, quote
@@ -23,28 +23,24 @@ from specguard.sources import (
     npz,
     reader_faults,
 )
+from specguard.sources.arrow import folders as arrow_folders
 from specguard.sources.base import Request, Source, SourceError, require
 from specguard.sources.episode_arrays import Columns
-from specguard.sources.episode_names import episode_ids, in_natural_order
+from specguard.sources.episode_names import EpisodeFile, episode_ids, in_natural_order
 from specguard.sources.episodes import Block, Dataset, EpisodeId, Found
 
 _HDF5 = (".hdf5", ".h5")
-SUFFIXES = (".npz", *_HDF5)
-_DATA = (*SUFFIXES, ".npy", ".pt", ".pkl", ".safetensors", ".parquet", ".arrow")
+_ARRAYS = (".npz", *_HDF5)
+SUFFIXES = (*_ARRAYS, *arrow_folders.SUFFIXES)
+_DATA = (*SUFFIXES, ".npy", ".pt", ".pkl", ".safetensors")
 #: How many files are tried in search of the first readable ones.
 _MOST_TRIED = 20
 #: By the name of an HDF5 file: its columns if a child process has read them, or how that died.
 _Tried = dict[str, Columns | str]
 
 
-class _File(NamedTuple):
-    path: pathlib.Path
-    name: str
-    id: EpisodeId
-
-    @property
-    def is_hdf5(self) -> bool:
-        return self.name.lower().endswith(_HDF5)
+def _is_hdf5(file: EpisodeFile) -> bool:
+    return file.name.lower().endswith(_HDF5)
 
 
 def is_episode(path: str) -> bool:
@@ -54,20 +50,27 @@ def is_episode(path: str) -> bool:
 
 def read(paths: Sequence[str], request: Request) -> Source:
     """`paths` are all that the folder holds or the glob matches. Some of them are episodes."""
-    if request.leading not in (None, ("time",)):
-        raise SourceError("each file is read as one episode, along time; to use --leading, name each of them")
     paths = list(map(os.path.abspath, paths))
     folder = os.path.commonpath(list({os.path.dirname(path) for path in paths}))
     named = {path[len(folder) :].lstrip(os.sep): path for path in paths}
     names = in_natural_order(name for name, path in named.items() if is_episode(path))
+    arrays, tables = (
+        [n for n in names if n.lower().endswith(own)] for own in (_ARRAYS, arrow_folders.SUFFIXES)
+    )
+    names = max(arrays, tables, key=len)
     files = [
-        _File(pathlib.Path(named[name]), name, id_)
+        EpisodeFile(pathlib.Path(named[name]), name, id_)
         for name, id_ in zip(names, episode_ids(names), strict=True)
     ]
     others = sorted(name for name in named.keys() - set(names) if not name.startswith("."))
-    _require_most(len(files), [named[name] for name in others], set(paths))
-    skipped = {listing(others, 3): "not an .npz or HDF5 file"} if others else {}
-    if any(file.is_hdf5 for file in files):
+    _require_most(len(files), [named[name] for name in others], {named[name] for name in names})
+    kinds = "a Parquet or Arrow" if names is tables else "an .npz or HDF5"
+    skipped = {listing(others, 3): f"not {kinds} file"} if others else {}
+    if names is tables:
+        return arrow_folders.read(files, request, skipped)
+    if request.leading not in (None, ("time",)):
+        raise SourceError("each file is read as one episode, along time; to use --leading, name each of them")
+    if any(_is_hdf5(file) for file in files):
         require("h5py", "hdf5", "HDF5")
     dataset = _many_in_each(files, request, skipped) or _one_in_each(files, request, skipped)
     return datasets.source(dataset, request)
@@ -79,7 +82,7 @@ def _require_most(episodes: int, others: Sequence[str], given: set[str]) -> None
         os.path.join(root, name) for other in others for root, _, names in os.walk(other) for name in names
     )
     data = (path for path in itertools.chain(others, below) if path.lower().endswith(_DATA))
-    left_out = (path for path in data if path not in given or not is_episode(path))
+    left_out = (path for path in data if path not in given)
     if surplus := next(itertools.islice(left_out, episodes, None), None):
         raise SourceError(
             f"most of its data files would be left out, such as {quote(os.path.basename(surplus))}; "
@@ -87,7 +90,7 @@ def _require_most(episodes: int, others: Sequence[str], given: set[str]) -> None
         )
 
 
-def _one_in_each(files: Sequence[_File], request: Request, skipped: dict[str, str]) -> Dataset:
+def _one_in_each(files: Sequence[EpisodeFile], request: Request, skipped: dict[str, str]) -> Dataset:
     survey, causes = episode_arrays.Survey(), []
     for file in files[:_MOST_TRIED]:
         try:
@@ -99,7 +102,7 @@ def _one_in_each(files: Sequence[_File], request: Request, skipped: dict[str, st
             break
     if len(causes) == len(files):
         raise SourceError(f"none of its files can be read; {causes[0]}")
-    flat = not files[0].is_hdf5
+    flat = not _is_hdf5(files[0])
     storage = survey.storage(request.spec, flat, skipped)
     parts = episode_arrays.batches([_size(file) for file in files])
 
@@ -116,18 +119,19 @@ def _one_in_each(files: Sequence[_File], request: Request, skipped: dict[str, st
                 yield block
 
     usual = max(survey.lengths, default=1)
-    return Dataset("episode files", [usual * len(part) for part in parts], read, flat=flat, skipped=skipped)
+    sizes, notes = [usual * len(part) for part in parts], reader_faults.of_numbering([f.id for f in files])
+    return Dataset("episode files", sizes, read, flat=flat, findings=notes, skipped=skipped)
 
 
 @contextlib.contextmanager
-def _columns(file: _File, tried: _Tried, skipped: dict[str, str]) -> Iterator[Columns]:
+def _columns(file: EpisodeFile, tried: _Tried, skipped: dict[str, str]) -> Iterator[Columns]:
     with contextlib.ExitStack() as stack:
         if isinstance(columns := tried.pop(file.name, None), str):
             raise SourceError(f"a file on which the HDF5 library {columns}")
-        if columns is None and file.is_hdf5:
+        if columns is None and _is_hdf5(file):
             columns = hdf5_trial.columns(stack.enter_context(_members(file)), skipped)
         elif columns is None:
-            _require_plain_file(file)
+            file.require_plain()
             columns = npz.columns(stack.enter_context(zipfile.ZipFile(file.path)), stack, skipped)
         if not any(column.shape for column in columns.values()):
             raise SourceError("a file with no array of steps")
@@ -135,15 +139,15 @@ def _columns(file: _File, tried: _Tried, skipped: dict[str, str]) -> Iterator[Co
 
 
 @contextlib.contextmanager
-def _members(file: _File) -> Iterator[dict[Path, Any]]:
-    _require_plain_file(file)
+def _members(file: EpisodeFile) -> Iterator[dict[Path, Any]]:
+    file.require_plain()
     with hdf5_walk.root_of(file.path) as root:
         yield {(): root}
 
 
-def _try(files: Sequence[_File], skipped: dict[str, str]) -> _Tried:
+def _try(files: Sequence[EpisodeFile], skipped: dict[str, str]) -> _Tried:
     """One child process tries all the HDF5 files. If it dies, each gets its own."""
-    if not (risky := [file for file in files if file.is_hdf5]):
+    if not (risky := [file for file in files if _is_hdf5(file)]):
         return {}
     failure, loaded = hdf5_trial.run([functools.partial(_members, file) for file in risky], skipped)
     if failure is None:
@@ -153,12 +157,12 @@ def _try(files: Sequence[_File], skipped: dict[str, str]) -> _Tried:
     return {name: outcome for file in risky for name, outcome in _try([file], skipped).items()}
 
 
-def _many_in_each(files: Sequence[_File], request: Request, skipped: dict[str, str]) -> Dataset | None:
+def _many_in_each(files: Sequence[EpisodeFile], request: Request, skipped: dict[str, str]) -> Dataset | None:
     """A folder of robomimic or d3rlpy files, as LIBERO has one for each task."""
     first = None
-    for file in filter(lambda file: file.is_hdf5, files[:_MOST_TRIED]):
+    for file in filter(_is_hdf5, files[:_MOST_TRIED]):
         with contextlib.suppress(Exception):
-            _require_plain_file(file)
+            file.require_plain()
             first = hdf5_formats.find(file.path, request)
             break
     if first is None:
@@ -167,7 +171,7 @@ def _many_in_each(files: Sequence[_File], request: Request, skipped: dict[str, s
     def read(part: int) -> Iterator[Block]:
         file = files[part]
         try:
-            _require_plain_file(file)
+            file.require_plain()
             if (dataset := hdf5_formats.find(file.path, request)) is None:
                 raise SourceError(f"a file that is no {first.kind}")
             yield reader_faults.without_rows([_within(file, found) for found in dataset.findings])
@@ -184,25 +188,20 @@ def _many_in_each(files: Sequence[_File], request: Request, skipped: dict[str, s
     return Dataset(kind, sizes, read, ignore=first.ignore, skipped=skipped)
 
 
-def _within(file: _File, found: Found) -> Found:
+def _within(file: EpisodeFile, found: Found) -> Found:
     if found.episode is not None:
         return found._replace(episode=f"{file.name}/{found.episode}")
     actual = f"{found.violation.actual} in {quote(file.name)}"
     return found._replace(violation=dataclasses.replace(found.violation, actual=actual))
 
 
-def _unreadable(file: _File, error: Exception, episode: EpisodeId) -> Block:
+def _unreadable(file: EpisodeFile, error: Exception, episode: EpisodeId) -> Block:
     return reader_faults.without_rows(
         [reader_faults.unreadable(file.name, reader_faults.cause_of(error), episode)]
     )
 
 
-def _require_plain_file(file: _File) -> None:
-    if not file.path.is_file():
-        raise SourceError("a broken link, a pipe or a device")
-
-
-def _size(file: _File) -> int:
+def _size(file: EpisodeFile) -> int:
     try:
         return file.path.stat().st_size
     except OSError:

@@ -6,11 +6,11 @@ import contextlib
 import functools
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from specguard.report import Path
-from specguard.sources import episode_arrays, hdf5_trial, hdf5_walk, reader_faults
+from specguard.sources import episode_arrays, hdf5_trial, hdf5_walk, reader_faults, unread
 from specguard.sources.base import Request, SourceError
 from specguard.sources.episode_arrays import Columns
 from specguard.sources.episodes import Block, Dataset, EpisodeId, Found
@@ -38,6 +38,8 @@ class Contents:
     #: Turns an episode's arrays as they are stored into its fields.
     arrange: Callable[[Columns], Columns] = lambda columns: columns
     ignore: frozenset[Path] = frozenset()
+    #: The bytes of the arrays that are part of no episode, by the name of their group or dataset.
+    outside: dict[str, int] = field(default_factory=dict)
 
 
 def dataset(path: pathlib.Path, contents: Contents, request: Request) -> Dataset:
@@ -50,6 +52,9 @@ def dataset(path: pathlib.Path, contents: Contents, request: Request) -> Dataset
             with contextlib.suppress(Exception):  # reported when its part is read
                 survey.add(columns_at(position))
     storage = survey.storage(request.spec, False, skipped)
+    if survey.lengths and not unread.is_allowed(request.spec):
+        advice = f"move it into the episodes, or to a file of its own; {unread.ALLOW_EXTRA}"
+        unread.require_most(survey.usual_bytes * len(episodes), contents.outside, "not in an episode", advice)
     parts = episode_arrays.batches([path.stat().st_size // len(episodes)] * len(episodes))
     usual = max(survey.lengths, default=1)
 
@@ -88,7 +93,7 @@ def _opened(
 
     def members(position: int) -> contextlib.nullcontext[dict[Path, Any]]:
         names = episodes[position].members.items()
-        return contextlib.nullcontext({field: hdf5_walk.child(group, name) for field, name in names})
+        return contextlib.nullcontext({own: hdf5_walk.child(group, name) for own, name in names})
 
     def columns(position: int) -> Columns:
         if position in loaded:

@@ -110,6 +110,12 @@ def datasets(item: Any, skipped: dict[str, str], path: Path = ()) -> Iterator[tu
             waiting += [((*here, name), child(item, name), (*above, item)) for name in reversed(names)]
 
 
+def bytes_in(item: Any) -> int:
+    """The size of the arrays at or below `item`, none of which is read."""
+    arrays = (dataset for _, dataset in datasets(item, {}) if dataset.shape)
+    return sum(math.prod(dataset.shape) * dataset.get_type().get_size() for dataset in arrays)
+
+
 def columns(item: Any, skipped: dict[str, str], path: Path = ()) -> dict[Path, Column]:
     import h5py
 

@@ -6,7 +6,8 @@ import errno
 from collections.abc import Sequence
 
 from specguard.report import Violation
-from specguard.report.text import escape, quote
+from specguard.report.text import escape, listing, quote
+from specguard.sources import episode_names
 from specguard.sources.base import SourceError
 from specguard.sources.episodes import Block, EpisodeId, Found
 
@@ -61,6 +62,21 @@ def without_steps(episode: EpisodeId) -> Found:
         problem="an empty episode",
     )
     return Found(violation, "notes", episode)
+
+
+def of_numbering(ids: Sequence[EpisodeId]) -> list[Found]:
+    """Only a note, since people delete the episodes that went wrong."""
+    if not (absent := episode_names.gaps(ids)):
+        return []
+    violation = Violation(
+        "structure",
+        (),
+        "an episode for each number",
+        f"no episode {listing(map(str, absent))}",
+        "Unless they were removed on purpose, copy or download the dataset again.",
+        problem="gaps in the numbers of its episodes",
+    )
+    return [Found(violation, "notes")]
 
 
 def cause_of(error: Exception) -> str:

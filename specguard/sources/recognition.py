@@ -85,7 +85,9 @@ def _matches(pattern: str, request: Request) -> Source:
     if not paths:
         raise SourceError("there is no such file or folder, and none matches it as a pattern")
     if not any(map(episode_files.is_episode, paths)):
-        raise SourceError("it matches no .npz or HDF5 file; to check what it matches, name each of them")
+        raise SourceError(
+            "it matches no .npz, HDF5, Parquet or Arrow file; to check what it matches, name each of them"
+        )
     return episode_files.read(paths, request)
 
 
@@ -107,8 +109,8 @@ def _folder(path: pathlib.Path, request: Request) -> Source:
     if not paths:
         raise SourceError("the folder is empty")
     raise SourceError(
-        "the folder holds no .npy, .npz or HDF5 files, and no dataset or saved buffer that specguard knows; "
-        "to check the files in it, name each of them"
+        "the folder holds no .npy, .npz, HDF5, Parquet or Arrow files, and no dataset or saved buffer that "
+        "specguard knows; to check the files in it, name each of them"
     )
 
 

@@ -102,7 +102,9 @@ def is_dataset(folder: pathlib.Path) -> bool:
 def _parsed(file: pathlib.Path, interpret: Callable[[Any], _T]) -> _T:
     if not file.is_file():
         raise SourceError(f"the dataset has no {file.name}")
-    if file.stat().st_size > _MOST_JSON_BYTES:
+    if not (size := file.stat().st_size):
+        raise SourceError(f"{file.name} is empty")
+    if size > _MOST_JSON_BYTES:
         raise SourceError(f"{file.name} is larger than {_MOST_JSON_BYTES >> 20} MiB")
     try:
         return interpret(json.loads(file.read_bytes()))

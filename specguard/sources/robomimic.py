@@ -24,15 +24,19 @@ def contents(root: Any, request: Request) -> Iterator[Contents | None]:
     names = hdf5_walk.names_in(data) if hdf5_walk.is_group(data) else []
     if not any(map(_DEMO.fullmatch, names)):
         return
-    skipped = {
-        escape(name): "not an episode" for name in hdf5_walk.names_in(root) if name not in ("data", "mask")
-    }
+    outside = {}
+    for name in hdf5_walk.names_in(root):
+        if name not in ("data", "mask"):
+            outside[escape(name)] = hdf5_walk.bytes_in(hdf5_walk.child(root, name))
+            yield None
+    skipped = dict.fromkeys(outside, "not an episode")
     claims: dict[str, int | None] = {}
     for name in in_natural_order(names):
         if hdf5_walk.is_group(demo := hdf5_walk.child(data, name)):
             claims[name] = hdf5_walk.count_in(demo, "num_samples")
         else:
             skipped[f"data.{escape(name)}"] = "not a group in this file"
+            outside[f"data.{escape(name)}"] = hdf5_walk.bytes_in(demo)
         yield None
     if not claims:
         return
@@ -63,7 +67,8 @@ def contents(root: Any, request: Request) -> Iterator[Contents | None]:
         findings.append(
             reader_faults.miscounted(f"{demos:,} episodes, as num_demos says", f"{len(claims):,}")
         )
-    yield Contents("robomimic dataset", episodes, findings, skipped, "data")
+    findings = findings or reader_faults.of_numbering([episode.id for episode in episodes])
+    yield Contents("robomimic dataset", episodes, findings, skipped, "data", outside=outside)
 
 
 def _missing(name: str, promised_by: str) -> Found:

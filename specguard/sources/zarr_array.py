@@ -25,6 +25,10 @@ _KEPT_BYTES = 96 << 20
 #: A chunk with no file reads as the fill value, so a false shape would scan for ever.
 _ALWAYS_PLAUSIBLE_BYTES, _MOST_COMPRESSION = 1 << 28, 5000
 _ALWAYS_PLAUSIBLE_CHUNKS = 1 << 18
+#: An array with more runs of chunks that have no file is taken to hold the fill value often.
+_MOST_LOST = 100
+#: How much is read on each side of such a run, to see whether the fill value is usual there.
+_ROWS_AROUND, _BYTES_AROUND = 1024, 8 << 20
 _ABSENT = (1 << 64) - 1
 
 
@@ -69,6 +73,43 @@ class ZarrArray:
             files = itertools.product([band], *map(range, others))
             if not any(self._folder + self._metadata.file_name(file) in self._store.sizes for file in files):
                 yield range(band * rows, min((band + 1) * rows, self._metadata.shape[0]))
+
+    def lost_rows(self) -> list[range]:
+        """The runs of rows that lack a file, if no stored row around them holds just the fill value."""
+        shape = self._metadata.shape
+        if not shape or 0 in shape or self.column.dtype.kind not in "iuf":
+            return []
+        sizes = [size * held for size, held in zip(self._metadata.chunk, self._in_file, strict=True)]
+        bands, *others = (range(-(length // -size)) for length, size in zip(shape, sizes, strict=True))
+        lost = set[range]()
+        for across in itertools.product(*others):
+            names = (self._folder + self._metadata.file_name((band, *across)) for band in bands)
+            absent = np.array([name not in self._store.sizes for name in names])
+            edges = (np.flatnonzero(np.diff(absent, prepend=False, append=False)) * sizes[0]).tolist()
+            key = [slice(at * size, (at + 1) * size) for at, size in zip(across, sizes[1:], strict=True)]
+            runs = [
+                range(start, min(stop, shape[0])) for start, stop in zip(edges[::2], edges[1::2], strict=True)
+            ]
+            if absent.mean() <= 0.5 and len(lost) + len(runs) <= _MOST_LOST:
+                lost.update(runs if all(self._stands_out(run, runs, key) for run in runs) else ())
+        return sorted(lost, key=lambda run: (run.start, run.stop))
+
+    def _stands_out(self, run: range, runs: list[range], across: list[slice]) -> bool:
+        shape = self._metadata.shape
+        count = min(_ROWS_AROUND, _BYTES_AROUND // (math.prod(shape[1:]) * self.column.dtype.itemsize) + 1)
+        low = max([0, run.start - count, *(other.stop for other in runs if other.start < run.start)])
+        high = min([shape[0], run.stop + count, *(other.start for other in runs if other.start > run.start)])
+        try:
+            around = np.concatenate(
+                [self._read((rows, *across)) for rows in (slice(low, run.start), slice(run.stop, high))]
+            )
+        except SourceError:  # reported when its rows are read
+            return False
+        around = around.reshape(len(around), -1)
+        is_fill = np.isnan(around) if np.isnan(self._fill) else around == self._fill
+        # A counter or an id is rightly 0 for a while, and so is a mask or an action among a few.
+        is_rich = around.shape[1] > 64 or bool((around != np.round(around)).any())
+        return is_rich and not is_fill.all(axis=1).any()
 
     def _read(self, key: Key) -> NDArray[Any]:
         shape, chunk = self._metadata.shape, self._metadata.chunk

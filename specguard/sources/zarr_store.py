@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,8 +13,8 @@ from numpy.typing import NDArray
 
 from specguard.report import Path, Violation
 from specguard.report.text import dotted, escape, plural, quote
-from specguard.sources import datasets, episode_arrays, nesting, reader_faults, tables, zarr_metadata
-from specguard.sources.base import Request, Source, SourceError, require
+from specguard.sources import datasets, episode_arrays, nesting, reader_faults, tables, unread, zarr_metadata
+from specguard.sources.base import Chunk, Request, Scope, Source, SourceError, require
 from specguard.sources.columns import Column
 from specguard.sources.episodes import Block, Dataset, Found
 from specguard.sources.zarr_array import ZarrArray
@@ -33,10 +34,15 @@ def read(store: Store, request: Request) -> Source:
     arrays = dict(_arrays(store, request, skipped))
     if _ENDS in arrays and request.leading in (None, ("time",)) and not _declares(request, ("meta",)):
         return datasets.source(_episodes(arrays, request, skipped), request)
+    findings = list[Found]()
     for path, array in arrays.items():
-        if rows := sum(map(len, _suspect_rows(array))):
+        if lost := array.lost_rows():
+            findings += [Found(_lost(path), "warnings", steps=own) for own in lost]
+        elif rows := sum(map(len, _suspect_rows(array))):
             skipped[f"whether {plural(rows, 'row')} of {dotted(path)} were written"] = _NO_FILE
-    return tables.plain("zarr store", _columns(arrays), request, skipped=skipped)
+    source = tables.plain("zarr store", _columns(arrays), request, skipped=skipped)
+    source.chunks = itertools.chain(source.chunks, [Chunk(None, scope=Scope.REMARKS, findings=findings)])
+    return source
 
 
 def _arrays(store: Store, request: Request, skipped: dict[str, str]) -> Iterator[tuple[Path, ZarrArray]]:
@@ -76,15 +82,27 @@ def _columns(arrays: Mapping[Path, ZarrArray]) -> dict[Path, Column]:
     }
 
 
+def _bytes(column: Column) -> int:
+    return math.prod(column.shape) * column.dtype.itemsize
+
+
 def _episodes(arrays: Mapping[Path, ZarrArray], request: Request, skipped: dict[str, str]) -> Dataset:
     data = {path[1:]: array for path, array in arrays.items() if path[0] == "data" and path[1:]}
-    skipped.update({dotted(path): "not under data" for path in arrays if path[0] != "data" and path != _ENDS})
+    outside = {
+        dotted(path): _bytes(array.column)
+        for path, array in arrays.items()
+        if path[0] != "data" and path != _ENDS
+    }
+    skipped.update(dict.fromkeys(outside, "not under data"))
     columns = _columns(data)
     for path in [path for path, column in columns.items() if not column.shape]:
         skipped[dotted(path)] = "not one value per row"
         del columns[path]
     if not columns:
         raise SourceError("it has meta/episode_ends, and no array under data that specguard reads")
+    if not unread.is_allowed(request.spec):
+        advice = f"move it there, or name the array's own folder as a source; {unread.ALLOW_EXTRA}"
+        unread.require_most(sum(map(_bytes, columns.values())), outside, "not under data", advice)
     lengths = [column.shape[0] for column in columns.values()]
     ends, findings = _ends(arrays[_ENDS].column, max(lengths, key=lambda rows: (lengths.count(rows), rows)))
     starts, rows = np.concatenate([[0], ends[:-1]]).astype(np.int64), int(ends.max(initial=0))
@@ -153,6 +171,17 @@ def _suspect_rows(array: ZarrArray) -> Iterator[range]:
     return array.rows_without_files() if math.prod(array.column.shape[1:]) > 1 else iter(())
 
 
+def _lost(path: Path) -> Violation:
+    hint = (
+        "These rows read as the fill value, which no row around them holds.\n"
+        "Fix: copy or download the store again, or leave these rows out."
+    )
+    problem = "chunks that seem to be lost"
+    return Violation(
+        "trajectory", path, "a file for each chunk", "none", hint, None, problem, "unwritten_rows"
+    )
+
+
 def _without_files(path: Path, array: ZarrArray, starts: NDArray[Any], ends: NDArray[Any]) -> Iterator[Found]:
     violation = Violation(
         "structure",
@@ -162,12 +191,13 @@ def _without_files(path: Path, array: ZarrArray, starts: NDArray[Any], ends: NDA
         _NO_FILE.capitalize() + ".",
         problem="chunks with no file",
     )
-    for rows in _suspect_rows(array):
+    lost = array.lost_rows()
+    for rows in lost or _suspect_rows(array):
         for episode in range(np.searchsorted(ends, rows.start, "right"), np.searchsorted(starts, rows.stop)):
             start, end = int(starts[episode]), int(ends[episode])
             yield Found(
-                violation,
-                "notes",
+                _lost(path) if lost else violation,
+                "warnings" if lost else "notes",
                 episode,
                 range(max(rows.start, start) - start, min(rows.stop, end) - start),
             )

@@ -64,6 +64,8 @@ class SourceRule:
         self.about = about
         #: What has been found so far, by a rule that needs no view of the whole.
         self.found: list[Finding] = []
+        #: What it has raised, after which it is shown nothing more.
+        self.failure: str | None = None
 
     def why_idle(self) -> str | None:
         return None if self.about.roles.keys() >= set(self.needs) else NO_ROLE
@@ -74,8 +76,8 @@ class SourceRule:
     def take_whole(self, record: Any) -> None:
         """A chunk, with every element of its arrays."""
 
-    def take_frames(self, frames: Frames) -> None:
-        """The frames that were decoded of one episode."""
+    def take_frames(self, frames: Frames, is_blank: bool) -> None:
+        """The frames that were decoded of one episode, and whether they are all of one colour."""
 
     def merge(self, later: Any) -> None:
         """Take in what the same rule has gathered from the next share."""

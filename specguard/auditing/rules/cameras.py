@@ -19,7 +19,7 @@ _BLANK, _SAME = 3, 0.5
 _NO_FRAMES = "no frame was decoded"
 
 
-def _is_blank(pixels: NDArray[Any]) -> bool:
+def is_blank(pixels: NDArray[Any]) -> bool:
     return bool(pixels.size) and bool(
         np.ptp(pixels.reshape(-1, pixels.shape[-1])[::7], axis=0).max() <= _BLANK
     )
@@ -31,8 +31,8 @@ class BlankCamera(SourceRule):
     def why_idle(self) -> str | None:
         return _NO_FRAMES  # the rule of this name on the columns always runs, and speaks for both
 
-    def take_frames(self, frames: Frames) -> None:
-        if _is_blank(frames.pixels):
+    def take_frames(self, frames: Frames, is_blank: bool) -> None:
+        if is_blank:
             actual = f"one colour in all {len(frames.steps):,} frames that were decoded"
             violation = self.violation(frames.path, DeadField.problem, "a picture", actual, DeadField.hint)
             self.found.append(
@@ -51,8 +51,8 @@ class FrozenCamera(SourceRule):
     def why_idle(self) -> str | None:
         return None if self._least else frozen_field.FrozenField(self.about).why_idle() or _NO_FRAMES
 
-    def take_frames(self, frames: Frames) -> None:
-        if len(frames.steps) >= 3 and not _is_blank(frames.pixels):
+    def take_frames(self, frames: Frames, is_blank: bool) -> None:
+        if len(frames.steps) >= 3 and not is_blank:
             some = frames.pixels.reshape(len(frames.steps), -1)[:, ::7].astype(np.int16)
             changes = np.abs(np.diff(some, axis=0)).mean(axis=1)
             pairs = np.maximum(changes[1:], changes[:-1])

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from specguard.checking.evidence.excerpt import Excerpt, previous
+from specguard.checking.evidence.excerpt import Excerpt, following, previous
+from specguard.checking.layout import Order
 from specguard.checking.rules.base import NO_ROLE, Finding, Rule, how_many
 from specguard.checking.steps import LAST, Mask
 from specguard.report import Path
@@ -51,6 +52,8 @@ class TimeLimit(Rule):
         # A lone `done` may be used only to tell episodes apart.
         is_note = role == "done" and told is None
         problem = "a time limit that cannot be told from a termination" if is_note else ""
+        if not is_note and _are_demonstrations(excerpt, flag, ends):
+            is_note, problem = True, "episodes of one length that end as terminated"
         expected = "a truncation at a time limit"
         yield self.finding(excerpt.roles[role], ends, expected, actual, problem=problem, is_note=is_note)
 
@@ -64,6 +67,23 @@ def _terminations(excerpt: Excerpt) -> tuple[str, Mask | None]:
         return "discount", (types == LAST) & (discount == 0)
     done = excerpt.flag("done")
     return "done", done if done is None or discount is None else done & (discount == 0)
+
+
+def _are_demonstrations(excerpt: Excerpt, flag: Mask, ends: Mask) -> bool:
+    """Whether saved episodes seem to have been recorded for a fixed time, with a flag that only marks their end.
+
+    They then all have one length. And they are stored one by one, or have no reward but for a success that lasts.
+    """
+    if (
+        excerpt.order is not Order.STORED
+        or np.count_nonzero(flag & ~ends & ~following(flag)) > excerpt.size[1]
+    ):
+        return False
+    reward = excerpt.value("reward")
+    if reward is None or not following(excerpt.linked)[ends].any():
+        return True
+    is_paid = reward != 0
+    return bool(is_paid.mean() < 0.8 and not (previous(is_paid) & ~is_paid & ~excerpt.starts).any())
 
 
 def _is_part_of_the_task(excerpt: Excerpt, ends: Mask) -> bool:

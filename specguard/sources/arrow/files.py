@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from specguard.report.text import escape, quote
 from specguard.sources.base import SourceError, require
@@ -63,6 +63,18 @@ def _blaming_the_file() -> Iterator[None]:
         if getattr(error, "errno", None):
             raise
         raise Damaged(escape(str(error).strip()[:200])) from None
+
+
+class Rows(Protocol):
+    """One file, or several whose rows follow on."""
+
+    kind: str
+    schema: Any
+    names: list[str]
+
+    def count_rows(self) -> int: ...
+
+    def batches(self, names: Sequence[str]) -> Iterator[Any]: ...
 
 
 class ArrowFile:

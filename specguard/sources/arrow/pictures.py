@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from specguard.report import Violation
 from specguard.report.text import dotted, escape
 from specguard.sources import cameras
-from specguard.sources.arrow.files import ArrowFile
+from specguard.sources.arrow.files import Rows
 from specguard.sources.base import require
 from specguard.sources.cameras import Camera
 from specguard.sources.episodes import EpisodeId, Found, Frames
@@ -33,9 +33,7 @@ def holds_pictures(kind: Any) -> bool:
 class Pictures:
     """One column, read from its first row to its last. Only one batch of it is in memory."""
 
-    def __init__(
-        self, file: ArrowFile, camera: Camera, count: int, skipped: dict[str, str], extra: str
-    ) -> None:
+    def __init__(self, file: Rows, camera: Camera, count: int, skipped: dict[str, str], extra: str) -> None:
         self._camera, self._count, self._skipped = camera, count, skipped
         self._image = require("PIL.Image", extra, "pictures") if count else None
         self._batches = file.batches([camera.name])

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 import pathlib
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
+from specguard.checking.layout import View
 from specguard.report.text import dotted, listing, quote
 from specguard.sources import cameras, conventions, datasets, tables
 from specguard.sources.arrow import arrays, files, grouping
@@ -16,36 +16,54 @@ from specguard.sources.arrow.arrays import Converter
 from specguard.sources.arrow.pictures import Pictures, holds_pictures
 from specguard.sources.base import Chunk, Request, Scope, Source, SourceError
 from specguard.sources.cameras import Camera
-from specguard.sources.episodes import Block, Dataset, Found
+from specguard.sources.episodes import Block, Dataset, EpisodeId, Found
 from specguard.spec.roles import NAMES
 
-_EXTRA = "parquet"
+EXTRA = "parquet"
 _EPISODE_COLUMNS = (*NAMES["episode_id"], "episode", "episode_idx", "collector.traj_ids", "traj_ids")
 #: What pandas calls an index that has no name.
 _PANDAS_INDEX = "__index_level_0__"
 
 
 def read(path: pathlib.Path, request: Request) -> Source:
-    file = request.resources.enter_context(files.opened(path, _EXTRA))
-    encoded = [field.name for field in file.schema if holds_pictures(field.type)]
-    seen = [cameras.declared(name, request.spec) or Camera(name, (name,), None) for name in encoded]
-    names = [name for name in file.names if name not in (*encoded, _PANDAS_INDEX)]
-    if not names:
-        raise SourceError("it holds no arrays")
-    skipped, view = dict[str, str](), cameras.view_without(seen) if seen else None
-    _refuse_if_all_ignored(file, names, request)
-    ids = _episode_column(file, request, skipped)
-    if ids is None:
-        cameras.note_sampling(seen, 0, skipped)
-        spec = conventions.viewed_as(request.spec, view) if view else request.spec
-        return _as_table(file, names, dataclasses.replace(request, spec=spec), skipped)
-    cameras.note_sampling(seen, request.frames, skipped)
-    blocks = functools.partial(_blocks, path, names, ids, seen, request, skipped)
-    dataset = Dataset(file.kind, [file.count_rows()], blocks, view=view, flat=True, skipped=skipped)
+    file = request.resources.enter_context(files.opened(path, EXTRA))
+    contents, skipped = Contents.of(file, request), dict[str, str]()
+    name = id_column(file, request)
+    if name is None or episodes_in(file, name, skipped) is None:
+        return as_table(file, contents, request, skipped)
+    cameras.note_sampling(contents.cameras, request.frames, skipped)
+
+    def read_all(part: int) -> Iterator[Block]:
+        with files.opened(path, EXTRA) as own:
+            yield from blocks(own, contents, name, request, skipped)
+
+    dataset = Dataset(
+        file.kind, [file.count_rows()], read_all, view=contents.view, flat=True, skipped=skipped
+    )
     return datasets.source(dataset, request)
 
 
-def _refuse_if_all_ignored(file: files.ArrowFile, names: list[str], request: Request) -> None:
+class Contents(NamedTuple):
+    #: The columns of arrays, and those of encoded pictures.
+    names: list[str]
+    cameras: list[Camera]
+
+    @classmethod
+    def of(cls, file: files.Rows, request: Request) -> Contents:
+        encoded = [field.name for field in file.schema if holds_pictures(field.type)]
+        seen = [cameras.declared(name, request.spec) or Camera(name, (name,), None) for name in encoded]
+        names = [name for name in file.names if name not in (*encoded, _PANDAS_INDEX)]
+        if not names:
+            raise SourceError("it holds no arrays")
+        _refuse_if_all_ignored(file, names, request)
+        return cls(names, seen)
+
+    @property
+    def view(self) -> View | None:
+        return cameras.view_without(self.cameras) if self.cameras else None
+
+
+def _refuse_if_all_ignored(file: files.Rows, names: list[str], request: Request) -> None:
     root = None if request.spec is None else request.spec._sized
     if root is None or root.extra != "allow" or not all(f.optional for f in (root.fields or {}).values()):
         return
@@ -55,8 +73,7 @@ def _refuse_if_all_ignored(file: files.ArrowFile, names: list[str], request: Req
         raise SourceError(f"none of its arrays ({shown}) is in the spec, so nothing was checked")
 
 
-def _episode_column(file: files.ArrowFile, request: Request, skipped: dict[str, str]) -> str | None:
-    """The column of episode ids, if there is one and each episode's rows lie together."""
+def id_column(file: files.Rows, request: Request) -> str | None:
     import pyarrow as pa
 
     role = request.spec.roles.get("episode_id") if request.spec else None
@@ -66,43 +83,60 @@ def _episode_column(file: files.ArrowFile, request: Request, skipped: dict[str, 
         return None
     kind = file.schema.field(name).type
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    if not (pa.types.is_integer(kind) or pa.types.is_string(kind) or pa.types.is_large_string(kind)):
-        return None
-    met, last = set[Any](), None
+    return (
+        name
+        if pa.types.is_integer(kind) or pa.types.is_string(kind) or pa.types.is_large_string(kind)
+        else None
+    )
+
+
+def episodes_in(file: files.Rows, name: str, skipped: dict[str, str]) -> list[EpisodeId] | None:
+    """The ids in the column `name`, in order, if each episode's rows lie together."""
+    met, last = dict[EpisodeId, None](), None
     for table in file.batches([name]):
         ids = [] if table[name].null_count else grouping.runs(table[name].to_numpy())[0].tolist()
         new, before = ids[1:] if ids[:1] == [last] else ids, len(met)
-        met.update(new)
+        met.update(dict.fromkeys(new))
         if not ids or len(met) < before + len(new):
             why = "the rows of an episode do not lie together" if ids else "some rows have no id"
             skipped[f"episodes by {quote(name)}"] = why
             return None
         last = ids[-1]
-    return name
+    return list(met)
 
 
-def _blocks(
-    path: pathlib.Path,
-    names: list[str],
-    id_column: str,
-    seen: list[Camera],
+def blocks(
+    file: files.Rows,
+    contents: Contents,
+    column: str | None,
     request: Request,
     skipped: dict[str, str],
-    part: int,
+    episode: EpisodeId = 0,
 ) -> Iterator[Block]:
-    converter, most = Converter(request.spec, skipped), cameras.episodes_to_a_block(seen, request.frames)
-    with files.opened(path, _EXTRA) as file:
-        readers = [Pictures(file, camera, request.frames, skipped, "lerobot") for camera in seen]
-        for table, ids, lengths in grouping.whole_episodes(file.batches(names), id_column, most):
-            columns, bad = converter.convert(arrays.members(table))
-            samples = (reader.sample(*pair) for reader in readers for pair in zip(ids, lengths, strict=True))
-            findings, frames = cameras.sort_out(
-                itertools.chain(grouping.by_episode(bad, ids, lengths), *samples)
-            )
-            yield Block(columns, ids, lengths, findings=findings, frames=frames)
+    """With no `column` of ids, the file is the one `episode`."""
+    converter, batches = Converter(request.spec, skipped), file.batches(contents.names)
+    readers = [Pictures(file, camera, request.frames, skipped, "lerobot") for camera in contents.cameras]
+    if column is not None:
+        groups = grouping.whole_episodes(
+            batches, column, cameras.episodes_to_a_block(contents.cameras, request.frames)
+        )
+    elif (whole := grouping.joined(batches)) is not None:
+        groups = iter([(whole, [episode], [whole.num_rows])])
+    else:
+        yield Block({}, [episode], [0])
+        return
+    for table, own, lengths in groups:
+        columns, bad = converter.convert(arrays.members(table))
+        samples = (reader.sample(*pair) for reader in readers for pair in zip(own, lengths, strict=True))
+        findings, frames = cameras.sort_out(itertools.chain(grouping.by_episode(bad, own, lengths), *samples))
+        yield Block(columns, own, lengths, findings=findings, frames=frames)
 
 
-def _as_table(file: files.ArrowFile, names: list[str], request: Request, skipped: dict[str, str]) -> Source:
+def as_table(file: files.Rows, contents: Contents, request: Request, skipped: dict[str, str]) -> Source:
+    cameras.note_sampling(contents.cameras, 0, skipped)
+    if view := contents.view:
+        request = dataclasses.replace(request, spec=conventions.viewed_as(request.spec, view))
+    names = contents.names
     leading = ("time",) if request.leading is None else request.leading
     converter = Converter(request.spec, skipped)
 

@@ -96,6 +96,8 @@ def is_pointer(path: str) -> bool:
 def _parsed(text: bytes, where: str) -> dict[str, Any]:
     if len(text) > MOST_JSON_BYTES:
         raise SourceError(f"{where} is larger than {MOST_JSON_BYTES >> 20} MB")
+    if not text:
+        raise SourceError(f"{where} is empty")
     try:
         value = json.loads(text)
     except RecursionError:
@@ -108,8 +110,11 @@ def _parsed(text: bytes, where: str) -> dict[str, Any]:
     return value
 
 
+def as_written(value: Any) -> str:
+    return "missing" if value is None else escape(json.dumps(value)[:60])
+
+
 def whole_number(value: Any, what: str, least: int = 0) -> int:
     if type(value) not in (int, float) or not least <= value < 2**53 or value != int(value):
-        got = "missing" if value is None else escape(json.dumps(value)[:60])
-        raise SourceError(f"{what} is {got}; it must be a whole number of at least {least}")
+        raise SourceError(f"{what} is {as_written(value)}; it must be a whole number of at least {least}")
     return int(value)

@@ -13,7 +13,7 @@ from specguard.report.text import dotted, nearest, quote, unknown
 from specguard.sources import cameras, nesting
 from specguard.sources.base import SourceError
 from specguard.sources.cameras import Camera
-from specguard.sources.lerobot.folder import Folder, Template, whole_number
+from specguard.sources.lerobot.folder import Folder, Template, as_written, whole_number
 from specguard.spec import Field, Spec
 from specguard.spec.field import MAX_FIELDS, MAX_LEVELS
 
@@ -36,7 +36,9 @@ class Info:
         self.is_v3 = self.version.startswith("v3.")
         self.fps: float = document.get("fps", 0)
         if type(self.fps) not in (int, float) or not 1e-6 < self.fps < 1e9:
-            raise SourceError(f"fps in {INFO} must be a number above 0")
+            raise SourceError(
+                f"fps in {INFO} is {as_written(document.get('fps'))}; it must be a number above 0"
+            )
         self.chunks_size = whole_number(document.get("chunks_size", 1000), f"chunks_size in {INFO}", 1)
         self.totals = {
             key: whole_number(document[key], f"{key} in {INFO}")

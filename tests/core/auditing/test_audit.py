@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import specguard
-from specguard.auditing import scanning
+from specguard.auditing import rules, scanning
 from specguard.sources import tables
 from tests.support.commands import FIXTURES, command
 from tests.support.recordings import as_folder, as_rows, audited, episode, in_small_shares, recorded
@@ -301,3 +301,72 @@ def test_episodes_whose_largest_array_does_not_line_up_are_no_pass(tmp_path):
     assert specguard.audit(folder, spec).ok
     with_goals = [{**each, "obs/camera": each["obs/camera"][0].repeat(9, 1)} for each in episodes]
     assert specguard.audit(as_folder(tmp_path / "goals", with_goals)).ok
+
+
+@pytest.mark.parametrize("steps", [np.s_[20:26], np.s_[-6:]])
+def test_zeroed_steps_whose_clock_goes_on_were_never_written(save, steps):
+    episodes = recorded()
+    for name in ("obs/joints", "obs/camera", "action", "reward"):
+        episodes[3][name][steps] = 0
+        episodes[5][name][:6] = 0  # at rest
+    (warning,) = audited(save(episodes))[1]["warnings"]
+    assert (warning["rule"], warning["rows"], warning["episodes"]) == ("unwritten_rows", 6, [3])
+
+
+@pytest.mark.parametrize("left_out", [(), ("frame_index",), ("frame_index", "timestamp")])
+def test_a_flag_that_stays_set_ends_one_episode(save, left_out):
+    episodes = [*recorded(), episode(12, 1), episode(13, 1), episode(14)]
+    for each in episodes:
+        each["terminated"][-7:] = True
+        each["done"] = each.pop("terminated")
+        for name in left_out:
+            del each[name]
+    episodes[4]["action"][-2, 0] = np.nan
+    _, result = audited(save(episodes))
+    assert (result["sources"][0]["episodes"], result["sources"][0]["bad_episodes"]) == (15, [4])
+
+
+def test_episodes_of_one_step_stay_apart_under_a_clock_that_never_starts_again(tmp_path):
+    rng = np.random.default_rng(0)
+    done = np.append(rng.random(499) < 0.7, True)
+    np.savez(
+        file := tmp_path / "cards.npz", obs=rng.normal(size=(500, 3)), done=done, timestamp=np.arange(500)
+    )
+    assert audited(file)[1]["sources"][0]["episodes"] == done.sum()
+
+
+def test_demonstrations_of_one_length_are_no_time_limit(save):
+    episodes = [episode(seed, 60) for seed in range(12)]
+    for seed, each in enumerate(episodes):
+        each["reward"] = (np.arange(60) > 40 + seed).astype("f")
+    _, result = audited(save(episodes))
+    assert (result["warnings"], [note["rule"] for note in result["notes"]]) == ([], ["time_limit"])
+
+
+def test_a_time_limit_among_other_ends_or_in_a_saved_buffer_warns(tmp_path):
+    timed = [episode(seed, 60) for seed in range(12)]
+    mixed = [*timed, *(episode(seed, seed) for seed in range(20, 24))]
+    for source in (as_rows(tmp_path / "buffer.npz", timed), as_folder(tmp_path / "mixed", mixed)):
+        assert [warning.rule for warning in specguard.audit(source).warnings] == ["time_limit"]
+
+
+def test_another_byte_order_is_a_note_and_its_values_are_checked(save, tmp_path):
+    FAULTS["NaN"][0](episodes := recorded())
+    source = save(episodes)
+    for file in [source] if source.is_file() else source.iterdir():
+        with np.load(file) as stored:
+            arrays = dict(stored)
+        np.savez(file, **arrays | {"action": arrays["action"].astype(np.dtype("f").newbyteorder())})
+    _, result = audited(source, "--report", tmp_path / "page.html")
+    assert [(fault["code"], fault["episodes"]) for fault in result["violations"]] == [("non_finite", [3])]
+    assert [(note["code"], note["path"]) for note in result["notes"]] == [("dtype", ["action"])]
+    spec = specguard.loads("extra: allow\nfields: {action: 'float32[3]'}")
+    assert [fault.code for fault in specguard.audit(source, spec).violations] == ["dtype"]
+
+
+@pytest.mark.parametrize("method", ["take", "merge", "findings"])
+def test_a_rule_that_raises_goes_idle_and_the_scan_goes_on(tmp_path, monkeypatch, method):
+    monkeypatch.setattr(rules.ActionLag, method, lambda *arguments: 1 / 0)
+    FAULTS["a copy"][0](episodes := recorded())
+    report = specguard.audit(as_folder(tmp_path / "demos", episodes))
+    assert report.bad_episodes == [3] and "ZeroDivisionError" in report.coverage.idle["action_lag"]

@@ -37,7 +37,7 @@ def test_a_pattern_picks_files_from_several_folders(tmp_path):
         np.savez(tmp_path / day / "other.npz", x=np.zeros(3))
     assert episodes_read(tmp_path / "**/run_*.npz") == [("monday/run_0.npz", 5), ("tuesday/run_0.npz", 5)]
     assert Checked(tmp_path, SPEC, tmp_path / "*/none_*.npz").refused("none matches")
-    assert Checked(tmp_path, SPEC, tmp_path / "*day").refused("matches no .npz or HDF5 file")
+    assert Checked(tmp_path, SPEC, tmp_path / "*day").refused("matches no .npz, HDF5")
 
 
 def test_a_folder_may_have_brackets_in_its_name(tmp_path):
@@ -161,3 +161,13 @@ def test_a_missing_h5py_is_named_and_is_no_fault_of_an_episode(tmp_path, monkeyp
 
 def test_damaged_files_end_with_a_verdict(tmp_path):
     assert statuses_when_damaged(tmp_path, SPEC, saved(tmp_path, map(episode, range(3)))) <= {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("numbers", "notes"), [([1, 2, 3, 4], []), ([0, 1, 3, 4, 5], ["no episode 2"]), ([7, 42, 1234], [])]
+)
+def test_a_gap_in_the_numbers_gets_a_note(tmp_path, numbers, notes):
+    for number in numbers:
+        np.savez(tmp_path / f"episode_{number}.npz", **episode(number))
+    report = specguard.audit(tmp_path)
+    assert (report.ok, report.bad_episodes, [note.actual for note in report.notes]) == (True, [], notes)

@@ -45,9 +45,12 @@ def test_a_cluster_that_loses_a_worker_gives_the_result_of_one_process(cluster, 
     as_folder(tmp_path / "demos", episodes)
     with distributed.Client(cluster, set_as_default=False) as client:
         client.register_plugin(KillOnce(tmp_path / "killed"))
-    result = audited("demos", "--dask", cluster.scheduler_address, "--timeout", 60)
+    result = audited("demos", "--dask", cluster.scheduler_address, "--timeout", 60, "--report", "shared.html")
     assert result[1]["errors"] == []
-    assert result == audited("demos") and result[1]["sources"][0]["bad_episodes"] == [600]
+    assert result == audited("demos", "--report", "alone.html") and result[1]["sources"][0][
+        "bad_episodes"
+    ] == [600]
+    assert (tmp_path / "shared.html").read_text() == (tmp_path / "alone.html").read_text()
     assert (tmp_path / "killed").exists()
 
 

@@ -183,3 +183,12 @@ def test_damage_ends_with_a_verdict_or_one_line(tmp_path, monkeypatch, d3rlpy, f
     monkeypatch.setattr(child_process, "STEP_SECONDS", 0.5)
     sources = {"robomimic": robomimic(tmp_path / "r.h5"), "d3rlpy": d3rlpy, "aloha": aloha(tmp_path / "a", 3)}
     assert statuses_when_damaged(tmp_path, inferred(tmp_path, sources[form]), sources[form], 40) - {0}
+
+
+@pytest.mark.parametrize(("size", "is_refused"), [(10, False), (100_000, True)])
+@pytest.mark.parametrize("name", ["images/top", "data/images"])
+def test_more_outside_the_episodes_than_in_them_is_no_pass(tmp_path, name, size, is_refused):
+    with h5py.File(source := robomimic(tmp_path / "demos.hdf5"), "a") as file:
+        file[name] = np.ones(size)
+    assert ("not in an episode" in Checked(tmp_path, SPEC, source).err) == is_refused
+    assert Checked(tmp_path, "extra: allow\n" + SPEC, source).outcome == 26

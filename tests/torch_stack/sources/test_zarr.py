@@ -157,11 +157,30 @@ def test_false_metadata_is_refused(tmp_path, keys, cause):
     assert Checked(tmp_path, SPEC, source).refused(cause)
 
 
-def test_a_chunk_with_no_file_is_pointed_out(tmp_path):
-    source = store(tmp_path, arrays=episode(0, 40) | {"rewards": np.zeros(40, np.float32)})
-    (source / "data/actions/5.0").unlink()
+@pytest.mark.parametrize("ends", [ENDS, None])
+@pytest.mark.parametrize(("chunks", "file"), [((4, 2), "5.0"), ((4, 1), "5.1")])
+def test_a_lost_chunk_warns(tmp_path, ends, chunks, file):
+    source = store(tmp_path, ends=ends, arrays={"actions": episode(0, 40)["actions"]}, chunks=chunks)
+    (source / ("data" if ends else "") / "actions" / file).unlink()
+    lost = specguard.audit(source).to_dict()["warnings"][0]
+    assert (lost["rule"], lost["path"], lost["rows"]) == ("unwritten_rows", ["actions"], 4)
+    assert lost["first"][0] == ({"episode": 2, "step": 0} if ends else {"row": 20})
+
+
+def test_chunks_that_rightly_hold_only_zeros_get_a_note_at_most(tmp_path):
+    arrays = episode(0, 40) | {"rewards": np.zeros(40, np.float32), "label": np.arange(40) // 8}
+    arrays["actions"][19:24] = 0
+    source = store(tmp_path, arrays=arrays)
     notes = findings(source, "notes")
     assert (notes["structure", "actions"], ("structure", "rewards") in notes) == ([2], False)
+    assert findings(source, "warnings") == {}
+
+
+@pytest.mark.parametrize(("size", "is_refused"), [(10, False), (10_000, True)])
+def test_more_outside_data_than_in_it_is_no_pass(tmp_path, size, is_refused):
+    zarr.open_group(source := store(tmp_path)).create_array("images/top", data=np.ones(size))
+    assert ("not under data" in Checked(tmp_path, SPEC, source).err) == is_refused
+    assert Checked(tmp_path, "extra: allow\n" + SPEC, source).outcome == 40
 
 
 @pytest.mark.parametrize(
