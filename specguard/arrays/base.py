@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,13 +48,6 @@ class Backend:
     def to_numpy(self, x: Any) -> NDArray[Any]:
         """The values on the host, without a copy where the framework allows. bfloat16 comes as float32."""
         raise NotImplementedError
-
-    def extremes(self, requests: Sequence[tuple[Any, int]]) -> list[NDArray[Any]] | None:
-        """For each (array, n), the minimum and maximum over its first n axes, stacked; with n = 0, the array.
-
-        It reduces on the device and waits for it once. None means: copy the arrays to the host instead.
-        """
-        return None
 
     def reshape(self, x: Any, shape: Shape) -> Any:
         return x.reshape(shape)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from numpy.typing import NDArray
 
 from specguard.arrays import dtypes
@@ -29,13 +27,6 @@ class Jax(Backend):
 
     def to_numpy(self, x: Any) -> NDArray[Any]:
         return NUMPY.to_numpy(x)
-
-    def extremes(self, requests: Sequence[tuple[Any, int]]) -> list[NDArray[Any]] | None:
-        parts = [
-            jnp.stack([x.min(tuple(range(axes))), x.max(tuple(range(axes)))]) if axes else x
-            for x, axes in requests
-        ]
-        return [NUMPY.to_numpy(part) for part in jax.device_get(parts)]
 
     def cast(self, x: Any, dtype: str) -> Any:
         if jax.dtypes.canonicalize_dtype(dtype).name != dtype:

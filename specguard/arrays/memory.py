@@ -10,10 +10,27 @@ from typing import Any
 
 import numpy as np
 
+from specguard.arrays import describe, devices
+
 #: An address and a number of bytes. Equal for two arrays that are the same elements in memory.
 Region = tuple[int, int]
 #: An array's region; a fingerprint that changes when its values do; and a reference that dies with its memory.
-Mark = tuple[Region, int | None, weakref.ref[Any]]
+#: The fingerprint is None where the values cannot be read.
+Mark = tuple[Region, "int | OnDevice | None", weakref.ref[Any]]
+
+
+class OnDevice:
+    """A fingerprint that was taken on an accelerator, and is still there."""
+
+    def __init__(self, value: Any, on: devices.Reductions) -> None:
+        self._value, self._on = value, on
+
+    def differs(self, other: OnDevice) -> devices.Later[bool]:
+        return devices.Later(self._on, (self._value, other._value), lambda a, b: bool(a != b))
+
+    def __eq__(self, other: object) -> bool:
+        """This waits for the device."""
+        return self is other or (isinstance(other, OnDevice) and not self.differs(other).now())
 
 
 def holds(outer: Region, inner: Region) -> bool:
@@ -71,9 +88,10 @@ def marks(values: Iterable[Any]) -> list[Mark | None]:
     return result
 
 
-def _tensor_fingerprint(x: Any) -> int | None:
-    if not x.is_cpu:  # counting its writes spares a wait for the device
-        return None if x.is_inference() else x._version
+def _tensor_fingerprint(x: Any) -> int | OnDevice | None:
+    if not x.is_cpu:
+        on = devices.reductions(describe(x))
+        return OnDevice(on.fingerprints(on.plain(x).reshape(-1)), on) if on else None
     torch = sys.modules["torch"]
     plain = x.int_repr() if x.is_quantized else x.detach().resolve_conj().resolve_neg()
     # A fresh copy has a stride of 1 even if it has only one element, and `view` insists on that.

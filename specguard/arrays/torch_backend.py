@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 
 from specguard.arrays.base import Array, Backend
+from specguard.arrays.devices import CAPTURED, is_capturing
 
 
 class Torch(Backend):
@@ -21,6 +21,8 @@ class Torch(Backend):
         elif torch._C._functorch.is_functorch_wrapped_tensor(x) or type(x).__name__ == "FakeTensor":
             hidden = "values under a torch transform"
         device = "cpu" if x.is_cpu else str(x.device)
+        if not hidden and device.startswith("cuda") and is_capturing():
+            hidden = CAPTURED
         dtype = str(x.dtype).removeprefix("torch.")
         return Array(x, self, dtype, tuple(x.shape), device, True, x.requires_grad, hidden)
 
@@ -28,24 +30,7 @@ class Torch(Backend):
         try:
             return x.numpy()
         except (RuntimeError, TypeError):  # on a device, in a graph, sparse or bfloat16
-            return _plain(x).numpy(force=True)
-
-    def extremes(self, requests: Sequence[tuple[Any, int]]) -> list[NDArray[Any]] | None:
-        parts = []
-        for x, axes in requests:
-            x = _plain(x)
-            # torch has no reductions for unsigned integers wider than a byte.
-            if axes and (x.dtype.is_signed or x.element_size() == 1):
-                over = tuple(range(axes))
-                x = torch.stack([x.amin(over), x.amax(over)])
-            parts.append(x)
-        # As bytes, tensors of any dtypes cross to the host in one transfer.
-        raw = [part.contiguous().reshape(-1).view(torch.uint8) for part in parts]
-        pieces = torch.cat(raw).cpu().split([piece.numel() for piece in raw])
-        return [
-            piece.clone().view(part.dtype).reshape(part.shape).numpy()
-            for piece, part in zip(pieces, parts, strict=True)
-        ]
+            return dense(x).numpy(force=True)
 
     def permute(self, x: Any, axes: tuple[int, ...]) -> Any:
         return x.permute(axes)
@@ -64,7 +49,8 @@ class Torch(Backend):
         return x.to(device)
 
 
-def _plain(x: Any) -> Any:
+def dense(x: Any) -> Any:
+    """An ordinary tensor with the same values, in a dtype that NumPy has."""
     x = x.detach()
     if x.layout is not torch.strided:
         x = x.to_dense()

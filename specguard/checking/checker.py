@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from specguard.arrays import containers, describe
-from specguard.checking import fast
+from specguard.arrays import containers, describe, devices
+from specguard.arrays.devices import Later
+from specguard.checking import device_steps, fast
 from specguard.checking.engine import Engine
 from specguard.checking.history import History
 from specguard.checking.layout import Layout
 from specguard.checking.quick import Accept, QuickTest
 from specguard.checking.reviewer import Pace, Reviewer
 from specguard.checking.rules import ReusedArray, Rule, Window
-from specguard.checking.steps import Mask, Unreadable, holds_numbers
+from specguard.checking.steps import Mask, Steps, Unreadable, holds_numbers
 from specguard.report import OK, Path, Report, Violation
-from specguard.report.results import Coverage
+from specguard.report.results import Coverage, merge
 from specguard.report.text import dotted
 from specguard.spec import Spec
 from specguard.spec.field import walk
@@ -40,6 +42,8 @@ class Verdict(NamedTuple):
     rules_blocked: bool = False
     #: The positions for the findings of a review, each with how many records before this one it lies.
     earlier: Mapping[Violation, list[tuple[int, tuple[int, ...]]]] = {}
+    #: With a `deferred` layout, what the rules have left on an accelerator. Settle it only if the record is stored.
+    later: Sequence[Later[Report]] = ()
 
 
 class ThreadState(threading.local):
@@ -50,6 +54,8 @@ class ThreadState(threading.local):
         self.stored = self.offered = start
         #: An offered history, and that of the lost step which it may have followed. A retry may follow that too.
         self.followed: tuple[History, History | None] = start, None
+        #: The history of the steps whose check was deferred, as far as they have been judged. Any thread may update it.
+        self.late = [start]
 
 
 class Plan:
@@ -103,12 +109,14 @@ class Checker:
         autograd: bool = True,
         more_rules: Sequence[Rule] = (),
         pace: Pace | None = None,
+        deferred: bool = False,
     ) -> None:
-        """`buffer` is for one that may keep inserted arrays. `ignore` and `autograd` hold for every layout.
+        """`buffer` is for one that may keep inserted arrays. `ignore`, `autograd` and `deferred` hold for
+        every layout.
 
         With a `pace`, the rules also review many steps at a time.
         """
-        self.spec, self._ignore, self._autograd = spec, ignore, autograd
+        self.spec, self._ignore, self._autograd, self._deferred = spec, ignore, autograd, deferred
         wanted = [kind(spec, buffer) for kind in rules]
         on = [rule for rule in wanted if spec.rules.get(rule.name, True)]
         self._rules = [rule for rule in on if rule.checks and not rule.why_idle()]
@@ -136,7 +144,9 @@ class Checker:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans = {}
             own = layout._replace(
-                ignore=layout.ignore | self._ignore, autograd=layout.autograd and self._autograd
+                ignore=layout.ignore | self._ignore,
+                autograd=layout.autograd and self._autograd,
+                deferred=self._deferred,
             )
             plan = self._plans[layout, values] = Plan(self.spec, own, values, self._rules)
         return plan
@@ -195,7 +205,7 @@ class Checker:
 
         `starts` marks the times at which the record's steps do not follow those before.
         """
-        history = self._in_this_era(self.thread.stored)
+        history = self._in_era(self.thread.stored, self.era)
         return self._check(record, self.plan(layout, values), history, report, starts=starts)
 
     def offer(
@@ -225,7 +235,7 @@ class Checker:
         if len(records) > 1 and self._reviewer is not None:
             self._reviewer.sees_runs = True
         stored, offered = self.thread.stored, self.thread.offered
-        start = self._in_this_era(stored)
+        start = self._in_era(stored, self.era)
         for other in (offered, self._latest):
             if other is not stored:
                 pairs = zip(self._rules, start.states, other.states, strict=True)
@@ -269,17 +279,27 @@ class Checker:
             history = history._replace(states=(*history.states[:-1], tape))
         return Verdict(window.added_to(OK), history, earlier=window.earlier)
 
+    def catch_up(self, layout: Layout) -> Report:
+        """Make the review that a deferred check has put off, if one is due. `layout` is that of the last record."""
+        history, window = self.thread.stored, Window(None, self.spec._sized, layout)
+        if self._reviewer is not None and history is self.thread.offered:
+            tape = self._reviewer.catch_up(window, history.states[-1])
+            self.thread.stored = self.thread.offered = self._latest = history._replace(
+                states=(*history.states[:-1], tape)
+            )
+        return window.added_to(OK)
+
     def forget(self) -> None:
         """Mark a gap in the streams of every thread, as after the buffer is emptied or loaded."""
         self.era += 1
         if self.reuse is not None:
             self.reuse.forget()
 
-    def _in_this_era(self, history: History) -> History:
-        if history.era == self.era:
+    def _in_era(self, history: History, era: int) -> History:
+        if history.era == era:
             return history
         states = zip(self._rules, history.states, strict=True)
-        return History(None, {}, tuple(rule.after_emptying(state) for rule, state in states), self.era)
+        return History(None, {}, tuple(rule.after_emptying(state) for rule, state in states), era)
 
     def _after_gap(self, history: History) -> History:
         states = tuple(rule.after_gap(state) for rule, state in zip(self._rules, history.states, strict=True))
@@ -324,26 +344,59 @@ class Checker:
         window.starts = starts
         roles = {role: path for role, path in plan.roles.items() if not _is_blocked(path, report, record)}
         blocked = len(roles) < len(plan.roles)
+        pending = None
         try:
-            steps = window.reader.read(record, roles)
+            pending = device_steps.reduce(window.reader, record, roles)
+            if pending is None:
+                steps = window.reader.read(record, roles)
+            elif not window.layout.deferred:
+                steps, pending = pending.now(), None
         except Unreadable as reason:
             report = dataclasses.replace(report, unchecked=(*report.unchecked, ((), str(reason))))
-        if steps is not None:
-            window.now = steps
-            window.streams = streams if streams and len(streams) == steps.size[1] else range(steps.size[1])
-        if plan.across_steps and steps is not None:
-            # Even a blocked record leaves its readable fields, for the next step to follow.
-            window.before, window.linked, history = history.advance(steps, window.streams)
-            if starts is not None and len(starts) == steps.size[0]:
-                window.linked[starts] = False
-        elif plan.across_steps:
-            history = self._after_gap(history)
+        if pending is not None:
+            late = Window(None, window.root, window.layout, streams)
+            late.reader = window.reader
+            is_gap = history.last is not None or not window.layout.follows
+            judge = functools.partial(self._judge_late, late, plan, self.thread.late, is_gap, self.era)
+            window.later += [pending.then(judge)] if not blocked else []
+            history = history._replace(last=None, others={})
+        else:
+            history = self._link(window, steps, plan, history)
         states = list(history.states)
         for at, rule in plan.rules.items():
             if not rule.needs or not (steps is None or blocked):
                 states[at] = rule.check(window, states[at])
+        report, later = window.added_to(report), window.later
+        if later and not window.layout.deferred:
+            report, later = merge([report, *devices.settle(later)]), []
         history = history._replace(states=tuple(states))
-        return Verdict(window.added_to(report), history, window.positions, blocked, window.earlier)
+        return Verdict(report, history, window.positions, blocked, window.earlier, later)
+
+    def _link(self, window: Window, steps: Steps | None, plan: Plan, history: History) -> History:
+        """Show the window its steps and those before them. Returns the history that ends with them."""
+        if steps is None:
+            return self._after_gap(history) if plan.across_steps else history
+        window.now, numbers = steps, window.numbers
+        window.streams = numbers if numbers and len(numbers) == steps.size[1] else range(steps.size[1])
+        if plan.across_steps:
+            # Even a blocked record leaves its readable fields, for the next step to follow.
+            window.before, window.linked, history = history.advance(steps, window.streams)
+            if window.starts is not None and len(window.starts) == steps.size[0]:
+                window.linked[window.starts] = False
+        return history
+
+    def _judge_late(
+        self, window: Window, plan: Plan, late: list[History], is_gap: bool, era: int, steps: Steps | None
+    ) -> Report:
+        """Apply the rules that need roles to steps that were stored a while ago. `late` holds their history."""
+        history = self._in_era(late[0], era)
+        history = self._link(window, steps, plan, self._after_gap(history) if is_gap else history)
+        states = list(history.states)
+        for at, rule in plan.rules.items():
+            if rule.needs and steps is not None:
+                states[at] = rule.check(window, states[at])
+        late[0] = history._replace(states=tuple(states), era=era)
+        return window.added_to(OK)
 
 
 def _is_blocked(place: Path, report: Report, record: Any) -> bool:

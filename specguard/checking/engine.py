@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from specguard.arrays.devices import Later
 from specguard.checking import axes, fast, metadata
 from specguard.checking import values as value_rules
 from specguard.checking.layout import Layout
@@ -54,7 +55,7 @@ class Engine:
             *metadata.faults(leaves, self.layout),
         ]
         if self.values:
-            faults += value_rules.faults(leaves, unchecked)
+            faults += value_rules.faults(leaves, unchecked, self.layout.deferred)
         unchecked += [
             (leaf.path, "a shape that the graph does not know")
             for leaf in leaves
@@ -71,11 +72,15 @@ class Engine:
         def leaves(record: Any) -> list[Leaf]:
             return Walk(self.spec._sized, record, self.layout).leaves
 
-        if all(leaf.array.device == "cpu" for leaf in leaves(records[0])):
+        if self.layout.deferred or all(leaf.array.device == "cpu" for leaf in leaves(records[0])):
             return False
         unchecked: list[tuple[Path, str]] = []
         faults = list(value_rules.faults([leaf for record in records for leaf in leaves(record)], unchecked))
         return not faults and not unchecked
+
+    def check_later(self, record: Any) -> list[Later[value_rules.LateFault | None]]:
+        """With a `deferred` layout, the verdicts on the values that `check` has left on an accelerator."""
+        return value_rules.later(Walk(self.spec._sized, record, self.layout).leaves)
 
     def _specialise(self, record: Any) -> None:
         """Add a fast path for records laid out like this clean one."""

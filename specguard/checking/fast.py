@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specguard.arrays import PYTHON, Array, containers, describe, dtypes
+from specguard.arrays import PYTHON, Array, containers, describe, devices, dtypes
 from specguard.checking.layout import Layout
 from specguard.checking.limits import MEDIUM, SMALL, Limits, limits_of
 from specguard.report import Path
@@ -59,6 +59,8 @@ class Writer:
         self.views: dict[Path, str] = {}
         #: The groups in which an accepted record may have keys that the spec does not declare.
         self.open_ended: set[Path] = set()
+        #: Whether the example has values on an accelerator, which a deferred check reads later.
+        self.leaves_values_unread = False
         self._variables = 0
         self._axes: dict[tuple[bool, str], str] = {}
 
@@ -153,7 +155,7 @@ class Writer:
             self._python_scalar(field, value, name)
             return
         limits, pattern = limits_of(field, array.dtype), (*self.layout.leading, *field.shape)
-        scans = self._values and limits.needed
+        scans = self._values and limits.needed and array.device == "cpu"
         if array.backend.name == "torch":
             name = self._tensor(field, array, name, scans, _size(pattern))
         elif array.backend.name == "TensorFlow":
@@ -189,7 +191,10 @@ class Writer:
         """Returns the name of what to scan: the tensor if it is flat and small, or else NumPy's view of it."""
         tensor, on_cpu = array.value, array.device == "cpu"
         if self._values and not on_cpu:
-            raise Unsupported
+            if not self.layout.deferred:
+                raise Unsupported
+            self.leaves_values_unread = True
+            self.require(f"not {self.constant(devices.is_capturing)}()")
         direct = size is not None and (size == 1 or (size <= SMALL and tensor.ndim == 1))
         viewed = scans and not direct and array.dtype != "bfloat16"
         if self.layout.autograd:

@@ -79,6 +79,8 @@ class Layout(NamedTuple):
     review: Callable[[Report, Any], Report] | None = None
     #: Whether the steps are shown to the rules that review many at a time. A large source has only some reviewed.
     reviewed: bool = True
+    #: Whether values on an accelerator are left to be judged later, so that no check waits for the device.
+    deferred: bool = False
     #: Where a library keeps time limits apart from `done`: says whether it has been told of any, or None if unsure.
     knows_time_limits: Callable[[], bool | None] | None = None
 

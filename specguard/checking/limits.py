@@ -32,7 +32,7 @@ class Limits:
         self.low: NDArray[Any] | None = None
         self.high: NDArray[Any] | None = None
         #: Where no value of this dtype can pass, as for `{dtype: int, min: 300}` on uint8.
-        self._impossible: NDArray[np.bool_] | None = None
+        self.impossible: NDArray[np.bool_] | None = None
         if dtype in dtypes.FLOAT_MAX:
             self._float_bounds(field, dtype)
         elif dtype in dtypes.INT_RANGE or dtype == "bool":
@@ -43,7 +43,7 @@ class Limits:
         self.by_extremes = (
             self.low is not None
             and self.allowed is None
-            and self._impossible is None
+            and self.impossible is None
             and (self.no_nan or dtype not in dtypes.FLOAT_MAX)
         )
         #: Whether the bounds are one pair of numbers for all elements.
@@ -76,7 +76,7 @@ class Limits:
         if (low <= least).all() and (high >= most).all():
             return
         impossible = np.asarray((low > most) | (high < least))
-        self._impossible = impossible if impossible.any() else None
+        self.impossible = impossible if impossible.any() else None
         self.low, self.high = (
             np.array([int(min(max(number, least), most)) for number in bound.flat], dtype).reshape(
                 bound.shape
@@ -125,8 +125,8 @@ class Limits:
         bad = np.zeros(x.shape, bool)
         if self.low is not None:
             bad |= (x < self.low) | (x > self.high)
-        if self._impossible is not None:
-            bad |= self._impossible
+        if self.impossible is not None:
+            bad |= self.impossible
         if self.allowed is not None and self.allowed.dtype == object:
             known = set(self.allowed)
             texts = (t.decode("utf-8", "replace") if isinstance(t, bytes) else t for t in x.ravel().tolist())

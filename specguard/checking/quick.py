@@ -30,6 +30,8 @@ class QuickTest(fast.Writer):
         super().__init__(layout, values)
         self.example, self.root = example, root
         self.node(root, example, "record", ())
+        if self.leaves_values_unread:
+            raise fast.Unsupported
         #: The example's steps, and for each of their columns the variable that holds its bytes.
         self.steps = Steps({}, (0, 0))
         self.now: dict[Key, str] = {}

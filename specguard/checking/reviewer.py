@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specguard.arrays import describe
+from specguard.arrays import describe, devices
 from specguard.checking import fast
 from specguard.checking.evidence.cuts import MOST_ROWS, Cut, Cutter, Entry
 from specguard.checking.evidence.excerpt import Excerpt
@@ -32,7 +32,9 @@ _MOST_COPIED = 256
 _NOT_IN_ORDER = "the steps are not in order"
 #: Roles that turn on no rule by themselves.
 _HARMLESS = ("observation", "action", "reward")
-_NOT_ON_HOST = "the values are not on the CPU"
+_UNREADABLE = "the values cannot be read where they are"
+#: A deferred check puts a review off for this many records, or until the copies take this many times their usual room.
+_MOST_PUT_OFF, _MORE_ROOM = 100, 8
 
 
 class Pace(enum.Enum):
@@ -94,8 +96,8 @@ class Reviewer(Rule):
         may_be_ordered = layout.order is not Order.NONE or (
             self._pace is Pace.LIVE and "next_observation" in known
         )
-        if self.obstacle == _NOT_ON_HOST:
-            return _NOT_ON_HOST
+        if self.obstacle == _UNREADABLE:
+            return _UNREADABLE
         if rule.across_steps and not may_be_ordered:
             return "the steps have no known order"
         obstacle = self.obstacle if rule.across_steps and rule.name not in self.warned else None
@@ -114,11 +116,13 @@ class Reviewer(Rule):
 
     def check(self, window: Window, tape: Tape) -> Tape:
         known, cutter = self._prepare(window.root, window.layout)
+        if devices.is_capturing():
+            return self.after_gap(tape)
         cut = cutter.cut(window.record)
         entry = cut and cut.copy(window.record)
         if cut is None or entry is None or not cut.length(entry):
             if cutter.is_on_accelerator(window.record):
-                self.obstacle = _NOT_ON_HOST
+                self.obstacle = _UNREADABLE
             tape = self._condense(tape)
             return self.after_gap(
                 tape._replace(progress=tape.progress._replace(records=tape.progress.records + 1))
@@ -128,11 +132,23 @@ class Reviewer(Rule):
             progress = self.finish(window, tape, ahead=1).progress
             tape = Tape(self._wait(cut, progress), None, cut, streams, progress._replace(roles=known))
         tape = Tape(tape.left - cut.length(entry), (entry, tape.copied), cut, streams, tape.progress)
-        if tape.left > 0 and window.starts is None:
+        overdraft = 0
+        if window.layout.deferred and any(devices.reductions(describe(x)) for x in entry):
+            overdraft = min(_MOST_PUT_OFF * cut.length(entry), _MORE_ROOM * _MOST_BYTES // cut.step_bytes)
+        if tape.left + overdraft > 0 and window.starts is None:
             return tape
+        return self._take_in(window, tape, cut, cut.length(entry))
+
+    def catch_up(self, window: Window, tape: Tape) -> Tape:
+        if tape.left > 0 or tape.cut is None:
+            return tape
+        return self._take_in(window, tape, tape.cut, 0)
+
+    def _take_in(self, window: Window, tape: Tape, cut: Cut, newest: int) -> Tape:
+        """Condense the copies, of which the last has `newest` steps, and review them if that is due."""
         tape = self._condense(tape)
         progress = tape.progress
-        if window.starts is not None and len(window.starts) == cut.length(entry):
+        if window.starts is not None and len(window.starts) == newest:
             columns = progress.pieces[-1].columns
             columns["linked", ()] = columns["linked", ()].copy()
             columns["linked", ()][-len(window.starts) :][window.starts] = False

@@ -23,6 +23,12 @@ STEP_TYPES = ("step_type", "next_step_type")
 Mask = NDArray[np.bool_]
 #: A role, and the path of an array below the role's field.
 Key = tuple[str, Path]
+#: Steps from an accelerator have a fingerprint in place of each observation, and two more columns: how far it is from
+#: its successor, and whether it `is_rich`.
+DISTANCE: Key = ("distance", ())
+IS_RICH: Key = ("is_rich", ())
+#: An array of whole numbers counts as rich from this size, as an image does.
+IMAGE = 64
 
 
 class Unreadable(Exception):
@@ -78,6 +84,27 @@ class Steps:
         same = [_equal(a, b).all(axis=2) for a, b in comparable(before, self).values()]
         return np.asarray(functools.reduce(operator.and_, same)) if same else None
 
+    def distance(self, time: int, stream: int) -> float:
+        """How far a step's next observation is from its observation."""
+        if DISTANCE in self.columns:
+            return float(self.columns[DISTANCE][time, stream, 0])
+        with np.errstate(all="ignore"):
+            return sum(
+                float(np.abs(end[time, stream] * 1.0 - start[time, stream] * 1.0).sum())
+                for end, start in comparable(self, self).values()
+            )
+
+    def is_rich(self, time: int, stream: int) -> bool:
+        """Whether a step's observation is one of so many that it would hardly come twice by chance."""
+        if IS_RICH in self.columns:
+            return bool(self.columns[IS_RICH][time, stream, 0])
+        rows = [part[time, stream] for part in self.parts("observation").values()]
+        return any(
+            (row.dtype.kind == "f" and (row != np.round(row)).any())
+            or (row.size >= IMAGE and len(np.unique(row)) > 2)
+            for row in rows
+        )
+
     def repeats(self, before: Steps) -> Iterator[Mask]:
         """For each array of the observation, whether it is that of the step `before`."""
         earlier = before.parts("observation")
@@ -126,27 +153,34 @@ class StepReader:
     def __init__(self, leading: Leading) -> None:
         self._rank = len(leading)
         self._time = leading.index("time") if "time" in leading else None
-        self._sizes: tuple[int, ...] = ()
+        self._sizes: tuple[int, ...] | None = None
+        #: (time, streams), once an array has been read.
+        self.size = (0, 0)
 
     def read(self, record: Any, roles: Mapping[str, Path]) -> Steps | None:
         columns: dict[Key, NDArray[Any]] = {}
-        size = (0, 0)
+        self._sizes, self.size = None, (0, 0)
         for key, array in role_arrays(record, roles):
             if array.hidden:
                 raise Unreadable(array.hidden)
-            values = array.numpy()
-            if values.ndim < self._rank or (columns and values.shape[: self._rank] != self._sizes):
-                continue
-            if not columns:
-                self._sizes = values.shape[: self._rank]
-                size = 1 if self._time is None else self._sizes[self._time], math.prod(self._stream_sizes())
-            if self._time:
-                values = np.moveaxis(values, self._time, 0)
-            columns[key] = values.reshape(*size, math.prod(values.shape[self._rank :]))
-        return Steps(columns, size) if 0 not in size else None
+            if (column := self.as_column(array.numpy(), np)) is not None:
+                columns[key] = column
+        return Steps(columns, self.size) if 0 not in self.size else None
+
+    def as_column(self, values: Any, xp: Any) -> Any:
+        """An array of the framework `xp` as [time, stream, elements]. None if its leading axes are not the first's."""
+        sizes = tuple(values.shape[: self._rank])
+        if len(sizes) < self._rank or self._sizes not in (None, sizes):
+            return None
+        if self._sizes is None:
+            self._sizes = sizes
+            self.size = 1 if self._time is None else sizes[self._time], math.prod(self._stream_sizes())
+        if self._time:
+            values = xp.moveaxis(values, self._time, 0)
+        return values.reshape(*self.size, math.prod(values.shape[self._rank :]))
 
     def _stream_sizes(self) -> list[int]:
-        return [size for axis, size in enumerate(self._sizes) if axis != self._time]
+        return [size for axis, size in enumerate(self._sizes or ()) if axis != self._time]
 
     def index(self, time: int, stream: int) -> tuple[int, ...]:
         """The position of a step along the record's own leading axes."""

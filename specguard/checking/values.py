@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.arrays import PYTHON, dtypes
-from specguard.checking import hints
+from specguard.arrays import PYTHON, devices, dtypes
+from specguard.arrays.devices import Later
+from specguard.checking import hints, witnesses
 from specguard.checking.axes import fits
 from specguard.checking.limits import Limits, limits_of
 from specguard.checking.structure import Leaf
 from specguard.report import Path, Violation
 from specguard.report.text import listing, quote
 from specguard.spec import Field
+
+_OUT_OF_BOUNDS = "values out of bounds"
 
 
 def judged_as(leaf: Leaf) -> str | None:
@@ -38,8 +44,8 @@ def on_host(leaf: Leaf, dtype: str) -> NDArray[Any]:
     return np.array(leaf.array.value, object if dtype == "string" else dtype)
 
 
-def faults(leaves: list[Leaf], unchecked: list[tuple[Path, str]]) -> Iterator[Violation]:
-    work = []
+def _work(leaves: list[Leaf], unchecked: list[tuple[Path, str]]) -> Iterator[tuple[Leaf, str, Limits]]:
+    """The leaves that have values to read, each with the dtype and the limits by which they are judged."""
     for leaf in leaves:
         dtype = judged_as(leaf)
         if dtype is None or not (limits := limits_of(leaf.field, dtype)).needed:
@@ -48,21 +54,73 @@ def faults(leaves: list[Leaf], unchecked: list[tuple[Path, str]]) -> Iterator[Vi
             unchecked.append((leaf.path, leaf.array.hidden))
         elif 0 not in (leaf.array.shape or ()):
             # Bounds given per element mean nothing against another shape.
-            fitted = limits.low is None or limits.uniform or _ends_right(leaf)
-            work.append(
-                (leaf, dtype, limits if fitted else Limits(Field(dtype, finite=leaf.field.finite), dtype))
+            if not (limits.low is None or limits.uniform or _ends_right(leaf)):
+                limits = Limits(Field(dtype, finite=leaf.field.finite), dtype)
+            if limits.needed:
+                yield leaf, dtype, limits
+
+
+def faults(
+    leaves: list[Leaf], unchecked: list[tuple[Path, str]], deferred: bool = False
+) -> Iterator[Violation]:
+    """An array on an accelerator is copied to the host only if it has a fault. With `deferred`, it is left out."""
+    work = list(_work(leaves, unchecked))
+    on_device = {at: on for at, (leaf, _, _) in enumerate(work) if (on := devices.reductions(leaf.array))}
+    passed = set(on_device) if deferred else set()
+    if on_device and not deferred:
+        with contextlib.suppress(RuntimeError, TypeError):  # the device may lack an operation for this dtype
+            found = devices.settle(
+                [witnesses.find(work[at][0].array, work[at][2], on) for at, on in on_device.items()]
             )
-    digests = _digests(work)
+            passed = {at for at, witness in zip(on_device, found, strict=True) if witness is None}
     for position, (leaf, dtype, limits) in enumerate(work):
+        if position in passed:
+            continue
         try:
-            if position in digests and limits.passes(digests[position]):
-                continue
             x = on_host(leaf, dtype)
         except Exception as error:  # such as a deleted JAX buffer
             unchecked.append((leaf.path, f"values that could not be read: {type(error).__name__}"))
             continue
         if not limits.passes(x) and not _passes_once_rounded(leaf, dtype, x):
             yield from _explained(leaf, limits, x)
+
+
+class LateFault(NamedTuple):
+    violation: Violation
+    #: One step of the field: zeros, and the bad value in its place.
+    step: NDArray[Any]
+
+
+def later(leaves: list[Leaf]) -> list[Later[LateFault | None]]:
+    """What `faults` leaves out with `deferred`. By then the arrays are gone, so each names one bad element."""
+    return [
+        witnesses.find(leaf.array, limits, on).then(
+            functools.partial(_late_fault, replace(leaf, array=replace(leaf.array, value=None)), limits)
+        )
+        for leaf, _, limits in _work(leaves, [])
+        if (on := devices.reductions(leaf.array))
+    ]
+
+
+def _late_fault(leaf: Leaf, limits: Limits, witness: witnesses.Witness | None) -> LateFault | None:
+    if witness is None:
+        return None
+    index, value, shape = witness.index, witness.value, tuple(size or 0 for size in leaf.array.shape or ())
+    if limits.non_finite(value):
+        code, (expected, hint, problem) = "non_finite", hints.non_finite(leaf.field, bool(np.isnan(value)))
+    elif limits.uniform and _passes_once_rounded(leaf, leaf.array.dtype, value):
+        return None
+    else:
+        code, expected, hint, problem = (
+            "bounds",
+            _allowance(leaf.field, shape, index),
+            hints.BOUNDS,
+            _OUT_OF_BOUNDS,
+        )
+    start = max(len(shape) - len(leaf.field.shape), 0)
+    step = np.zeros(shape[start:], value.dtype)
+    step[index[start:]] = value
+    return LateFault(Violation(code, leaf.path, expected, str(value[()]), hint, index, problem), step)
 
 
 def _passes_once_rounded(leaf: Leaf, dtype: str, x: NDArray[Any]) -> bool:
@@ -78,24 +136,6 @@ def _ends_right(leaf: Leaf) -> bool:
     return len(shape) >= len(own) and fits(own, shape[len(shape) - len(own) :])
 
 
-def _digests(work: list[tuple[Leaf, str, Limits]]) -> dict[int, NDArray[Any]]:
-    """For tensors on an accelerator, small host arrays that pass if the tensors do: one wait per device."""
-    devices: dict[Any, dict[int, tuple[Any, int]]] = {}
-    for position, (leaf, _, limits) in enumerate(work):
-        array = leaf.array
-        if array.device != "cpu":
-            axes = (
-                len(array.shape or ()) - limits.low.ndim
-                if limits.by_extremes and limits.low is not None
-                else 0
-            )
-            devices.setdefault((array.backend, array.device), {})[position] = (array.value, axes)
-    digests: dict[int, NDArray[Any]] = {}
-    for (backend, _), requests in devices.items():
-        digests.update(zip(requests, backend.extremes(list(requests.values())) or (), strict=False))
-    return digests
-
-
 def _explained(leaf: Leaf, limits: Limits, x: NDArray[Any]) -> Iterator[Violation]:
     bad = limits.non_finite(x)
     if bad.any():
@@ -103,7 +143,7 @@ def _explained(leaf: Leaf, limits: Limits, x: NDArray[Any]) -> Iterator[Violatio
         yield _fault("non_finite", leaf, bad, x, hint, problem, expected)
     bad = limits.outside(x)
     if bad.any():
-        yield _fault("bounds", leaf, bad, x, hints.BOUNDS, "values out of bounds")
+        yield _fault("bounds", leaf, bad, x, hints.BOUNDS, _OUT_OF_BOUNDS)
 
 
 def _fault(

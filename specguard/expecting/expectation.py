@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from specguard.adapting import Mended, mend
+from specguard.arrays.devices import Later
 from specguard.checking import Checker, Engine, Form, Layout, Levels, Order, Pace, rules
 from specguard.checking.history import History
+from specguard.checking.values import LateFault
 from specguard.expecting import differences, learning
 from specguard.expecting.unlisted import UnlistedNan, find_nan, is_info
 from specguard.report import OK, Path, Report, Violation
@@ -27,6 +30,7 @@ class Options(NamedTuple):
     adapt: frozenset[str]
     values: bool
     levels: Levels
+    deferred: bool = False
 
 
 class Assessment(NamedTuple):
@@ -38,6 +42,8 @@ class Assessment(NamedTuple):
     #: One for each record of the call.
     reports: Sequence[Report] = ()
     histories: Sequence[History] = ()
+    #: The verdicts that a deferred check has left on an accelerator.
+    later: Sequence[Later[Report]] = ()
 
 
 class Expectation:
@@ -67,6 +73,7 @@ class Expectation:
             autograd=autograd,
             more_rules=more,
             pace=Pace.LIVE,
+            deferred=options.deferred,
         )
         self.samples = Checker(spec, ignore=ignore, autograd=False)
         #: For data that is loaded, or changed where it lies.
@@ -128,7 +135,20 @@ class Expectation:
             reports = list(map(_without_reuse, reports))
         reports = list(map(self._options.levels.apply, reports))
         histories = [verdict.history for verdict in verdicts]
-        return Assessment(rows, split, list(dict.fromkeys(changes)), reports, histories)
+        later = [each.then(self._options.levels.apply) for verdict in verdicts for each in verdict.later]
+        if self._options.deferred and values:
+            weigh = functools.partial(self._weigh_late, layout)
+            later[:0] = [each.then(weigh) for row in rows for each in plan.engine.check_later(row)]
+        return Assessment(rows, split, list(dict.fromkeys(changes)), reports, histories, later)
+
+    def _weigh_late(self, layout: Layout, fault: LateFault | None) -> Report:
+        if fault is None:
+            return OK
+        record: Any = fault.step
+        for key in reversed(fault.violation.path):
+            record = [None] * key + [record] if isinstance(key, int) else {key: record}
+        engine = self.engine(layout._replace(review=None), True, True)
+        return self._weigh(Report((fault.violation,)), record, engine)
 
     def commit(self, assessment: Assessment, layout: Layout) -> Expectation:
         """Remember an insert that has been stored. Returns what to expect from now on."""

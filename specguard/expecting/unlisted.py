@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
 import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from specguard.arrays import Array, containers, describe, dtypes
-from specguard.checking import hints
+from specguard.arrays import Array, containers, describe, devices, dtypes
+from specguard.arrays.devices import Later
+from specguard.checking import hints, witnesses
 from specguard.checking.quick import QuickTest
 from specguard.checking.rules import Rule, Window
-from specguard.report import Path, Report, Violation
+from specguard.report import OK, Path, Report, Violation
 from specguard.spec import Field, Spec
 from specguard.spec.field import children
 
@@ -52,8 +54,17 @@ def has_numbers(value: Any, depth: int = 0) -> bool:
     return any(has_numbers(part, depth + 1) for part in itertools.islice((inside or {}).values(), 50))
 
 
-def find_nan(record: Any, root: Field | None, skipped: frozenset[Path] = frozenset()) -> Report:
-    """The NaN outside the float arrays that `root` declares, which are the engine's to check."""
+def find_nan(
+    record: Any,
+    root: Field | None,
+    skipped: frozenset[Path] = frozenset(),
+    later: list[Later[Report]] | None = None,
+) -> Report:
+    """The NaN outside the float arrays that `root` declares, which are the engine's to check.
+
+    With `later`, the verdicts on arrays on an accelerator are added to that, and nothing waits for the device.
+    """
+    pending = [] if later is None else later
     faults, unchecked = dict[Path, Violation](), dict[Path, str]()
     queue = collections.deque[tuple[Any, Field | None, Path, Path, int]]([(record, root, (), (), 0)])
     seen: dict[int, Any] = {}
@@ -70,6 +81,11 @@ def find_nan(record: Any, root: Field | None, skipped: frozenset[Path] = frozens
             elif not _is_declared(array, field) and ("float" in array.dtype or "complex" in array.dtype):
                 if array.hidden:
                     unchecked[shown] = array.hidden
+                elif on := devices.reductions(array):
+                    place = functools.partial(_nan_report, shown, path[len(shown) :])
+                    pending += (
+                        [witnesses.find_nan(array, on).then(place)] if 0 not in (array.shape or ()) else []
+                    )
                 elif np.isnan(values := array.numpy()).any():
                     index = (*path[len(shown) :], *np.argwhere(np.isnan(values))[0].tolist())
                     faults.setdefault(shown, _nan_at(shown, index))
@@ -85,7 +101,13 @@ def find_nan(record: Any, root: Field | None, skipped: frozenset[Path] = frozens
             named = shown == path and (isinstance(key, str) or key in declared)
             if type(part) is not float or part != part:
                 queue.append((part, declared.get(key), (*path, key), (*path, key) if named else shown, depth))
+    for report in devices.settle(pending) if later is None else ():
+        faults = {**{fault.path: fault for fault in report.violations}, **faults}
     return Report(tuple(faults.values()), (), tuple(unchecked.items()))
+
+
+def _nan_report(path: Path, outer: Path, index: tuple[int, ...] | None) -> Report:
+    return OK if index is None else Report((_nan_at(path, (*outer, *index)),))
 
 
 def _is_declared(array: Array, field: Field | None) -> bool:
@@ -132,7 +154,7 @@ class UnlistedNan(Rule):
         self._opaque = opaque
 
     def check(self, window: Window, state: None) -> None:
-        report = find_nan(window.record, window.root, window.layout.ignore - self._opaque)
+        report = find_nan(window.record, window.root, window.layout.ignore - self._opaque, window.later)
         window.faults += report.violations
         window.unchecked += report.unchecked
 

@@ -30,7 +30,7 @@ def guard(
     *,
     on_violation: Literal["raise", "warn", "drop"] = "raise",
     adapt: bool | Sequence[str] = False,
-    values: bool | int = True,
+    values: bool | int | Literal["deferred"] = True,
     quarantine: str | os.PathLike[str] | None = None,
     insert: _Methods = None,
     sample: _Methods = None,
@@ -47,7 +47,8 @@ def guard(
             first insert shows.
         on_violation: "raise"; "warn", which writes anyway; or "drop", which skips the insert.
         adapt: True, or a list of adapters, to mend what can be mended.
-        values: False to read no values, or N to read them on every Nth call.
+        values: False to read no values, or N to read them on every Nth call. With "deferred", no insert waits
+            for an accelerator: a bad value there is reported up to 100 inserts after it was stored.
         quarantine: a folder in which to save the first few offending records.
         insert, sample: for a class of your own, the methods that carry data: a name, a list of names, or a
             mapping of names to their leading axes.
@@ -64,12 +65,17 @@ def guard(
 
 
 def stats(buffer: Any) -> Stats:
-    """What the guard of `buffer` has counted so far, in this process."""
+    """What the guard of `buffer` has counted so far, in this process.
+
+    With `values="deferred"`, it first reads the waiting verdicts, and so may raise `ValidationError`.
+    """
     if isinstance(buffer, type) or settings_of(type(buffer)) is None:
         raise TypeError(
             f"this {escape(type(buffer).__name__)} is not guarded; pass an object that specguard.guard gave or built"
         )
-    return (attached(buffer) or connect(buffer)).guard.counters.snapshot()
+    counters = (attached(buffer) or connect(buffer)).guard.counters
+    counters.backlog.read()
+    return counters.snapshot()
 
 
 def contents(buffer: Any, spec: Spec) -> Iterator[tuple[Any, Layout]]:

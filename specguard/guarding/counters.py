@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from threading import get_ident
 from typing import Any
 
+from specguard.guarding.backlog import Backlog
 from specguard.report import Violation
 from specguard.report.results import CALLS, Coverage
 from specguard.report.text import dotted, listing, plural
@@ -73,6 +74,8 @@ class Counters:
         self._by_thread: dict[int | None, dict[_Key, int]] = {}
         self._said: dict[Hashable, object] = {}
         self.notes: dict[Hashable, str] = {}
+        #: The inserts whose verdicts have not been counted yet.
+        self.backlog = Backlog()
         self._coverage: Coverage | None = None
         #: The rules that the buffer decides on, and not the spec: each with None if it runs and otherwise the reason.
         self._buffer_rules: dict[str, str | None] = {}

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from specguard.adapting import ADAPTERS
+from specguard.arrays.devices import Later
 from specguard.checking import Layout
 from specguard.checking.checker import Plan
 from specguard.checking.history import History
@@ -16,9 +17,10 @@ from specguard.expecting import Expectation, Options, learning
 from specguard.expecting.contradiction import contradictions
 from specguard.expecting.unlisted import find_nan
 from specguard.guarding import traced
+from specguard.guarding.backlog import Entry
 from specguard.guarding.buffer_rules import SampleRules
 from specguard.guarding.counters import Counters
-from specguard.guarding.policy import Policy
+from specguard.guarding.policy import Late, Policy
 from specguard.guarding.settings import Settings
 from specguard.report import OK, Path, Report, SpecError, warn
 from specguard.spec import Spec
@@ -59,7 +61,7 @@ class Guard:
 
     def __init__(self, settings: Settings, subject: str, counters: Counters | None = None) -> None:
         self.settings, self._values = settings, bool(settings.values)
-        self._options = Options(settings.adapt, self._values, settings.levels)
+        self._options = Options(settings.adapt, self._values, settings.levels, settings.deferred)
         self.counters = counters or Counters()
         self.policy = Policy(settings, self.counters, subject)
         self.sample_rules = SampleRules(settings, self.counters)
@@ -69,6 +71,8 @@ class Guard:
         self.expectation: Expectation | None = None
         self._buffer: weakref.ref[Any] | None = None
         self._covered: tuple[Expectation, Layout, object] | None = None
+        #: What the layout's `review` has deferred during the current check.
+        self._reviewed_later: list[Later[Report]] = []
         self._turns = {"insert": itertools.count(), "sample": itertools.count()}
         if settings.spec is not None:
             self.use(settings.spec, label(settings.spec))
@@ -212,6 +216,8 @@ class Guard:
 
     def sample_steps(self, records: list[Any], layout: Layout, adapters: _Names = UNSPLIT) -> list[Any]:
         """The same for one sample that is a list of records."""
+        if self.settings.deferred:
+            self.counters.backlog.read()
         plan = self.expectation and self.expectation.samples.plan(layout, self._values)
         if plan and self.settings.values <= 1 and not LISTENERS and all(map(plan.engine.accepts, records)):
             self.trace(records, layout)
@@ -231,6 +237,13 @@ class Guard:
             return True
         report = self.expectation.check(record, layout, direction == "insert", self._values)
         return self.apply_policy(report, record, layout, direction)
+
+    def check_on_device(self, later: Later[Report]) -> Report:
+        """For a layout's `review`: its verdict from an accelerator, or `OK` if that is deferred like the others."""
+        if not self.settings.deferred:
+            return later.now()
+        self._reviewed_later.append(later.then(self.settings.levels.apply))
+        return OK
 
     def accepts(self, record: Any, layout: Layout, values: bool = False) -> bool:
         """Whether the record has this layout. It counts and raises nothing."""
@@ -293,6 +306,7 @@ class Guard:
             return result
         values = every == 1 or (every > 1 and next(self._turns[direction]) % every == 0)
         assessment = expectation.assess(records, layout, inserting, values, adapters, streams)
+        later, self._reviewed_later = [*assessment.later, *self._reviewed_later], []
         for record, report in zip(records, assessment.reports, strict=True):
             if report is not OK and not self._report(
                 report, record, layout, direction, expectation, adapters
@@ -310,13 +324,31 @@ class Guard:
         following = expectation.commit(assessment, layout)
         if self.expectation in (None, expectation):  # only a stored insert teaches a spec
             self.expectation = following
-        if inserting and self._covered != (covered := (following, layout, following.inserts.outlook)):
-            self._covered = covered
-            self.counters.cover(following.coverage(layout))
+        if inserting:
+            self._cover(following, layout)
         self.counters.count(direction)
         if assessment.changes:
             self.policy.note_adaptations(assessment.changes)
+        if later:
+            self._defer(later, expectation, layout)
         return result
+
+    def _defer(self, later: Sequence[Later[Report]], expectation: Expectation, layout: Layout) -> None:
+        def apply(report: Report, number: int, may_raise: bool) -> None:
+            self.policy.apply(report, None, layout, "insert", expectation, late=Late(number, may_raise))
+
+        def review() -> None:
+            current = self.expectation or expectation
+            if (report := self.settings.levels.apply(current.inserts.catch_up(layout))) is not OK:
+                apply(report, self.counters.number("insert") - 1, True)
+            self._cover(current, layout)
+
+        self.counters.backlog.add(Entry(self.counters.number("insert") - 1, later, apply, review))
+
+    def _cover(self, expectation: Expectation, layout: Layout) -> None:
+        if self._covered != (covered := (expectation, layout, expectation.inserts.outlook)):
+            self._covered = covered
+            self.counters.cover(expectation.coverage(layout))
 
     def _report(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from specguard.adapting import DEFAULT
 from specguard.checking import Layout
@@ -15,7 +15,7 @@ from specguard.guarding.settings import Settings
 from specguard.report import Path, Report, ValidationError, Violation, warn
 from specguard.report.errors import calling_line, compose
 from specguard.report.results import how_to_ignore
-from specguard.report.text import dotted, escape, listing
+from specguard.report.text import dotted, escape, listing, plural
 
 _LOG = logging.getLogger("specguard")
 _GUESSED = (
@@ -47,6 +47,20 @@ def _as_sentence(note: Violation) -> str:
     return f"{dotted(note.path)} also comes as {note.actual}"
 
 
+class Late(NamedTuple):
+    #: The insert's number, and whether no earlier fault is about to be raised.
+    number: int
+    may_raise: bool
+
+
+def _found_late(since: int, once: bool) -> str:
+    more = (
+        f", and so {'was' if since == 1 else 'were'} the {plural(since, 'insert')} after it" if since else ""
+    )
+    again = " This fault will not be reported again." if once else ""
+    return f'With values="deferred", a fault is found only later: this insert was written{more}.{again}'
+
+
 class Policy:
     def __init__(self, settings: Settings, counters: Counters, subject: str) -> None:
         self._settings, self._counters = settings, counters
@@ -67,15 +81,18 @@ class Policy:
         find_remedy: Callable[[], frozenset[str]] = frozenset,
         written: bool = False,
         title: str = "",
+        late: Late | None = None,
     ) -> bool:
         """Whether the call goes on. Raises `ValidationError` if that is the policy.
 
         `find_remedy` gives the adapters, beyond those in use, that would mend the whole record. `written` says that
         the fault showed only once the buffer had stored the record. A `title` is for a fault of the call itself.
+        A `late` report is about an earlier insert, whose record is gone.
         """
         counters, action = self._counters, self._settings.on_violation
         if report.ok or (action == "drop" and (direction == "sample" or written)):  # too late to drop it
             action = "warn"
+        number = late.number if late else counters.number(direction) - written
         for _ in report.ignored:
             counters.count("ignored")
         for note in report.notes if action == "warn" else ():
@@ -91,12 +108,12 @@ class Policy:
             if report.ok and all(warning.rule for warning in found):  # no spec has a say in these
                 finding, guessed = "shows the signs of a mistake", False
             preposition = "into" if direction == "insert" else "from"
-            title = title or (
-                f"{direction} {counters.number(direction) - written:,} {preposition} {self.subject} {finding}"
-            )
+            title = title or (f"{direction} {number:,} {preposition} {self.subject} {finding}")
             counters.count_faults(found)
-            counters.count("warned" if action == "warn" else f"rejected {direction}")
-            saved = "" if report.ok else self._quarantine(record, layout, report, title)
+            counters.count("warned" if action == "warn" or late else f"rejected {direction}")
+            if late and action == "raise" and not late.may_raise:
+                return True
+            saved = "" if report.ok or late else self._quarantine(record, layout, report, title)
             # Values and sizes vary from call to call, and do not make a fault a new one.
             news = [
                 f
@@ -111,10 +128,12 @@ class Policy:
                     else ""
                 )
                 fate = _ALREADY_WRITTEN if written or self.comes_late else _OUTCOMES[direction, action]
+                if late and not report.ok:
+                    fate = _found_late(counters.number(direction) - 1 - number, action == "warn")
                 flag = prefix.removesuffix("spec") + "ignore" if prefix else ""
                 silence = "" if action == "raise" else how_to_ignore(found, flag)
                 of_rules = any(finding.rule for finding in found)
-                line = f"{done} at {calling_line()}" if of_rules else ""
+                line = f"{done} at {calling_line()}" if of_rules and not late else ""
                 advice = (self._advice(find_remedy()), self.explain(direction, report), doubt)
                 outcome = "\n".join(filter(None, (*advice, line, fate, silence, saved)))
                 if action == "raise":

@@ -14,6 +14,7 @@ from specguard.report.text import unknown
 from specguard.spec import Spec
 
 _POLICIES = ("raise", "warn", "drop")
+DEFERRED = "deferred"
 Methods = tuple[tuple[str, Leading], ...]
 
 
@@ -30,6 +31,8 @@ class Settings:
     sample: Methods = ()
     levels: Levels = dataclasses.field(default_factory=Levels)
     trace_samples: bool = False
+    #: Whether the verdicts on values on an accelerator are read later. `values` is then 1.
+    deferred: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return parse, tuple(self.arguments().values())
@@ -40,7 +43,7 @@ class Settings:
             "spec": self.spec,
             "on_violation": self.on_violation,
             "adapt": sorted(self.adapt),
-            "values": self.values or False,
+            "values": DEFERRED if self.deferred else self.values or False,
             "quarantine": self.quarantine,
             "insert": dict(self.insert),
             "sample": dict(self.sample),
@@ -70,8 +73,17 @@ def parse(
     # Stored pickles call this function by name, with its arguments in this order.
     if on_violation not in _POLICIES:
         raise ValueError(unknown("on_violation", on_violation, _POLICIES))
-    if not isinstance(values, int) or (values < 1 and values is not False):
-        raise ValueError(f"values is True, False or a whole number from 1, got {values!r}")
+    deferred = isinstance(values, str) and values == DEFERRED
+    if not deferred and (not isinstance(values, int) or (values < 1 and values is not False)):
+        raise ValueError(f'values is True, False, "deferred" or a whole number from 1, got {values!r}')
+    if deferred and on_violation == "drop":
+        raise ValueError(
+            "values='deferred' finds a fault only once it is stored, too late for on_violation='drop'"
+        )
+    if deferred and "clip" in parse_adapters(adapt):
+        raise ValueError(
+            "values='deferred' finds a value out of bounds only once it is stored, too late for 'clip'"
+        )
     if not isinstance(trace_samples, bool):
         raise TypeError(f"trace_samples is True or False, got {type(trace_samples).__name__}")
     folder = None if quarantine is None else os.path.abspath(os.fsdecode(quarantine))
@@ -79,12 +91,13 @@ def parse(
         None if spec is None else as_spec(spec),
         on_violation,
         parse_adapters(adapt),
-        int(values),
+        1 if deferred else int(values),
         folder,
         _methods("insert", insert, ()),
         _methods("sample", sample, ("batch",)),
         Levels.parse(strict, ignore),
         trace_samples,
+        deferred,
     )
 
 

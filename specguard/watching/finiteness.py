@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from specguard.arrays import PYTHON, Array, containers, describe, dtypes
+from specguard.arrays import PYTHON, Array, containers, describe, devices, dtypes
 from specguard.report import Path
 
 NAN, HIGH, LOW = "NaN", "inf", "-inf"
@@ -37,9 +37,12 @@ def sorts(array: Array) -> list[str]:
     if array.hidden or array.shape is None or 0 in array.shape:
         return []
     try:
-        real = array.dtype not in dtypes.COMPLEX
-        digest = array.backend.extremes([(array.value, len(array.shape))]) if real else None
-        if np.isfinite(digest[0] if digest else array.numpy()).all():
+        on = devices.reductions(array)
+        if (
+            on.fetch([on.xp.isfinite(on.plain(array.value)).all()])[0]
+            if on
+            else np.isfinite(array.numpy()).all()
+        ):
             return []
         values = array.numpy()
     except Exception:  # such as a lazy layer's weight, which has no values yet

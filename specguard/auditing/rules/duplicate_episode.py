@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from specguard.arrays.devices import weights
 from specguard.auditing.rows import Rows
 from specguard.auditing.rules.base import NO_EPISODES, About, Finding, Ids, SourceRule, Stretch, is_rich
-from specguard.checking.evidence.pieces import weights
 from specguard.report import Path
 from specguard.report.text import escape
 

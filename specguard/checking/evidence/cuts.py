@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.arrays import containers, describe, dtypes
+from specguard.arrays import containers, describe, devices, dtypes
 from specguard.checking.layout import Layout, Order
 from specguard.checking.steps import holds_numbers
 from specguard.report import Path
@@ -54,19 +54,19 @@ class Cut(NamedTuple):
         return 1 if self.time is None else max((len(x) for x in entry if x is not None), default=0)
 
     def _copy(self, value: Any, shape: tuple[int, ...] | None) -> Any:
-        x = _on_host(value)
+        x, on = _numbers(value)
         if x is None or x.ndim < self.rank or (shape is not None and x.shape[self.rank :] != shape):
             return None
         if self.time:
-            x = np.moveaxis(x, self.time, 0)
+            x = (on.xp if on else np).moveaxis(x, self.time, 0)
         first = int(self.time is not None)
         if self.kept:
             x = x[(slice(None),) * first + (slice(self.kept[0]),)]
         if x.shape[first : self.rank] != self.kept:
             return None
-        return (
-            x.copy() if shape is not None else np.full(x.shape[: self.rank], math.prod(x.shape[self.rank :]))
-        )
+        if shape is None:
+            return np.full(x.shape[: self.rank], math.prod(x.shape[self.rank :]))
+        return on.copy(on.plain(x)) if on else x.copy()
 
     def position(self, time: int, stream: int) -> tuple[int, ...]:
         """Where a step lies along the record's leading axes."""
@@ -98,9 +98,11 @@ class Cutter:
         return any(array is not None and array.device != "cpu" for array in arrays)
 
     def cut(self, record: Any) -> Cut | None:
-        """None if no array of the record can be read on the host. Equal cuts are one object."""
-        arrays = (_on_host(containers.get(record, path)) for path, _ in self._arrays)
-        sizes = next((x.shape[: self._rank] for x in arrays if x is not None and x.ndim >= self._rank), None)
+        """None if no array of the record can be read. Equal cuts are one object."""
+        arrays = (_numbers(containers.get(record, path))[0] for path, _ in self._arrays)
+        sizes = next(
+            (tuple(x.shape[: self._rank]) for x in arrays if x is not None and x.ndim >= self._rank), None
+        )
         if sizes is None or 0 in sizes:
             return None
         leading, ordered = self._layout.leading, self._layout.order is not Order.NONE
@@ -123,7 +125,10 @@ class Cutter:
         return self._cuts.setdefault(cut, cut)
 
     def _rows_follow_on(self, record: Any) -> bool:
-        """Whether the rows of a batch are steps of one env, and not one step of many."""
+        """Whether the rows of a batch are steps of one env, and not one step of many.
+
+        On an accelerator they are taken for many envs, since to look would be to wait for the device.
+        """
         if "next_observation" not in self._roles:
             return False
         given, promised = (
@@ -137,8 +142,15 @@ class Cutter:
         return bool(follows.mean() > 0.7 and (follows & moves).sum() >= 2)
 
 
+def _numbers(value: Any) -> tuple[Any, devices.Reductions | None]:
+    """The numbers of an array, or None. One on an accelerator stays there, and comes with what can reduce it."""
+    array = describe(value)
+    if array is not None and (on := devices.reductions(array)):
+        return (None if array.dtype in dtypes.COMPLEX else value), on
+    return _on_host(value), None
+
+
 def _on_host(value: Any) -> NDArray[Any] | None:
-    """The numbers of an array. One on an accelerator is left there, since a copy would wait for the device."""
     array = describe(value)
     if array is None or array.hidden or array.device != "cpu" or not holds_numbers(array):
         return None

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from specguard.arrays.devices import weights
 from specguard.checking.evidence.chance import stands_out
 from specguard.checking.evidence.cuts import Cut
-from specguard.checking.evidence.pieces import Piece, below, observation_paths, weights
+from specguard.checking.evidence.pieces import Piece, below, observation_paths
 from specguard.checking.layout import Layout
 from specguard.checking.steps import END_FLAGS, LAST, STEP_TYPES, Mask
 from specguard.report import Path

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from specguard.checking.evidence.arithmetic import Arithmetic, suiting
 from specguard.checking.evidence.cuts import Cut, Entry
 from specguard.checking.steps import END_FLAGS
 from specguard.report import Path
@@ -49,27 +49,35 @@ def condense(cut: Cut, given: Sequence[Entry | None], roles: Roles, last_record:
     }
     piece = Piece({(kind, ()): np.broadcast_to(x[:, None], size) for kind, x in per_step.items()}, {})
     arrays, flags = {}, [roles.get(role) for role in END_FLAGS]
-    for (path, shape), values in zip(cut.arrays, zip(*entries, strict=True), strict=True):
-        x, present = _stack(cut, values, lengths, shape or ())
+    by_array = list(zip(*entries, strict=True))
+    ops = suiting(by_array)
+    for (path, shape), values in zip(cut.arrays, by_array, strict=True):
+        x, present = _stack(cut, values, lengths, shape or (), ops)
         x = x.reshape(*size, math.prod(shape or ()))
         piece.columns["present", path] = np.broadcast_to(present[:, None], size)
         if shape is None or not x.shape[2]:
             piece.columns["size", path] = x[..., 0] if shape is None else np.zeros(size, int)
             continue
         if x.shape[2] == 1 or path in flags:  # with a flag for each agent, the episode ends when all are set
-            piece.columns["value", path] = x[..., 0] if x.shape[2] == 1 else np.asarray(x.all(axis=2))
-        arrays[path] = x = _comparable(x)
-        piece.columns["hash", path] = _hash(x)
+            piece.columns["value", path] = x[..., 0] if x.shape[2] == 1 else (x != 0).all(2)
+        # Numbers must be equal whichever dtype they came in. Only images keep theirs.
+        arrays[path] = x = x if x.shape[2] > _WIDE and x.dtype.itemsize == 1 else ops.as_float32(x)
+        piece.columns["hash", path] = ops.hash(x)
         if sum(side >= 8 for side in shape) >= 2:
-            piece.columns["blank", path] = x.min(axis=2) == x.max(axis=2)
+            piece.columns["blank", path] = ops.xp.amin(x, 2) == ops.xp.amax(x, 2)
         elif x.shape[2] <= _WIDE and present.any():
-            rows = (x if present.all() else x[present]).reshape(-1, x.shape[2]).T
-            rows = (
-                np.ascontiguousarray(rows) if len(rows) < _KEPT else rows
-            )  # NumPy is slow along a short axis
-            piece.ranges[path] = rows.min(axis=1), rows.max(axis=1)
-    _add_observations(piece, arrays, roles)
-    return piece
+            piece.ranges[path] = ops.ranges((x if present.all() else x[present]).reshape(-1, x.shape[2]))
+    _add_observations(piece, arrays, roles, ops)
+    results = iter(
+        ops.on_host([*piece.columns.values(), *(end for ends in piece.ranges.values() for end in ends)])
+    )
+    return Piece(
+        {
+            key: next(results).astype(np.uint64, copy=False) if key[0] == "hash" else next(results)
+            for key in piece.columns
+        },
+        {path: (next(results), next(results)) for path in piece.ranges},
+    )
 
 
 def below(paths: Any, place: Path | None) -> dict[Path, Path]:
@@ -86,7 +94,7 @@ def observation_paths(paths: Any, roles: Roles) -> dict[str, list[Path]]:
 
 
 def _stack(
-    cut: Cut, values: Sequence[Any], lengths: NDArray[Any], shape: tuple[int, ...]
+    cut: Cut, values: Sequence[Any], lengths: NDArray[Any], shape: tuple[int, ...], ops: Arithmetic
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """One array's values over time, with zeros where it was absent, and the times at which it was not."""
     if cut.time is None:
@@ -94,46 +102,28 @@ def _stack(
         if not present.all():
             zeros = np.zeros((*cut.kept, *shape), bool)
             values = [zeros if value is None else value for value in values]
-        return np.array(values), present
+        return ops.join(values, stack=True), present
     fitting = [value is not None and len(value) == n for value, n in zip(values, lengths, strict=True)]
     parts = zip(values, lengths, fitting, strict=True)
     filled = [value if fits else np.zeros((n, *cut.kept, *shape), bool) for value, n, fits in parts]
-    return filled[0] if len(filled) == 1 else np.concatenate(filled), np.repeat(fitting, lengths)
+    return ops.join(filled, stack=False), np.repeat(fitting, lengths)
 
 
-def _comparable(x: NDArray[Any]) -> NDArray[Any]:
-    """Numbers that are equal whichever dtype they came in. Only images keep theirs."""
-    if x.shape[2] > _WIDE and x.itemsize == 1:
-        return x.view(np.uint8) if x.dtype == bool else x
-    return x.astype(np.float32, copy=False)
-
-
-def _hash(x: NDArray[Any]) -> NDArray[np.uint64]:
-    x = np.ascontiguousarray(x)
-    words = x.view(np.uint32) if x.shape[2] * x.itemsize % 4 == 0 else x
-    return np.einsum("tsw,w->ts", words, weights(words.shape[2]), dtype=np.uint64, casting="unsafe")
-
-
-@functools.lru_cache(maxsize=32)
-def weights(count: int) -> NDArray[np.uint64]:
-    return np.random.default_rng(0).integers(2**63, size=count, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
-
-
-def _add_observations(piece: Piece, arrays: dict[Path, NDArray[Any]], roles: Roles) -> None:
+def _add_observations(piece: Piece, arrays: dict[Path, Any], roles: Roles, ops: Arithmetic) -> None:
     sides = {
         role: [arrays[path] for path in paths] for role, paths in observation_paths(arrays, roles).items()
     }
     for role, parts in sides.items():
         small = [x for x in parts if x.shape[2] <= _WIDE]
         if small:
-            x = np.concatenate(small, axis=2) if small[1:] else small[0]
-            chosen = np.linspace(0, x.shape[2] - 1, min(x.shape[2], _KEPT)).astype(int)
-            piece.columns[role, ()] = np.nan_to_num(x[..., chosen], posinf=0, neginf=0)
+            x = ops.xp.concatenate(small, axis=2) if small[1:] else small[0]
+            if x.shape[2] > _KEPT:
+                x = ops.pick(x, np.linspace(0, x.shape[2] - 1, _KEPT).astype(int))
+            piece.columns[role, ()] = ops.xp.nan_to_num(x, posinf=0, neginf=0)
     pairs = (
         [(a, b) for a, b in zip(*sides.values(), strict=True) if a.shape == b.shape] if len(sides) > 1 else []
     )
     if pairs:
         some = (np.s_[..., :: a.shape[2] // _MEASURED | 1] for a, _ in pairs)
-        moves = (np.subtract(a[at], b[at], dtype=np.float32) for (a, b), at in zip(pairs, some, strict=True))
-        distances = [np.einsum("tse->ts", np.abs(move, out=move)) for move in moves]
-        piece.columns["distance", ()] = np.nan_to_num(np.sum(distances, axis=0), posinf=0)
+        distances = [ops.distance(a[at], b[at]) for (a, b), at in zip(pairs, some, strict=True)]
+        piece.columns["distance", ()] = ops.xp.nan_to_num(sum(distances[1:], distances[0]), posinf=0)

@@ -29,8 +29,6 @@ _VARIED = 8
 _WARN_AFTER = 20
 #: The share of those that must have a reward after them, or the jump before them.
 _TELLING = 0.6
-#: An array of whole numbers counts as varied from this size, as an image does.
-_IMAGE = 64
 
 
 @dataclasses.dataclass
@@ -85,11 +83,11 @@ class AutoReset(Rule):
                 ends.streak, ends.ever_clean, ends.settled = 0, True, True
                 continue
             # The leap to a start state lies in the last step. With a filler step, it lies in that.
-            last, following = (_distance(steps, time, stream) for steps in (window.before, now))
+            last, following = (steps.distance(time, stream) for steps in (window.before, now))
             # A filler step has no reward, unless the user's code adds one to every step.
             rewarded = _is_rewarded(now, time, stream) and not following > 4 * last
             telling = rewarded or last > 2 * following
-            rich = seen is not None and _is_rich(now, time, stream)
+            rich = seen is not None and now.is_rich(time, stream)
             if not (rich or ends.settled):
                 weak[time, stream] = ends.add_weak_match(telling, last > 0)
             if not telling:
@@ -188,20 +186,3 @@ def _remember(seen: frozenset[int], parts: Sequence[bytes], streams: int) -> See
 
 def _is_rewarded(steps: Steps, time: int, stream: int) -> bool:
     return any(part[time, stream].any() for part in steps.parts("reward").values())
-
-
-def _distance(steps: Steps, time: int, stream: int) -> float:
-    with np.errstate(all="ignore"):
-        return sum(
-            float(np.abs(end[time, stream] * 1.0 - start[time, stream] * 1.0).sum())
-            for end, start in comparable(steps, steps).values()
-        )
-
-
-def _is_rich(steps: Steps, time: int, stream: int) -> bool:
-    rows = [part[time, stream] for part in steps.parts("observation").values()]
-    return any(
-        (row.dtype.kind == "f" and (row != np.round(row)).any())
-        or (row.size >= _IMAGE and len(np.unique(row)) > 2)
-        for row in rows
-    )

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from specguard.arrays.devices import Later
 from specguard.checking.evidence.excerpt import Excerpt
 from specguard.checking.layout import Layout, Order
 from specguard.checking.quick import QuickTest
@@ -152,6 +153,8 @@ class Window:
         self.warnings: list[Violation] = []
         self.notes: list[Violation] = []
         self.unchecked: list[tuple[Path, str]] = []
+        #: Findings that depend on numbers which are still on an accelerator.
+        self.later: list[Later[Report]] = []
         #: For each finding, the position along the leading axes of every step that shows it, in order of time.
         self.positions: dict[Violation, list[tuple[int, ...]]] = {}
         #: The same for the findings of a review, each position with how many records ago it was.

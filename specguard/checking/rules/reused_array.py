@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from specguard.arrays.holdings import Search
 from specguard.checking import fast
 from specguard.checking.quick import QuickTest
 from specguard.checking.rules.base import Rule, Window
-from specguard.report import Path, Violation
+from specguard.report import OK, Path, Report, Violation
 from specguard.spec import Spec
 
 #: Arrays remembered. With two kept arrays in a step, that covers a batch of 4,096 envs inserted row by row.
@@ -59,24 +60,39 @@ class ReusedArray(Rule):
     def check(self, window: Window, state: State) -> State:
         arrays = self._arrays(window.record)
         marks = memory.marks(arrays.values())
-        paths = [path for path, mark in zip(arrays, marks, strict=True) if mark and self._overwrites(mark)]
-        got = "an earlier insert's array, changed since"
-        window.faults += [
-            Violation("aliasing", path, "a new array", got, self.hint, None, self.problem, self.name)
-            for path in sorted(paths, key=str)
-        ]
+        paths = []
+        for path, mark in zip(arrays, marks, strict=True):
+            earlier, number = self._inserted.get(mark[0], (None, 0)) if mark and self.kept else (None, 0)
+            if mark is None or earlier is None or earlier[2]() is None or self.is_paused(number):
+                continue
+            age, old, new = self._count - number, earlier[1], mark[1]
+            if (
+                window.layout.deferred
+                and isinstance(old, memory.OnDevice)
+                and isinstance(new, memory.OnDevice)
+            ):
+                window.later.append(old.differs(new).then(functools.partial(self._late, path, mark[0], age)))
+            elif old is not None and new is not None and old != new and self._is_held(mark[0], age):
+                paths.append(path)
+        window.faults += map(self._fault, sorted(paths, key=str))
         return marks, bool(paths)
 
-    def _overwrites(self, mark: memory.Mark) -> bool:
-        earlier, number = self._inserted.get(mark[0], (mark, 0))
-        if not self.kept or earlier[1] == mark[1] or earlier[2]() is None or self.is_paused(number):
-            return False
+    def _fault(self, path: Path) -> Violation:
+        got = "an earlier insert's array, changed since"
+        return Violation("aliasing", path, "a new array", got, self.hint, None, self.problem, self.name)
+
+    def _late(self, path: Path, region: memory.Region, age: int, changed: bool) -> Report:
+        is_fault = changed and not self.gets_copies and self._is_held(region, age, late=True)
+        return Report((self._fault(path),)) if is_fault else OK
+
+    def _is_held(self, region: memory.Region, age: int, late: bool = False) -> bool:
+        """Whether the step from `age` inserts ago is still stored. `late` says that the buffer has moved on since."""
         if self.gets_copies or self._stored_a_fault:
             return True
         # The step may have left the buffer since, or be the one that this insert replaces in a full ring.
-        search, age = Search(self._buffer and self._buffer()), self._count - number
-        rows = next((rows for region, rows in search.regions() if memory.holds(mark[0], region)), None)
-        if rows is not None and (age <= _RECENT or age != rows):
+        search = Search(self._buffer and self._buffer())
+        rows = next((rows for held, rows in search.regions() if memory.holds(region, held)), None)
+        if rows is not None and (age <= _RECENT or (age < rows if late else age != rows)):
             return True
         free = _FIRST_SEARCH if age <= _RECENT else 0
         self._paused_until[age <= _RECENT] = self._count + (search.seen - free) // _SEARCHED_PER_INSERT

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from specguard.arrays import containers, describe, memory
+from specguard.arrays import containers, describe, devices, memory
 from specguard.checking import fast
 from specguard.checking.quick import QuickTest
 from specguard.checking.rules.base import Rule, Window
@@ -30,8 +30,9 @@ _PLAIN_PAIRS = {
     for later in ((f"next_{name}",), (f"{name}_next",), (f"new_{name}",), ("next", name))
 }
 #: Of the step before: the arrays of its next observation, which are held so that no other array gets their
-#: address; for each region that it shared, its fingerprint, changes and quiet inserts; and whether it ended an episode.
-State = tuple[tuple[Any, ...], Mapping[memory.Region, tuple[int | None, int, int]], bool]
+#: address; for each region that it shared, its fingerprint, changes and quiet inserts; and whether it ended an episode,
+#: or the flags that say so if they are on an accelerator.
+State = tuple[tuple[Any, ...], Mapping[memory.Region, tuple[Any, int, int]], Any]
 
 
 class SharedMemory(Rule):
@@ -61,12 +62,16 @@ class SharedMemory(Rule):
         previous, suspects, after_end = state
         following = dict(containers.leaves(containers.get(window.record, self._second)))
         held = tuple(x for x in following.values() if memory.region(x) and memory.is_whole(x))
-        is_last = any(_is_set(containers.get(window.record, path)) for path in self._end_flags)
+        flags = [containers.get(window.record, path) for path in self._end_flags]
         leaves = containers.leaves(containers.get(window.record, self._first))
         arrays = {path: leaf for path, leaf in leaves if describe(leaf) is not None}
-        shared = {path: x for path, x in arrays.items() if not is_last and _is_same(x, following.get(path))}
-        if not shared:
-            return held, {}, is_last
+        shared = {path: x for path, x in arrays.items() if _is_same(x, following.get(path))}
+        is_unread = window.layout.deferred and any(devices.reductions(describe(x)) for x in shared.values())
+        # A part that is rightly shared, such as a goal, would make every insert wait for the device.
+        if not shared or (is_unread and len(shared) < len(arrays)) or devices.is_capturing():
+            return held, {}, _kept_flags(flags)
+        if any(map(_is_set, flags)):
+            return held, {}, True
         wholly, watched, culprits = len(shared) == len(arrays), {}, []
         for path, (region, fingerprint, _) in zip(
             shared, filter(None, memory.marks(shared.values())), strict=True
@@ -79,7 +84,7 @@ class SharedMemory(Rule):
             if old != fingerprint and (wholly or changes >= _CHANGES):
                 culprits.append(() if wholly else path)
         # An agent that walks into a wall gets the same array back, also straight after a reset.
-        excused = after_end or next(iter(watched)) in map(memory.region, previous)
+        excused = _has_ended(after_end) or next(iter(watched)) in map(memory.region, previous)
         if wholly and not (culprits or excused) and all(map(memory.is_own_block, shared.values())):
             culprits, held = [()], ()  # or a write in spite of the fault would excuse the next one
         for path in dict.fromkeys(culprits):
@@ -102,7 +107,11 @@ class SharedMemory(Rule):
         return bool(pair) and _is_same(*pair[:2])
 
     def allow_for(self, state: State, other: State) -> State:
-        return (*state[0], *other[0]), state[1], state[2] or other[2]
+        return (
+            (*state[0], *other[0]),
+            state[1],
+            state[2] is True or other[2] is True or (*(state[2] or ()), *(other[2] or ())) or False,
+        )
 
     def write_quick_test(self, code: QuickTest, state: str) -> str:
         firsts, seconds = (_arrays_below(code, path) for path in (self._first, self._second))
@@ -126,7 +135,25 @@ def _strides(x: Any) -> tuple[int, ...]:
 
 def _is_set(flag: Any) -> bool:
     array = None if flag is None else describe(flag)
-    return array is not None and not array.hidden and bool(array.numpy().all())
+    if array is None or array.hidden:
+        return False
+    on = devices.reductions(array)
+    return bool(on.fetch([(on.plain(flag) != 0).all()])[0] if on else array.numpy().all())
+
+
+def _kept_flags(flags: list[Any]) -> Any:
+    """Whether any flag is set. Those on an accelerator are only copied, since they are seldom needed."""
+    kept = []
+    for flag in flags:
+        if on := devices.reductions(describe(flag)):
+            kept.append(on.copy(flag))
+        elif _is_set(flag):
+            return True
+    return tuple(kept) or False
+
+
+def _has_ended(kept: Any) -> bool:
+    return any(map(_is_set, kept)) if type(kept) is tuple else bool(kept)
 
 
 def _apart_test(name: str, example: Any, other: str, like: Any) -> str:

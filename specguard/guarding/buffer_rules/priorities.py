@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from specguard.arrays import containers, describe, tf_graph
+from specguard.arrays import Array, containers, describe, devices, tf_graph
 from specguard.checking import Layout
 from specguard.report import Report, Violation
 from specguard.report.text import escape
@@ -81,9 +81,16 @@ def _arrays(given: Any) -> Iterator[Any]:
         given = np.array(given)
     for _, leaf in containers.leaves(given):
         if (array := describe(leaf)) is not None and not array.hidden:
+            if (on := devices.reductions(array)) and _is_fine_on_device(array, on):
+                continue
             values = np.asarray(array.numpy())
             if values.dtype.kind in "fi" and values.size:
                 yield values
+
+
+def _is_fine_on_device(array: Array, on: devices.Reductions) -> bool:
+    x = on.plain(array.value)
+    return "complex" in array.dtype or bool(on.fetch([((x >= 0) & (x < math.inf)).all()])[0])
 
 
 def _faults(name: str, values: Any, harms: Harms) -> Iterator[Violation]:

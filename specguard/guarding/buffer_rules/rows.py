@@ -92,15 +92,13 @@ def is_empty(value: Any) -> bool:
 
 def fills_every_row(value: Any, axis: int) -> bool:
     """A quick test that no row is all zero. It copies nothing from a device. False means only "not sure"."""
-    if axis or not (type(value) is np.ndarray or type(value).__name__ == "Tensor"):
-        return False
-    array = describe(value)
-    if (
-        array is None
-        or array.hidden
-        or not array.shape
-        or 0 in array.shape
-        or array.dtype in ("object", "string")
-    ):
-        return False
-    return bool(value.reshape(len(value), -1).any(1).all())
+    if type(value) is np.ndarray:
+        usable = not axis and value.ndim and value.size and value.dtype.kind in "fiub"
+        return bool(usable and value.reshape(len(value), -1).any(1).all())
+    tensors = (leaf for _, leaf in containers.leaves(value) if hasattr(leaf, "is_cpu"))
+    for array in filter(None, map(describe, tensors)):
+        if not array.hidden and len(array.shape or ()) > axis and 0 not in (array.shape or ()):
+            x = array.value.movedim(axis, 0) if axis else array.value
+            if x.reshape(len(x), -1).any(1).all():
+                return True
+    return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from specguard.arrays import devices
 from specguard.checking import Form, Layout
 from specguard.guarding.buffer_rules import rows, sample_origin, unwritten_rows
 from specguard.guarding.buffer_rules.sample_origin import Idle, SampleOrigin
@@ -106,7 +107,7 @@ class SampleRules:
         if (is_filled := self._is_filled) is not None:
             self._is_filled = None
             self._start(spec, is_filled)
-        if layout.partial:
+        if layout.partial or devices.is_capturing():  # a graph's replays will not pass through here
             self.missed()
             return []
         if (zeros := self.zeros) is not None:
@@ -123,7 +124,7 @@ class SampleRules:
     def check(self, records: list[Any], layout: Layout) -> tuple[Violation, ...]:
         """What is wrong with one sample."""
         zeros, origin, found = self.zeros, self.origin, []
-        if layout.partial:
+        if layout.partial or devices.is_capturing():
             return ()
         try:
             if self._is_filled is not None and self._settings.trace_samples and self._is_filled():

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import Any
 
 import numpy as np
 
-from specguard.arrays import containers
+from specguard.arrays import containers, describe, devices
 from specguard.checking import Layout
 from specguard.guarding.buffer_rules import rows
 from specguard.report import Path, Violation
@@ -41,6 +42,8 @@ class UnwrittenRows:
         self._is_real_valued = False
         #: The largest array in the observation, and its numbers in one step.
         self._largest: tuple[Path, int] = ((), 0)
+        #: For steps on an accelerator, a flag that lies there: whether none was all zero.
+        self._all_filled: Any = None
         self.idle = None if self._witnesses else "no field holds numbers"
 
     def is_plainly_filled(self, record: Any) -> bool:
@@ -55,8 +58,8 @@ class UnwrittenRows:
                     value = fields.get(key)
                 else:
                     value = fields[key] if isinstance(key, int) else getattr(fields, key)
-            if type(value).__name__ == "Tensor" and not getattr(value, "is_cpu", True):
-                return bool(value.ne(0).reshape(-1, width).any(1).all())
+            if not getattr(value, "is_cpu", True):
+                return self._note_on_device(value, width)
             value = np.asarray(value)
             # Mostly there are too few zeros to fill a step.
             few = value.size - np.count_nonzero(value) < width
@@ -64,8 +67,19 @@ class UnwrittenRows:
         except Exception:  # it has another form, which `note` can read
             return False
 
+    def _note_on_device(self, value: Any, width: int) -> bool:
+        """Whether any step was all zero is asked only once a sample has such a row."""
+        if on := devices.reductions(describe(value)):
+            filled = (on.plain(value) != 0).reshape(-1, width).any(1).all()
+            self._all_filled = filled if self._all_filled is None else self._all_filled & filled
+        else:
+            self.saw_all = False
+        return True
+
     def note(self, record: Any, layout: Layout) -> None:
         """Take in an insert."""
+        if self._starts_on_device(record, len(layout.leading)):
+            return
         blank: Any = None
         for at, path in enumerate(self._witnesses):
             steps = rows.table(containers.get(record, path), len(layout.leading))
@@ -89,6 +103,24 @@ class UnwrittenRows:
                 return
         self.idle = "a step of zeros went in"
 
+    def _starts_on_device(self, record: Any, rank: int) -> bool:
+        place = self._witnesses[0] if self._witnesses else ()
+        arrays = {
+            path: x
+            for path, leaf in containers.leaves(containers.get(record, place), place)
+            if (x := describe(leaf))
+        }
+        if all(array.device == "cpu" for array in arrays.values()):
+            return False
+        widths = {path: math.prod(array.value.shape[rank:]) for path, array in arrays.items()}
+        largest = max(widths, key=widths.__getitem__)
+        if not (widths[largest] and hasattr(arrays[largest].value, "is_cpu")):
+            self.idle = "its steps cannot be read where they are"
+            return True
+        self._largest, self._widths = (largest, widths[largest]), [sum(widths.values())]
+        self._is_real_valued = "float" in arrays[largest].dtype and widths[largest] > 1
+        return self._note_on_device(arrays[largest].value, widths[largest])
+
     def check(self, record: Any, layout: Layout) -> Violation | None:
         """A window of steps counts only if all of it is zero, since its end may be padding."""
         leading = layout.leading
@@ -100,7 +132,7 @@ class UnwrittenRows:
         blank: Any = True
         for path, width in zip(self._witnesses, self._widths, strict=False):
             value = containers.get(record, path)
-            if rows.fills_every_row(value, axis):
+            if rows.fills_every_row(value, axis) or not (self._all_filled is None or self._all_filled):
                 return None
             steps = rows.table(value, len(leading))
             if steps is None or steps.shape[-1] != width:

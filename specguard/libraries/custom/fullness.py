@@ -68,6 +68,8 @@ def is_filled(buffer: Any) -> bool:
     largest = max(_arrays(buffer), key=lambda array: math.prod(array.value.shape), default=None)
     if largest is None or len(largest.value) < _FEWEST_SLOTS or largest.dtype == "string":
         return False
+    if largest.device != "cpu":  # to look would be to wait for the device, so this takes the careful view
+        return True
     first = largest.value[:2]
     return any(x is not None for x in first.flat) if largest.dtype == "object" else bool(first.any())
 

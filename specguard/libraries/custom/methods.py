@@ -73,7 +73,7 @@ class Custom(Interceptor):
         if name not in self._routes:
             batched = bool(leading) and not self.fills_one_row
             learns, alone = self.guard.settings.spec is None, len(self.guard.settings.insert) <= 1
-            storage = Storage(binder.assignments, learns, batched, alone)
+            storage = Storage(binder.assignments, learns, batched, alone, self.guard.check_on_device)
             self.limits[name] = Limits(buffer, name)
             # Rows that are not named "time" may be steps of one env or one step of many.
             ordered = "time" in leading or all(isinstance(dim, int) or dim == "env" for dim in leading)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.adapting import casting
-from specguard.arrays import Array, containers, describe, dtypes
+from specguard.arrays import Array, containers, describe, devices, dtypes
 from specguard.expecting.differences import OF_FORM, Level
 from specguard.expecting.unlisted import attributes
 from specguard.libraries.custom.reading import Assignment
@@ -79,10 +79,15 @@ def _attributes(buffer: Any) -> dict[Path, Any]:
 
 
 def _numbers(record: Any, path: Path = ()) -> Iterator[tuple[Path, NDArray[Any]]]:
-    """The record's fields as host arrays. A list of numbers counts as one."""
+    """The record's fields as host arrays. A list of numbers counts as one.
+
+    An array on an accelerator stays there, and zeros of its dtype and shape stand in for it.
+    """
     array = describe(record)
     if array is not None:
-        if not array.hidden and (values := array.numpy()).dtype.kind in "biuf":
+        if devices.reductions(array) and array.dtype in _NUMBERS:
+            yield path, np.broadcast_to(np.zeros((), dtypes.on_host(array.dtype)), array.value.shape)
+        elif not array.hidden and (values := array.numpy()).dtype.kind in "biuf":
             yield path, values
     elif type(record) in (list, tuple) and record and all(type(x) in (bool, int, float) for x in record):
         yield from _numbers(np.array(record), path)
@@ -111,9 +116,17 @@ def _as_stored(values: NDArray[Any], column: Array) -> NDArray[Any] | None:
 class Storage:
     """The homes of the fields of one insert method."""
 
-    def __init__(self, assigned: dict[str, Assignment], learns: bool, batched: bool, alone: bool) -> None:
+    def __init__(
+        self,
+        assigned: dict[str, Assignment],
+        learns: bool,
+        batched: bool,
+        alone: bool,
+        on_device: Callable[[devices.Later[Report]], Report],
+    ) -> None:
         """`learns` says that there is no written spec, `batched` that a call brings several rows, and `alone` that
-        the buffer has no other insert method."""
+        the buffer has no other insert method. `on_device` is the guard's `check_on_device`."""
+        self._on_device = on_device
         self._alone, self._by_name = alone, False
         self._learns, self._batched, self._inserts = learns, batched, 0
         self._assigned = assigned
@@ -143,7 +156,9 @@ class Storage:
             value = containers.get(record, path)
             if type(value) is float and dtype == "float32" and -1e38 < value < 1e38:
                 continue  # the commonest case by far
-            if any(self._lost(path, values, dtype).any() for _, values in _numbers(value)):
+            if devices.reductions(describe(value)) or any(
+                self._lost(path, values, dtype).any() for _, values in _numbers(value)
+            ):
                 return True
         return False
 
@@ -165,9 +180,16 @@ class Storage:
         left, given = list(report.violations), dict(_numbers(record)) if self._columns else {}
         for path, values in given.items():
             found = [f for f in left if f.code in OF_FORM and f.path[: len(path)] == path]
-            if (verdict := self._weigh(path, values, found, containers.get(record, path))) is not None:
+            value = containers.get(record, path)
+            array = describe(value)
+            on = devices.reductions(array)
+            if array is not None and on and found and self._learns:  # a change of form is worth one copy
+                values, on = array.numpy(), None
+            if (verdict := self._weigh(path, values, found, value)) is not None:
                 left = [fault for fault in left if fault not in found]
                 levels[verdict[0]] += verdict[1]
+            if array is not None and on and values.size and not found:
+                levels["fault"] += self._loss_on_device(path, array, on).violations
         if self._learns and self._by_name and not self._alone:  # each method has parameters of its own
             others = [f for f in left if f.code in ("missing_field", "unexpected_field") and len(f.path) == 1]
             left = [fault for fault in left if fault not in others]
@@ -182,6 +204,26 @@ class Storage:
         if not (faults or warnings or notes):
             return report
         return replace(report, violations=faults, warnings=warnings, notes=notes)
+
+    def _loss_on_device(self, path: Path, array: Array, on: devices.Reductions) -> Report:
+        """If any value is lost, then so is the least, the greatest, or the first that is not whole."""
+        home, shape = self._homes.get(path), array.value.shape
+        if home is None or not home.sure or path not in self.at_risk or home.column not in self._columns:
+            return OK
+        column, flat = self._columns[home.column], on.plain(array.value).reshape(-1)
+        parts = [*on.extreme(flat, False), *on.extreme(flat, True)]
+        if array.dtype in dtypes.FLOAT_MAX:
+            at = on.extreme(on.cast(flat != flat.round(), "uint8"), True)[1]
+            parts += [on.xp.take(flat, at), at]
+
+        def judge(*fetched: NDArray[Any]) -> Report:
+            values = on.restored(np.array(fetched[::2]), array.dtype).reshape(-1, *[1] * (len(shape) > 1))
+            if (fault := self._loss(path, values, home, column)) is None or fault.index is None:
+                return OK
+            index = np.unravel_index(fetched[1::2][fault.index[0]], shape) if shape else ()
+            return Report((replace(fault, index=tuple(map(int, index))),))
+
+        return self._on_device(devices.Later(on, parts, judge))
 
     def _weigh(
         self, path: Path, values: NDArray[Any], found: list[Violation], value: Any
@@ -221,10 +263,8 @@ class Storage:
             name in dtypes.INT_RANGE and np.can_cast(values.dtype, name) for name in names
         )
 
-    def _harm(self, path: Path, values: NDArray[Any], home: _Home, column: Array) -> Violation | None:
-        name, row = f"`{dotted(home.column)}`", (column.shape or ())[1:]
-        if not np.can_cast(values.dtype, dtypes.on_host(column.dtype)):
-            self.at_risk[path] = column.dtype
+    def _loss(self, path: Path, values: NDArray[Any], home: _Home, column: Array) -> Violation | None:
+        name = f"`{dotted(home.column)}`"
         lost = self._lost(path, values, column.dtype) & np.isfinite(values)
         if lost.any():
             index = tuple(np.argwhere(lost)[0].tolist())
@@ -248,6 +288,14 @@ class Storage:
                 problem,
                 _is_certain=True,
             )
+        return None
+
+    def _harm(self, path: Path, values: NDArray[Any], home: _Home, column: Array) -> Violation | None:
+        name, row = f"`{dotted(home.column)}`", (column.shape or ())[1:]
+        if not np.can_cast(values.dtype, dtypes.on_host(column.dtype)):
+            self.at_risk[path] = column.dtype
+        if (loss := self._loss(path, values, home, column)) is not None:
+            return loss
         # One number that has always filled the row, such as a flag for all envs, is most likely meant to.
         fills = not values.ndim and not self._forms.get(path, ((),))[0]
         spread = values.size < math.prod(size or 0 for size in row) and _as_stored(values, column) is not None
@@ -269,10 +317,15 @@ class Storage:
         news = self._inserts < _FIRST_INSERTS or forms != self._forms or self.may_lose(record)
         sure = {path for path, home in self._homes.items() if home.sure}
         unsure = {
-            path: x.copy() for path, x in given.items() if news and path not in sure and not self._batched
+            path: values
+            for path, x in given.items()
+            if news and path not in sure and not self._batched
+            if (values := self._to_follow(containers.get(record, path), x)) is not None
         }
         nones = [key for key, x in (containers.keyed(record) or {}).items() if x is None and self._columns]
-        watched = bool(unsure) or (news and bool(nones) and not self._batched)
+        watched = (
+            bool(unsure) or (news and bool(nones) and not self._batched)
+        ) and not devices.is_capturing()
         counters = _counters(buffer) if watched else {}
         # The next row is the first, or lies at one of the buffer's counters.
         rows = [0, *(count + step for count in counters.values() for step in (0, 1))] if watched else []
@@ -295,6 +348,15 @@ class Storage:
             of_none = self._none_as_nan(nones, [at[0] for at in written if _is_all_nan(after[at])])
         self._forms, self._inserts = forms, self._inserts + 1
         return result, Report(tuple(filter(None, faults))) if any(faults) else of_none
+
+    def _to_follow(self, value: Any, values: NDArray[Any]) -> NDArray[Any] | None:
+        """A copy of a field. On an accelerator, only of one that may come to harm: no array has rows just like it."""
+        array = describe(value)
+        if array is None or not devices.reductions(array):
+            return values.copy()
+        rows = ((column.dtype, math.prod(column.value.shape[1:])) for column in self._columns.values())
+        is_safe = not is_preallocated(self._columns) or (array.dtype, values.size) in rows
+        return None if is_safe else np.array(array.numpy())
 
     def _none_as_nan(self, nones: list[str], places: list[Path]) -> Report:
         """What to say where fields were None, and the write has filled a row of each of the `places` with NaN."""

@@ -30,7 +30,7 @@ def mask_of(record: Any) -> Any:
 def hidden(record: Any, root: Field | None) -> tuple[Any, Callable[[Any], Any]]:
     """The record with allowed values in place of its padding, and the function that puts the zeros back."""
     mask: Any = None if root is None else mask_of(record)
-    if root is None or not is_a(mask, "Tensor") or mask.is_meta or mask.all():
+    if root is None or not is_a(mask, "Tensor") or mask.is_meta or (mask.is_cpu and mask.all()):
         return record, lambda new: new
     changes, holes = dict[Path, Any](), {}
     for path, leaf in containers.leaves(record):

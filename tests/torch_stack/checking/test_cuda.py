@@ -69,3 +69,43 @@ def test_a_field_left_on_the_cpu_is_named_and_can_be_moved():
         ("device", ("obs",))
     ]
     assert specguard.adapt(data, Spec(SPEC.root, device="cuda"), ("batch",))["obs"].is_cuda
+
+
+class Slot:
+    def __init__(self):
+        self.rows = batch()
+
+    def add(self, step):
+        for name, column in step.items():
+            self.rows[name].copy_(column)
+
+    def sample(self):
+        return self.rows
+
+
+@pytest.mark.parametrize("values", [True, "deferred"])
+@pytest.mark.parametrize("spec", [None, SPEC])
+@pytest.mark.parametrize("warm_up", [0, 3, 99])
+def test_a_guarded_insert_and_sample_can_be_captured_in_a_graph(values, spec, warm_up):
+    slot = specguard.guard(Slot, spec, insert={"add": ("env",)}, sample="sample", values=values, ignore="dead_field")()
+    data, graph = batch(), torch.cuda.CUDAGraph()
+    for _ in range(warm_up):
+        data["obs"].uniform_()
+        slot.add(data)
+    with torch.cuda.graph(graph):
+        slot.add(data)
+        slot.sample()
+    data["obs"].fill_(0.5)
+    graph.replay()
+    assert (slot.rows["obs"] == 0.5).all() and specguard.stats(slot).unchecked == 2
+
+
+def test_deferred_verdicts_from_a_side_stream_are_waited_for():
+    slot, data = specguard.guard(Slot, SPEC, insert={"add": ("env",)}, values="deferred")(), batch()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        data["obs"][3, 1] = data["obs"][0, 0] / 0
+        slot.add(data)
+    with pytest.raises(specguard.ValidationError, match=r"nan at index .3, 1."):
+        specguard.stats(slot)

@@ -107,18 +107,6 @@ def test_a_reused_tensor_is_caught():
         memory.push(torch.from_numpy(frame)[None])
 
 
-@pytest.mark.parametrize("tensor", [torch.from_numpy, jnp.asarray])
-@pytest.mark.parametrize("bad", [0, 3, np.nan])
-def test_the_reduction_meant_for_accelerators_gives_the_verdict_of_the_whole_array(tensor, bad):
-    floats, whole = np.zeros((5, 2), "f"), np.arange(6, dtype="int32").reshape(3, 2)
-    floats[3, 1] = bad
-    requests = [(tensor(floats), 1), (tensor(floats), 2), (tensor(whole), 0), (tensor(whole > 2), 2)]
-    per_element, overall, same, flags = describe(requests[0][0]).backend.extremes(requests)
-    assert limits_of(Field("float32[2]", max=[9, 2]), "float32").passes(per_element) == (bad == 0)
-    assert limits_of(Field("float32[2]", max=2), "float32").passes(overall) == (bad == 0)
-    assert (same.tolist(), flags.tolist()) == (whole.tolist(), [False, True])
-
-
 @pytest.mark.parametrize("requires_grad", [False, True])
 def test_a_list_of_tensors_is_not_made_into_a_numpy_array(requires_grad):
     with pytest.raises(specguard.ValidationError, match="stack its tensors"):
