@@ -38,7 +38,10 @@ class Loop:
         for _ in range(STEPS):
             action = self.policy(self.obs)
             self.work @ self.work
-            reached, done = self.obs + 0.01 * torch.randn_like(self.obs), torch.rand(ENVS, device="cuda") < 0.01
+            reached, done = (
+                self.obs + 0.01 * torch.randn_like(self.obs),
+                torch.rand(ENVS, device="cuda") < 0.01,
+            )
             self.storage.add(obs=self.obs, action=action, reward=action[:, 0], next_obs=reached, done=done)
             self.obs = torch.where(done[:, None], torch.randn_like(reached), reached)
         torch.cuda.synchronize()

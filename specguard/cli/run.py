@@ -31,6 +31,9 @@ from specguard.running.options import Switches, parse_class
 @click.option("--no-discover", is_flag=True, help="Do not look for hand-written buffers.")
 @click.option("--envs", is_flag=True, help="Guard Gymnasium envs too.")
 @click.option("--trace-samples", is_flag=True, help="Check that each sampled row went in.")
+@click.option(
+    "--deferred", is_flag=True, help="Do not wait for a GPU at each insert; report its faults later."
+)
 @click.option("--write-spec", metavar="FILE", help="Save the spec of the busiest buffer to this new file.")
 @click.option("-m", "module", is_flag=True, help="SCRIPT is the name of a module, as in python -m.")
 @click.argument("script")
@@ -44,6 +47,7 @@ def run(
     no_discover: bool,
     envs: bool,
     trace_samples: bool,
+    deferred: bool,
     write_spec: str | None,
     module: bool,
     script: str,
@@ -67,7 +71,7 @@ def run(
         common.fail(f"{escape(write_spec)} exists; remove it, or give --write-spec another name")
     if write_spec is not None and not os.path.isdir(os.path.dirname(write_spec) or "."):
         common.fail(f"cannot write {escape(write_spec)}: there is no such folder")
-    switches = Switches(not no_discover, envs, trace_samples)
+    switches = Switches(not no_discover, envs, trace_samples, deferred)
     supervisor.run(
         script, arguments, module, loaded, warn, named, Levels(strict, ignore), switches, write_spec
     )

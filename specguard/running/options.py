@@ -12,6 +12,7 @@ class Switches(NamedTuple):
     discover: bool = True
     envs: bool = False
     trace_samples: bool = False
+    deferred: bool = False
 
 
 class Named(NamedTuple):

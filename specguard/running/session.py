@@ -50,6 +50,7 @@ class Session:
         self._log, self._libraries = log, frozenset(libraries)
         self._spec, self._on_violation, self._spec_option = spec, on_violation, spec_option
         self._options = {"strict": strict, "ignore": tuple(ignore), "trace_samples": switches.trace_samples}
+        self._options["values"] = "deferred" if switches.deferred else True
         self._switches = switches
         #: Told of each insert that a guard is about to check.
         self.on_insert: Callable[[Guard], None] | None = None

@@ -87,7 +87,9 @@ class Slot:
 @pytest.mark.parametrize("spec", [None, SPEC])
 @pytest.mark.parametrize("warm_up", [0, 3, 99])
 def test_a_guarded_insert_and_sample_can_be_captured_in_a_graph(values, spec, warm_up):
-    slot = specguard.guard(Slot, spec, insert={"add": ("env",)}, sample="sample", values=values, ignore="dead_field")()
+    slot = specguard.guard(
+        Slot, spec, insert={"add": ("env",)}, sample="sample", values=values, ignore="dead_field"
+    )()
     data, graph = batch(), torch.cuda.CUDAGraph()
     for _ in range(warm_up):
         data["obs"].uniform_()

@@ -1,5 +1,6 @@
 """Data on an accelerator gets the verdicts that it would get on the host, and stays where it is."""
 
+import os
 import subprocess
 import sys
 import warnings
@@ -75,7 +76,9 @@ def test_each_dtype_and_limit_gets_the_verdict_of_the_host_at_once_and_deferred(
             assert not expected
 
 
-@pytest.mark.parametrize("field", [f for f in FIELDS if "64" not in f.dtype[0] and f.dtype[0] != "bfloat16"], ids=str)
+@pytest.mark.parametrize(
+    "field", [f for f in FIELDS if "64" not in f.dtype[0] and f.dtype[0] != "bfloat16"], ids=str
+)
 def test_the_reductions_of_jax_find_the_same_witness(field):
     limits = limits_of(field, field.dtype[0])
     for x in tensors(field):
@@ -85,7 +88,11 @@ def test_the_reductions_of_jax_find_the_same_witness(field):
 
 def test_a_clean_batch_stays_on_the_device():
     place = StandIn()
-    for field in (Field("float32[84]", min=0, finite=False), Field("uint8[84]", values=[0]), Field("uint16[84]", max=9)):
+    for field in (
+        Field("float32[84]", min=0, finite=False),
+        Field("uint8[84]", values=[0]),
+        Field("uint16[84]", max=9),
+    ):
         x = place(torch.zeros(256, 84, dtype=getattr(torch, field.dtype[0])))
         with place.waits() as waits:
             assert specguard.check({"x": x}, Spec({"x": field}), ("batch",)).ok
@@ -93,7 +100,13 @@ def test_a_clean_batch_stays_on_the_device():
 
 
 ENVS, WIDTH = 64, 200
-STEP = {"obs": f"float32[{WIDTH}]", "action": "int64", "reward": "float32", "next_obs": f"float32[{WIDTH}]", "done": "bool"}
+STEP = {
+    "obs": f"float32[{WIDTH}]",
+    "action": "int64",
+    "reward": "float32",
+    "next_obs": f"float32[{WIDTH}]",
+    "done": "bool",
+}
 ROLES = {"observation": "obs", "next_observation": "next_obs", "reward": "reward", "done": "done"}
 
 
@@ -156,7 +169,10 @@ def test_written_rules_across_steps_find_what_they_find_on_the_host(place, value
 @pytest.mark.parametrize("values", [True, "deferred"])
 @pytest.mark.parametrize("mistake", [None, "continuity", "auto_reset"])
 def test_reviews_with_no_spec_find_what_they_find_on_the_host(place, values, mistake):
-    expected, got = findings(torch.as_tensor, None, mistake)[1], findings(place, None, mistake, values=values)[1]
+    expected, got = (
+        findings(torch.as_tensor, None, mistake)[1],
+        findings(place, None, mistake, values=values)[1],
+    )
     assert bool(expected.by_field) == bool(mistake)
     assert (got.by_field, got.coverage.rules) == (expected.by_field, expected.coverage.rules)
 
@@ -200,7 +216,10 @@ def test_a_deferred_fault_names_the_first_bad_insert_its_field_and_its_env(place
     (fault,), message = caught.value.report.violations, str(caught.value)
     assert (fault.code, fault.path, fault.index) == ("non_finite", ("obs",), (41, 5))
     assert message.startswith("insert 7 into Ring") and "Nothing was written" not in message
-    assert f"this insert was written, and so were the {93 if read == 'inserts' else 13} inserts after it" in message
+    assert (
+        f"this insert was written, and so were the {93 if read == 'inserts' else 13} inserts after it"
+        in message
+    )
     assert specguard.stats(buffer).by_field == {"obs": 1, "reward": 1}
 
 
@@ -227,7 +246,7 @@ def test_deferred_still_refuses_a_wrong_shape_at_once_and_a_bad_value_on_the_hos
 def test_a_value_that_the_storage_loses_is_found_without_a_copy(place, values):
     buffer, data = ring(place, None, torch.uint8, values=values), steps(place, 9)
     data[7]["action"][11] = 300
-    with pytest.raises(ValidationError, match="(?s)insert 8 .* 300, stored as 44 at index .11."):
+    with pytest.raises(ValidationError, match=r"(?s)insert 8 .* 300, stored as 44 at index .11."):
         for step in data:
             buffer.add(**step)
         specguard.stats(buffer)
@@ -286,3 +305,25 @@ specguard.guard(Sink, insert="add", values="deferred")().add(StandIn()([1.0, tor
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "SpecWarning: insert 1 into Sink has a fault" in done.stderr
+
+
+def test_run_defers_when_asked(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text("""
+import torch
+from tests.support.devices import StandIn
+class ReplayBuffer(list):
+    def add(self, obs, reward):
+        self.append((obs, reward))
+    def sample(self):
+        return self[0]
+buffer = ReplayBuffer()
+for reward in (1.0, torch.nan, 0.0):
+    buffer.add(StandIn()(torch.rand(3)), StandIn()(reward))
+""")
+    command = [sys.executable, "-m", "specguard", "run", "--deferred", script]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env={**os.environ, "PYTHONPATH": os.getcwd()}
+    )
+    assert "insert 2 into ReplayBuffer" in done.stderr and "so was the 1 insert after it" in done.stderr
+    assert "non_finite 1" in done.stderr

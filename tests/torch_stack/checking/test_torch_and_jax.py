@@ -7,8 +7,6 @@ from tensordict import TensorDict, tensorclass
 
 import specguard
 from specguard import Field, Spec, ValidationError, adapt, check
-from specguard.arrays import describe
-from specguard.checking.limits import limits_of
 from tests.support.frameworks import FrameworkChecks
 
 SPEC = Spec({"obs": "float32[2]", "mask": "float32[2]", "reward": "float32"})
