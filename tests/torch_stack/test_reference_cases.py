@@ -28,6 +28,12 @@ SHOWN = {
         "got float32[5009, 1]",
         "broadcast to [N, N]",
     ],
+    "rsl_rl_rollout": [
+        "No error. But before any learning",
+        "SpecWarning: insert 3 into RolloutStorage",
+        "overwritten between act and the insert",
+        "the ratio is off by 0%",
+    ],
     "mixed_devices": ["RuntimeError", "[device]\n  obs ", "layer 'encoder.0' (Linear)", "got input on cpu"],
     "nan_layer": [
         "The loss is nan",
