@@ -14,8 +14,8 @@ from specguard.conversion import as_spec
 from specguard.report import Path
 from specguard.report.text import brackets, dotted, escape, listing
 from specguard.spec import Field, Spec
-from specguard.spec.editing import at
-from specguard.spec.field import children, walk
+from specguard.spec.editing import at, changed
+from specguard.spec.field import ANY, children, walk
 from specguard.spec.spelling import strictness
 
 
@@ -97,13 +97,21 @@ def _fields(
     for key, field in before.items():
         if key in after:
             yield from _fields(field, after[key], (*path, key), old_device, new_device)
+        elif new.each is not None:
+            yield Change((*path, key), "now one of `each`", False)
+            yield from _fields(field, new.each, (*path, key), old_device, new_device)
         else:
             yield Change((*path, key), "removed", new.extra == "forbid")
     for key, field in after.items():
         if key not in before:
             # An old group that was empty could be None, and one that allowed extras could hold anything here.
-            breaking = new.kind == "group" and (not field.optional or old.extra == "allow" or not before)
+            required = not field.optional and key is not ANY
+            breaking = new.kind == "group" and (required or old.extra == "allow" or not before)
             yield Change((*path, key), f"added, {'optional, ' if field.optional else ''}as {field}", breaking)
+            if old.each is not None and not breaking:  # it could be there before, as one of `each`
+                yield from _fields(
+                    changed(old.each, optional=True), field, (*path, key), old_device, new_device
+                )
     if [key for key in before if key in after] != [key for key in after if key in before] and not path:
         yield Change(path, "fields reordered, which matters to arguments that bind by position", False)
 
@@ -160,12 +168,15 @@ def _reach(field: Field) -> tuple[Any, Any]:
 def _ties(old: Field, new: Field) -> Iterator[Change]:
     """Axis names that tie together sizes which were free to differ."""
     tied: dict[str, list[tuple[Path, Any]]] = {}
-    for path, field in walk(new):
-        before = at(old, path)
+    paths = dict.fromkeys(path for root in (new, old) for path, _ in walk(root))
+    for path in paths:
+        before, field = at(old, path), at(new, path)
+        if field is None:
+            continue
         if before is not None and len(before.shape) == len(field.shape):
             for was, now in zip(before.shape, field.shape, strict=True):
                 if isinstance(now, str):
-                    tied.setdefault(now, []).append((path, was))
+                    tied.setdefault(now, []).extend([(path, was)] * (2 if ANY in path else 1))
     for name, uses in tied.items():
         sizes = {was for _, was in uses}
         if len(uses) > 1 and (len(sizes) > 1 or None in sizes):

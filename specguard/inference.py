@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
-from specguard.arrays import PYTHON, Array, containers, describe, dtypes
+from specguard.arrays import PYTHON, Array, Shape, containers, describe, dtypes, ragged
 from specguard.checking import Leading, parse_leading
 from specguard.report import Path, warn
 from specguard.report.text import brackets, dotted, listing
 from specguard.spec import Field, Spec
 from specguard.spec.field import MAX_LEVELS
+from specguard.spec.members import shared_by_members
 from specguard.spec.roles import by_name
 
 #: A longer list is taken for data, not for a tuple of fields.
@@ -30,12 +32,21 @@ class _Seen:
         self.dtypes: dict[str, None] = {}
         self.shape: tuple[int | None, ...] = ()
         self.low, self.high = math.inf, -math.inf
+        #: The same data read as an array, while it has come in lists. And whether it can be nothing else.
+        self.listed: _Seen | None = None
+        self.is_list = False
+        #: Whether some members of a lazy stack lacked it.
+        self.has_gaps = False
 
 
 class Inference:
     """Builds a spec from one record after another."""
 
-    def __init__(self, bounds: bool = False, roles: bool = False, values: bool = True) -> None:
+    def __init__(
+        self, bounds: bool = False, roles: bool = False, values: bool = True, lists: bool = False
+    ) -> None:
+        """With `lists`, a list of numbers that is long, or differs in length, is an array with an open axis."""
+        self._lists = lists
         self._bounds, self._roles, self._values = bounds, roles, values
         self._root = _Seen()
         self._ignore: frozenset[Path] = frozenset()
@@ -57,7 +68,11 @@ class Inference:
         seen.count += 1
         array = describe(value)
         inside = None if array is not None or len(path) >= MAX_LEVELS else containers.children(value)
-        if array is not None:
+        if self._lists and path and self._add_list(seen, value, path, leading):
+            return
+        if array is not None and array.backend is ragged.BACKEND and (rows := ragged.read(value)):
+            self._add_rows(seen, rows, rows.shape, path, leading)
+        elif array is not None:
             self._add_array(seen, array, path, leading)
         elif inside is None or (0 in inside and len(inside) > _LONGEST_TUPLE) or id(value) in above:
             seen.kinds.add("opaque")
@@ -72,6 +87,36 @@ class Inference:
                         leading,
                         (*above, id(value)),
                     )
+
+    def _add_list(self, seen: _Seen, value: Any, path: Path, leading: Leading) -> bool:
+        """Read a list as an array. False if it may also be a tuple of fields, and is to be read as that too."""
+        rows = ragged.read(value) if ragged.is_list(value) and type(value) is not tuple else None
+        if rows is None or len(rows.shape) <= len(leading):
+            return False
+        # Its items have leading axes of their own if it is a tuple of fields, such as an LSTM's two states.
+        parts = [describe(item) for item in value]
+        holds_arrays = any(part is not None and part.shape for part in parts)
+        if holds_arrays and type(value) is list and len(value) <= _LONGEST_TUPLE:
+            differ = len({part and (part.shape or ())[: len(leading)] for part in parts}) > 1
+            if not differ or len(rows.samples) > 1:
+                return False
+        seen.listed = seen.listed or _Seen()
+        # A list stands for an array only where an axis is open.
+        own = rows.shape[len(leading) :]
+        shape = rows.shape if None in own else (*rows.shape[: len(leading)], None, *own[1:])
+        if rows.samples:
+            self._add_rows(seen.listed, rows, shape, path, leading)
+        seen.listed.count += 1
+        seen.is_list |= bool(leading) or len(value) > _LONGEST_TUPLE or type(value) is not list
+        return seen.is_list
+
+    def _add_rows(self, seen: _Seen, rows: ragged.Ragged, shape: Shape, path: Path, leading: Leading) -> None:
+        seen.has_gaps |= bool(rows.gaps)
+        for sample in rows.samples:
+            self._add_array(
+                seen, dataclasses.replace(sample, shape=shape, hidden=ragged.UNEVEN), path, leading
+            )
+        self._add_values(seen, rows.flat, rows.flat.dtype, path)
 
     def _add_array(self, seen: _Seen, array: Array, path: Path, leading: Leading) -> None:
         dtype = array.dtype.rpartition(" ")[2]
@@ -89,9 +134,12 @@ class Inference:
             shape = tuple(size if size == old else None for size, old in zip(shape, seen.shape, strict=True))
         seen.kinds.add(("array", len(shape)))
         seen.shape, seen.dtypes[dtype] = shape, None
+        self._add_values(seen, array, dtype, path)
+
+    def _add_values(self, seen: _Seen, array: Array, dtype: str, path: Path) -> None:
         is_float = dtype == "float" or dtype in dtypes.FLOAT_MAX
         wanted = is_float or (self._bounds and "int" in dtype)
-        if self._values and wanted and not array.hidden and 0 not in array.shape:
+        if self._values and wanted and not array.hidden and 0 not in (array.shape or ()):
             values = array.numpy()
             if values.dtype == object:  # a Python int that no dtype holds
                 return
@@ -109,6 +157,11 @@ class Inference:
         return Spec(root, roles=by_name(root) if self._roles else None)
 
     def _field(self, seen: _Seen, path: Path, optional: bool) -> Field | None:
+        if seen.listed and seen.listed.count == seen.count and (seen.is_list or len(seen.kinds) > 1):
+            return self._field(seen.listed, path, optional)
+        if seen.is_list:
+            return None
+        optional |= seen.has_gaps
         if len(seen.kinds) != 1 or "opaque" in seen.kinds:
             return None
         if seen.dtypes:
@@ -125,6 +178,9 @@ class Inference:
             return None if unknown else Field(items=list(fields.values()), optional=optional)
         self.opaque += unknown
         known = {key: field for key, field in fields.items() if field is not None}
+        come_and_go = not unknown and any(field.optional for field in known.values())
+        if come_and_go and (each := shared_by_members(known)) is not None:
+            return Field(each=each, optional=optional)
         return Field(fields=known, extra="allow" if unknown else "forbid", optional=optional)
 
 
@@ -155,7 +211,7 @@ def infer(data: Any, leading: Any = (), *, bounds: bool = False, roles: bool = F
     `bounds` adds round bounds around the values, and `roles` gives roles to fields with the usual names.
     NaN and infinity get a `SpecWarning`, and are not written in as allowed.
     """
-    inference = Inference(bounds, roles)
+    inference = Inference(bounds, roles, lists=True)
     inference.add(data, leading)
     spec = inference.spec()
     for paths, what in (

@@ -35,7 +35,9 @@ class Validator:
         self.spec: Spec = as_spec(spec)
         self.leading: Leading = parse_leading(leading)
         self.values = bool(values)
-        self._layout = Layout(self.leading, order=Order.SEQUENCE if "time" in self.leading else Order.NONE)
+        self._layout = Layout(
+            self.leading, order=Order.SEQUENCE if "time" in self.leading else Order.NONE, lists=True
+        )
         # Nothing is ever committed, so each record is judged alone.
         guessed = roles.completed(self.spec._sized, self.spec.roles) if "time" in self.leading else {}
         pace = Pace.AT_ONCE if guessed.keys() - {"action", "reward"} else None

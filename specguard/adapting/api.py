@@ -21,9 +21,13 @@ def adapt(data: Any, spec: Any, leading: Any = (), allow: Any = None) -> Any:
     """
     validator = cached_validator(spec, leading, True)
     allowed = (DEFAULT if allow is None else parse_adapters(allow)) - {"split"}
+    # `cast` makes an array of a list. One with rows of different sizes can only stay as it is.
+    strict = validator._checker.plan(validator._layout._replace(lists="cast" not in allowed)).engine
 
     def adapted(record: Any) -> Any:
-        mended = mend(record, validator._engine, allowed)
+        mended = mend(record, strict, allowed)
+        if not mended.report.ok and (other := mend(record, validator._engine, allowed)).report.ok:
+            mended = other
         report = (
             validator._apply_rules(mended.records[0], mended.report) if mended.report.ok else mended.report
         )

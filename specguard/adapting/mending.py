@@ -65,7 +65,9 @@ def _rows(record: Any, engine: Engine) -> list[Any] | None:
     """The steps of a batch: every field must have one more axis than a step, of one size."""
     leaves = Walk(engine.spec._sized, record, engine.layout).leaves
     sizes = {
-        leaf.array.shape[0] if leaf.array.shape and len(leaf.array.shape) > len(leaf.field.shape) else None
+        leaf.array.shape[0]
+        if leaf.array.shape and len(leaf.array.shape) > len(leaf.field.shape) and not leaf.rows
+        else None
         for leaf in leaves
     }
     if len(sizes) != 1 or (count := sizes.pop()) is None or engine.layout.leading:
@@ -104,6 +106,8 @@ class _Mender:
             return Mended([record], report, [])
         record = self._structure(record, report)
         leaves = Walk(self._engine.spec._sized, record, self._engine.layout).leaves
+        uneven = self._uneven(record, [leaf for leaf in leaves if leaf.rows is not None])
+        leaves = [leaf for leaf in leaves if leaf.rows is None]
         before = [leaf.array.value for leaf in leaves]
         for leaf in leaves:
             self._metadata(leaf)
@@ -117,11 +121,36 @@ class _Mender:
             if leaf.array.value is not old
         }
         try:
-            record = containers.replace(record, new)
+            record = containers.replace(record, new | uneven)
         except Exception as error:  # a container with a constructor of its own kind
             reason = f"its container cannot be rebuilt ({escape(type(error).__name__)})"
             self._refusals.update({(fault.path, fault.code): reason for fault in report.violations})
         return Mended([record], self._with_reasons(self._engine.check(record)), self._changes)
+
+    def _uneven(self, record: Any, leaves: list[Leaf]) -> dict[Path, Any]:
+        """New values for rows that differ in size. A nested tensor can change its graph, dtype and device."""
+        new = {}
+        for leaf in leaves:
+            given, old = containers.get(record, leaf.path), leaf.array
+            is_tensor = getattr(given, "is_nested", False)
+            for code in (
+                "shape",
+                "batch_axis",
+                "bounds",
+                *(() if is_tensor else ("dtype", "device", "autograd")),
+            ):
+                self._refusals[leaf.path, code] = (
+                    "no adapter does that to rows of different sizes, or to a list"
+                )
+            if is_tensor:
+                leaf.array = dataclasses.replace(old, holds_graph=given.requires_grad)
+                self._metadata(leaf)
+                if (made := leaf.array).value is not old.value:
+                    detaches = (leaf.path, "detach") in self._changes
+                    new[leaf.path] = (given.detach() if detaches else given).to(
+                        made.value.device, made.value.dtype
+                    )
+        return new
 
     def _structure(self, record: Any, report: Report) -> Any:
         edits: dict[Violation, tuple[str, Any]] = {}

@@ -9,6 +9,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
+from specguard.arrays import stacks
 from specguard.report.text import Path
 
 #: Deeper than any spec. Walks stop here, which also ends them on a container that holds itself.
@@ -62,6 +63,8 @@ def _items(x: Any) -> dict[Any, Any] | None:
     match kind(x):
         case "mapping":
             return dict(x.items())
+        case "tensordict" if stacks.is_lazy(x):
+            return stacks.entries(x, _unwrapped)
         case "tensordict":
             return {
                 key: value if type(value).__name__ == "Tensor" else _unwrapped(value)
@@ -111,7 +114,7 @@ def get(x: Any, path: Path) -> Any:
         elif type(x) is dict and key in x:
             x = x[key]
         elif kind(x) == "tensordict":  # spares listing all of its entries
-            x = _unwrapped(x.get(key, None))
+            x = stacks.entry(x, key, _unwrapped) if stacks.is_lazy(x) else _unwrapped(x.get(key, None))
         else:
             x = (keyed(x) or {}).get(key)
     return x

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from specguard.arrays import containers
+from specguard.arrays import containers, stacks
 from specguard.arrays.base import Array, Backend
 from specguard.arrays.numpy_backend import NUMPY, PYTHON, SCALAR_TYPES
 from specguard.report.text import escape, listing, plural
@@ -27,6 +27,8 @@ def _backend(cls: type) -> Backend | None:
         return NUMPY
     if issubclass(cls, SCALAR_TYPES):
         return PYTHON
+    if cls is stacks.Unstacked:
+        return _ragged()
     for framework, names, module in _FRAMEWORKS:
         bases = tuple(getattr(sys.modules.get(framework), name, ()) for name in names)
         tracer = framework == "jax" and any(base.__name__ == "Tracer" for base in cls.__mro__)
@@ -35,14 +37,20 @@ def _backend(cls: type) -> Backend | None:
     return None
 
 
+def _ragged() -> Backend:
+    return importlib.import_module("specguard.arrays.ragged").BACKEND  # it reads its rows with `describe`
+
+
 def describe(x: Any) -> Array | None:
     """`x` with its metadata, or None if it is neither an array nor a scalar."""
     try:
         backend = _backend(type(x))  # type: ignore[arg-type]
         if backend is None and hasattr(type(x), "__array__") and containers.kind(x) is None:
             backend = NUMPY
+        elif backend is not None and backend.name == "torch" and x.is_nested:
+            backend = _ragged()
         return None if backend is None else backend.describe(x)
-    except Exception:  # such as a nested tensor, which has no shape
+    except Exception:  # what cannot be read is reported as being no array
         return None
 
 

@@ -6,16 +6,18 @@ whose shape can be read in only one way go first, and the others follow their le
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from specguard.arrays import PYTHON, Shape
+from specguard.arrays.ragged import Index
 from specguard.checking import hints
 from specguard.checking.layout import Leading
 from specguard.checking.structure import Leaf
 from specguard.report import Violation
-from specguard.report.text import brackets, quote
+from specguard.report.text import brackets, dotted, quote
 
 
 def fits(pattern: Sequence[Any], shape: Shape) -> bool:
@@ -28,7 +30,7 @@ def fits(pattern: Sequence[Any], shape: Shape) -> bool:
 
 def faults(leaves: list[Leaf], leading: Leading) -> Iterator[Violation]:
     rank = len(leading)
-    shaped = [(leaf, leaf.array.shape) for leaf in leaves if leaf.array.shape is not None]
+    shaped = [(leaf, shape) for leaf in leaves if (shape := leaf.shape) is not None]
     right = [(leaf, shape) for leaf, shape in shaped if len(shape) == rank + len(leaf.field.shape)]
     wrong = [(leaf, shape) for leaf, shape in shaped if len(shape) != rank + len(leaf.field.shape)]
     batch = _bind([(leading, shape[:rank]) for _, shape in right])
@@ -49,8 +51,55 @@ def faults(leaves: list[Leaf], leading: Leading) -> Iterator[Violation]:
             )
             problem = f"another size for axis {quote(name)}, which is {sizes[name]} elsewhere"
             yield _fault("shape", leaf, bound, hints.NAMED_AXIS, problem, expected)
+    if any(leaf.rows is not None for leaf, _ in right):
+        yield from _uneven_faults(right, leading)
     if wrong:
         yield from _rank_faults(wrong, leading, bound, alone=not right)
+
+
+def _uneven_faults(right: list[tuple[Leaf, Shape]], leading: Leading) -> Iterator[Violation]:
+    """An axis that differs between rows must have no fixed size, and agree row by row with others of its name."""
+    uses: dict[tuple[bool, str], list[tuple[Leaf, int]]] = {}
+    for leaf, shape in right:
+        for axis, dim in enumerate((*leading, *leaf.field.shape)):
+            if isinstance(dim, str) and (shape[axis] is not None or leaf.rows is not None):
+                uses.setdefault((axis < len(leading), dim), []).append((leaf, axis))
+            elif isinstance(dim, int) and shape[axis] is None and leaf.rows is not None:
+                odd = next(((at, size) for at, size in leaf.rows.sizes(axis).items() if size != dim), None)
+                if odd is not None:
+                    yield _row_fault(leaf, leading, axis, odd, hints.UNEVEN, "rows that differ in size")
+    for (_, name), users in uses.items():
+        # Those with one size go first, and have been compared with each other.
+        users.sort(key=lambda use: (use[0].shape or ())[use[1]] is None)
+        first, along = users[0]
+        for leaf, axis in users[1:]:
+            rows = leaf.rows
+            if rows is None or rows.shape[axis] is not None:
+                continue
+            if first.rows is not None and axis == along and rows.has_rows_of(first.rows):
+                continue
+            if (odd := _first_difference(_sizes(first, along), rows.sizes(axis))) is not None:
+                problem = f"another size for axis {quote(name)} than {dotted(first.path)}"
+                yield _row_fault(leaf, leading, axis, odd, hints.NAMED_AXIS_IN_ROWS, problem)
+
+
+def _sizes(leaf: Leaf, axis: int) -> Mapping[Index, int]:
+    size = (leaf.shape or ())[axis]
+    return leaf.rows.sizes(axis) if size is None and leaf.rows is not None else {(): size or 0}
+
+
+def _first_difference(known: Mapping[Index, int], sizes: Mapping[Index, int]) -> tuple[Index, int] | None:
+    """Two sizes are of the same row if the position of one begins with that of the other."""
+    depth = min(map(len, (*known, *sizes)), default=0)
+    wanted = {at[:depth]: size for at, size in known.items()}
+    return next(((at, size) for at, size in sizes.items() if wanted.get(at[:depth], size) != size), None)
+
+
+def _row_fault(
+    leaf: Leaf, leading: Leading, axis: int, odd: tuple[Index, int], hint: str, problem: str
+) -> Violation:
+    fault = _fault("batch_axis" if axis < len(leading) else "shape", leaf, leading, hint, problem)
+    return dataclasses.replace(fault, actual=f"{fault.actual}, with a row of {odd[1]}", index=odd[0])
 
 
 def _rank_faults(
@@ -133,5 +182,5 @@ def _fault(
 ) -> Violation:
     shape = (*leading, *(leaf.field.shape if own is None else own))
     expected = "|".join(leaf.field.dtype or ()) + brackets(shape)
-    got = leaf.array.dtype + ("" if leaf.array.backend is PYTHON else brackets(leaf.array.shape or ()))
+    got = leaf.array.dtype + ("" if leaf.array.backend is PYTHON else brackets(leaf.shape or ()))
     return Violation(code, leaf.path, expected, got, hint, None, problem)

@@ -107,16 +107,18 @@ class Checker:
         buffer: weakref.ref[Any] | None = None,
         ignore: frozenset[Path] = frozenset(),
         autograd: bool = True,
+        lists: bool = True,
         more_rules: Sequence[Rule] = (),
         pace: Pace | None = None,
         deferred: bool = False,
     ) -> None:
-        """`buffer` is for one that may keep inserted arrays. `ignore`, `autograd` and `deferred` hold for
+        """`buffer` is for one that may keep inserted arrays. `ignore`, `autograd`, `lists` and `deferred` hold for
         every layout.
 
         With a `pace`, the rules also review many steps at a time.
         """
         self.spec, self._ignore, self._autograd, self._deferred = spec, ignore, autograd, deferred
+        self._lists = lists
         wanted = [kind(spec, buffer) for kind in rules]
         on = [rule for rule in wanted if spec.rules.get(rule.name, True)]
         self._rules = [rule for rule in on if rule.checks and not rule.why_idle()]
@@ -147,6 +149,7 @@ class Checker:
                 ignore=layout.ignore | self._ignore,
                 autograd=layout.autograd and self._autograd,
                 deferred=self._deferred,
+                lists=layout.lists and self._lists,
             )
             plan = self._plans[layout, values] = Plan(self.spec, own, values, self._rules)
         return plan

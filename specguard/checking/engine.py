@@ -55,7 +55,8 @@ class Engine:
             *metadata.faults(leaves, self.layout),
         ]
         if self.values:
-            faults += value_rules.faults(leaves, unchecked, self.layout.deferred)
+            faults += walk.in_rows(value_rules.faults(leaves, unchecked, self.layout.deferred))
+            unchecked += walk.unchecked
         unchecked += [
             (leaf.path, "a shape that the graph does not know")
             for leaf in leaves

@@ -17,10 +17,13 @@ from specguard.checking.layout import Layout
 from specguard.checking.limits import MEDIUM, SMALL, Limits, limits_of
 from specguard.report import Path
 from specguard.spec import Field
+from specguard.spec.field import is_blank
 
 #: Every integer up to this size is exact in the dtype.
 _EXACT_INTEGERS = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
 _TEXT = frozenset({str})
+#: Python refuses to compile loops that are nested much deeper.
+_MOST_LOOPS = 8
 
 
 class Generated(NamedTuple):
@@ -35,12 +38,17 @@ class Unsupported(Exception):
 
 
 def generate(root: Field, example: Any, layout: Layout, values: bool) -> Generated | None:
-    writer = Writer(layout, values)
-    try:
-        writer.node(root, example, "record", ())
-    except Unsupported:
-        return None
-    return writer.compile("record", "True")
+    """Under an `each`, the code loops over any keys. Where the members differ in form, it takes the example's keys."""
+    for loops in (True, False):
+        writer = Writer(layout, values, loops)
+        try:
+            writer.node(root, example, "record", ())
+        except Unsupported:
+            return None
+        generated = writer.compile("record", "True")
+        if not writer.has_looped or generated.accepts(example):
+            break
+    return generated
 
 
 def tuple_of(expressions: Iterable[str]) -> str:
@@ -48,7 +56,9 @@ def tuple_of(expressions: Iterable[str]) -> str:
 
 
 class Writer:
-    def __init__(self, layout: Layout, values: bool) -> None:
+    def __init__(self, layout: Layout, values: bool, loops: bool = False) -> None:
+        """With `loops`, the parts under an `each` have no variable of their own, so rules cannot refer to them."""
+        self._loops, self._depth, self.has_looped = loops, 0, False
         self.lines: list[str] = []
         self.constants: dict[str, Any] = {}
         self.layout, self._values = layout, values
@@ -63,9 +73,12 @@ class Writer:
         self.leaves_values_unread = False
         self._variables = 0
         self._axes: dict[tuple[bool, str], str] = {}
+        #: The variables of the axes that are first met in a loop, which may not run. They start as None.
+        self._unset: list[str] = []
 
     def compile(self, parameters: str, result: str) -> Generated:
-        body = "\n".join(f"        {line}" for line in [*self.lines, f"return {result}"])
+        lines = [*(f"{size} = None" for size in self._unset), *self.lines, f"return {result}"]
+        body = "\n".join(f"        {line}" for line in lines)
         source = (
             f"def accepts({parameters}):\n    try:\n{body}\n    except Exception:\n        return False\n"
         )
@@ -101,7 +114,7 @@ class Writer:
             self._array(field, value, path, same_type)
         elif type(value) is not value.__class__:
             raise Unsupported  # a proxy's type says nothing of what it wraps
-        elif field.items is not None or (field.fields == {} and containers.kind(value) is None):
+        elif field.items is not None or (is_blank(field) and containers.kind(value) is None):
             self.require(same_type, f"len({name}) == {len(value)}")
             for position, item in enumerate(field.items or ()):
                 self.node(item, value[position], self.let(f"{name}[{position}]"), (*path, position))
@@ -113,6 +126,12 @@ class Writer:
         given, fields = containers.keyed(value), field.fields or field.one_of or {}
         if given is None or (field.kind == "union" and len(given) != 1):
             raise Unsupported
+        if field.each is not None:
+            others = [key for key in given if key not in fields and (*path, key) not in self.layout.ignore]
+            if others and self._may_loop(path):
+                self._loop(field, given, others[0], name, path)
+                return
+            fields = {**fields, **dict.fromkeys(others, field.each)}
         if field.extra != "forbid" or not given.keys() <= fields.keys():
             self.open_ended.add(path)
         if containers.kind(value) == "namedtuple":  # its type fixes its keys
@@ -135,6 +154,33 @@ class Writer:
         for key, child in fields.items():
             if key in given:
                 self.node(child, given[key], self.let(access[key]), (*path, key))
+
+    def _may_loop(self, path: Path) -> bool:
+        """One body serves all members, so no key may be ignored inside only some of them."""
+        uneven = any(len(key) > len(path) + 1 and key[: len(path)] == path for key in self.layout.ignore)
+        return self._loops and self._depth < _MOST_LOOPS and not uneven
+
+    def _loop(self, field: Field, given: Mapping[str, Any], first: str, name: str, path: Path) -> None:
+        """A group with `each`: its named fields, and then all other members as being like the `first`."""
+        assert field.fields is not None and field.each is not None
+        name = self.let(f"{self.constant(containers.keyed)}({name})")
+        for key, child in field.fields.items():
+            if key in given:
+                self.node(child, given[key], self.let(f"{name}[{self.constant(key)}]"), (*path, key))
+            else:
+                self.require(f"{self.constant(key)} not in {name}")
+        self._variables += 1
+        member = f"v{self._variables}"
+        self.lines.append(f"for key, {member} in {name}.items():")
+        start, self.has_looped = len(self.lines), True
+        if skipped := frozenset(field.fields).union(
+            k[-1] for k in self.layout.ignore if k and k[:-1] == path
+        ):
+            self.lines.append(f"if key in {self.constant(skipped)}: continue")
+        self._depth += 1
+        self.node(field.each, given[first], member, (*path, first))
+        self._depth -= 1
+        self.lines[start:] = [f"    {line}" for line in self.lines[start:]]
 
     def _as_dict(self, value: Any, given: Mapping[str, Any], name: str) -> str:
         """The children of a container. Some hold them in a plain dict, which takes no Python call to read."""
@@ -220,12 +266,18 @@ class Writer:
                 sizes.append(self.constant(dim))
             elif dim is None:
                 sizes.append(f"{name}.shape[{axis}]")
-            elif (key := (axis < len(leading), dim)) in self._axes:
-                sizes.append(self._axes[key])
             else:
-                self._axes[key] = f"n{len(self._axes)}"
-                sizes.append(f"({self._axes[key]} := {name}.shape[{axis}])")
+                sizes.append(self._named_size((axis < len(leading), dim), f"{name}.shape[{axis}]"))
         return [f"{name}.shape == ({', '.join(sizes)},)"]
+
+    def _named_size(self, key: tuple[bool, str], own: str) -> str:
+        is_new = key not in self._axes
+        size = self._axes.setdefault(key, f"n{len(self._axes)}")
+        if is_new and self._depth:
+            self._unset.append(size)
+        if size in self._unset:
+            return f"({size} := {own} if {size} is None else {size})"
+        return f"({size} := {own})" if is_new else size
 
     def _python_scalar(self, field: Field, value: Any, name: str) -> None:
         allowed = dtypes.members(field.dtype or ())

@@ -34,6 +34,10 @@ AUTOGRAD = (
 NAMED_AXIS = (
     "An axis name stands for one size throughout a record.\nFix: make the sizes agree, or use two names."
 )
+NAMED_AXIS_IN_ROWS = (
+    "An axis name stands for one size throughout a row.\nFix: make the sizes agree, or use two names."
+)
+UNEVEN = "Fix: pad the rows to one size, or give the axis a name or null in the spec."
 DISAGREE = "Every field must hold the same number of steps.\nFix: slice or stack all fields alike."
 
 
@@ -63,6 +67,8 @@ def structure(field: Field, value: Any) -> str:
         tensors = parts and parts[0] and parts[0].backend not in (NUMPY, PYTHON)
         fix = "stack its tensors into one" if tensors else "convert it with np.asarray"
         return f"A list or tuple has no dtype, and some buffers store it item by item.\nFix: {fix}."
+    if field.each is not None:
+        return "Fix: pass a mapping with a key for each member, such as {agent: value}."
     if field.kind == "group" and isinstance(value, list | tuple):
         if value and not (containers.keyed(value[0]) or {}).keys().isdisjoint(field.fields or ()):
             return "This looks like a list of steps.\nFix: pass them one by one, or stack each field into a batch."

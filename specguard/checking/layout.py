@@ -73,6 +73,8 @@ class Layout(NamedTuple):
     #: Whether a tensor that holds its graph is a fault. It is in data that is about to be stored.
     autograd: bool = True
     form: Form = Form.FIXED
+    #: Whether a list may stand for an array with an axis of no fixed size, as tokens do. It may where it is kept whole.
+    lists: bool = False
     #: Given a fault and its record, says whether the spec may be the one that is wrong. The fault then only warns.
     doubts: Callable[[Violation, Any], bool] | None = None
     #: Given the engine's report on an insert and its record, corrects the report by what the storage will do.

@@ -14,6 +14,18 @@ from specguard.report.text import escape
 
 
 def faults(leaves: list[Leaf], layout: Layout) -> Iterator[Violation]:
+    if all(leaf.rows is None for leaf in leaves):
+        return _faults(leaves, layout)
+    # Rows may differ in dtype and device. A field gets one fault of each kind.
+    parts = [
+        Leaf(leaf.path, leaf.field, part, leaf.device)
+        for leaf in leaves
+        for part in (leaf.rows.samples if leaf.rows else [leaf.array])
+    ]
+    return iter({(fault.path, fault.code): fault for fault in _faults(parts, layout)}.values())
+
+
+def _faults(leaves: list[Leaf], layout: Layout) -> Iterator[Violation]:
     for leaf in leaves:
         fault = dtype_fault(leaf, layout)
         if fault is not None:

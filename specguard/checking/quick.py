@@ -102,9 +102,9 @@ class QuickTest(fast.Writer):
     def require_unset(self, *roles: str, before: bool = False) -> None:
         """Accept only if these flags are false in every stream, in this step or in the one `before`."""
         columns = self.before if before else self.now
-        for role in roles:
-            if (role, ()) in columns:
-                self.require(f"not any({columns[role, ()]})")
+        for (role, _), name in columns.items():
+            if role in roles:
+                self.require(f"not any({name})")
 
     def all_equal(self, role: str, value: int) -> str:
         """The bytes of a role that has `value` in every stream."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import operator
@@ -12,9 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.arrays import Array, containers, describe
+from specguard.arrays import Array, containers, describe, dtypes, ragged
 from specguard.checking.layout import Leading
 from specguard.report import Path
+from specguard.spec import Field
+from specguard.spec.editing import at
+from specguard.spec.field import child
 
 FIRST, MID, LAST = 0, 1, 2
 END_FLAGS = ("done", "terminated", "truncated")
@@ -35,6 +39,37 @@ class Unreadable(Exception):
     """A role's values cannot be read. The argument says why."""
 
 
+class Flags(dict[Path, Mask]):
+    """The truth values of one role, each as [time, stream, agent]. A group of flags has one for each of its keys."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether there is one value for the whole step."""
+        return () in self and self[()].shape[2] == 1
+
+    def matching(self, path: Path, other: Mask) -> Mask | None:
+        """The flags of the same agents as `other`, which another role has at `path`."""
+        own = self.get(() if self.is_shared else path)
+        return own if own is not None and (self.is_shared or own.shape == other.shape) else None
+
+    def for_team(self) -> Mask:
+        """The steps at which one array holds the same value for several agents, as [time, stream, 1]."""
+        first = next(iter(self.values()))
+        return np.asarray((first == first[..., :1]).all(axis=2, keepdims=True) & (() in self and not self.is_shared))
+
+
+def all_agents_have(flags: list[Flags]) -> Mask:
+    """The steps at which each agent has one of these flags set."""
+    found = []
+    for own in flags:
+        either = (
+            functools.reduce(operator.or_, (x for other in flags if (x := other.matching(path, flag)) is not None))
+            for path, flag in own.items()
+        )
+        found.append(np.all([flag.all(axis=2) for flag in either], axis=0))
+    return np.asarray(np.any(found, axis=0))
+
+
 @dataclass
 class Steps:
     columns: dict[Key, NDArray[Any]]
@@ -46,9 +81,8 @@ class Steps:
         column = self.columns.get((role, ()))
         return column[..., 0] if column is not None and column.shape[2] == 1 else None
 
-    def flag(self, role: str) -> Mask | None:
-        column = self.scalar(role)
-        return None if column is None else column != 0
+    def flags(self, role: str) -> Flags:
+        return Flags({path: column != 0 for path, column in self.parts(role).items() if column.shape[2]})
 
     def parts(self, role: str) -> dict[Path, NDArray[Any]]:
         return {path: column for (owner, path), column in self.columns.items() if owner == role}
@@ -57,8 +91,8 @@ class Steps:
     def ended(self) -> Mask:
         """Whether each step is known to be the last of its episode."""
         ended = np.zeros(self.size, bool)
-        for role in END_FLAGS:
-            if (column := self.columns.get((role, ()))) is not None:
+        for (role, _), column in self.columns.items():
+            if role in END_FLAGS:
                 ended |= (column != 0).any(axis=2)
         for role in STEP_TYPES:
             if (types := self.scalar(role)) is not None:
@@ -67,13 +101,8 @@ class Steps:
 
     def ended_for_all(self) -> Mask:
         """`ended`, less the steps at which flags with one value for each agent are set for only some."""
-        flags = [column != 0 for role in END_FLAGS if (column := self.columns.get((role, ()))) is not None]
-        wide = [flag for flag in flags if flag.shape[2] > 1]
-        if not wide:
-            return self.ended
-        whole = [flag.all(axis=2) for flag in flags]
-        alike = [flag for flag in wide if flag.shape == wide[0].shape]
-        return np.logical_or.reduce([*whole, np.logical_or.reduce(alike).all(axis=2)])
+        flags = [own for own in map(self.flags, END_FLAGS) if own]
+        return self.ended if all(own.is_shared for own in flags) else all_agents_have(flags)
 
     def knows_every_end(self) -> bool:
         roles = {role for role, _ in self.columns}
@@ -131,14 +160,29 @@ def _equal(a: NDArray[Any], b: NDArray[Any]) -> Mask:
     return same if np.count_nonzero(same) == same.size else same | ((a != a) & (b != b))
 
 
-def role_arrays(record: Any, roles: Mapping[str, Path]) -> Iterator[tuple[Key, Array]]:
-    """The arrays of a record that rules can compare: numbers, and ids of any kind."""
+def role_arrays(record: Any, roles: Mapping[str, Path], root: Field | None = None) -> Iterator[tuple[Key, Array]]:
+    """The arrays of a record that rules can compare: numbers, and ids of any kind.
+
+    Given the `root`, a list that stands for an array counts as one.
+    """
     for role, place in roles.items():
         value = containers.get(record, place)
-        for path, leaf in [((), value)] if type(value) is np.ndarray else containers.leaves(value):
-            array = describe(leaf)
+        found = [((), describe(value))] if type(value) is np.ndarray else _arrays(value, root and at(root, place))
+        for path, array in found:
             if array is not None and (role == "episode_id" or holds_numbers(array)):
                 yield (role, path), array
+
+
+def _arrays(value: Any, field: Field | None, path: Path = ()) -> Iterator[tuple[Path, Array | None]]:
+    if field is not None and field.kind == "array" and ragged.is_list(value):
+        rows = ragged.read(value, dtypes.members(field.dtype or ()))
+        is_even = rows is not None and None not in rows.shape
+        yield path, rows and (rows.flat if is_even else dataclasses.replace(rows.flat, hidden=ragged.UNEVEN))
+    elif field is None or field.kind == "array" or (inside := containers.children(value)) is None:
+        yield from ((place, describe(leaf)) for place, leaf in containers.leaves(value, path))
+    else:
+        for key, part in inside.items():
+            yield from _arrays(part, child(field, key), (*path, key))
 
 
 def holds_numbers(array: Array) -> bool:
@@ -150,7 +194,10 @@ def holds_numbers(array: Array) -> bool:
 class StepReader:
     """Reads the steps of one record, whose leading axes it divides into time and streams."""
 
-    def __init__(self, leading: Leading) -> None:
+    def __init__(self, leading: Leading, root: Field | None = None) -> None:
+        self._root = root
+        #: The arrays that were left out, with the reason.
+        self.unread: list[tuple[Path, str]] = []
         self._rank = len(leading)
         self._time = leading.index("time") if "time" in leading else None
         self._sizes: tuple[int, ...] | None = None
@@ -160,7 +207,11 @@ class StepReader:
     def read(self, record: Any, roles: Mapping[str, Path]) -> Steps | None:
         columns: dict[Key, NDArray[Any]] = {}
         self._sizes, self.size = None, (0, 0)
-        for key, array in role_arrays(record, roles):
+        for key, array in role_arrays(record, roles, self._root):
+            if array.hidden == ragged.UNEVEN:
+                if key[0] != "reward":
+                    self.unread.append(((*roles[key[0]], *key[1]), f"{ragged.UNEVEN}, in the trajectory rules"))
+                continue
             if array.hidden:
                 raise Unreadable(array.hidden)
             if (column := self.as_column(array.numpy(), np)) is not None:

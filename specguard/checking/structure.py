@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from specguard.arrays import Array, containers, describe, sketch
+from specguard.arrays import Array, Shape, containers, describe, dtypes, ragged, sketch
 from specguard.checking import hints
 from specguard.checking.layout import Layout
 from specguard.report import Path, Violation
 from specguard.report.text import nearest, quote
 from specguard.spec import Field
+from specguard.spec.field import is_blank
 
 _MOST_SUGGESTIONS = 50
 
@@ -25,6 +26,13 @@ class Leaf:
     array: Array
     #: The device that the field, or the nearest group above it, asks for.
     device: str | None
+    #: Where the record has rows of different sizes, or a list. `array` is then their values, joined.
+    rows: ragged.Ragged | None = None
+
+    @property
+    def shape(self) -> Shape | None:
+        """The shape in the record."""
+        return self.array.shape if self.rows is None else self.rows.shape
 
 
 class Walk:
@@ -33,16 +41,20 @@ class Walk:
     def __init__(self, root: Field, record: Any, layout: Layout) -> None:
         self.leaves: list[Leaf] = []
         self.faults: list[Violation] = []
+        self.unchecked: list[tuple[Path, str]] = []
         self._layout = layout
         self._visit(root, record, (), None)
 
     def _visit(self, field: Field, value: Any, path: Path, device: str | None) -> None:
         device = field.device or device
         if value is None:
-            if not (field.optional or field.fields == {} or (self._layout.partial and path)):
+            if not (field.optional or is_blank(field) or (self._layout.partial and path)):
                 self._wrong(field, value, path, "None in place of data")
         elif field.kind == "array":
             array = describe(value)
+            is_uneven = array is not None and array.backend is ragged.BACKEND
+            if (is_uneven or self._takes_list(field, value)) and self._rows(field, value, path, device):
+                return
             if array is None:
                 self._wrong(field, value, path, "something else in place of an array")
             else:
@@ -64,12 +76,40 @@ class Walk:
             else:
                 self._visit(field.one_of[branch[0]], branch[1], (*path, branch[0]), device)
 
+    def _takes_list(self, field: Field, value: Any) -> bool:
+        return self._layout.lists and ragged.is_list(value) and has_open_axis(field)
+
+    def _rows(self, field: Field, value: Any, path: Path, device: str | None) -> bool:
+        rows = ragged.read(value, dtypes.members(field.dtype or ()), (*self._layout.leading, *field.shape))
+        if rows is None:
+            return False
+        self.leaves.append(Leaf(path, field, rows.flat, device, rows))
+        if rows.gaps and not (field.optional or self._layout.partial):
+            self.faults.append(replace(missing(field, path), index=rows.gaps[0]))
+        # Joining the rows has moved the elements along the fixed axes in front of an uneven one.
+        ends = zip(reversed(field.shape), reversed(rows.shape), reversed(rows.flat.shape or ()), strict=False)
+        is_moved = any(isinstance(dim, int) and size == dim != joined for dim, size, joined in ends)
+        if is_moved and tuple in (type(field.min), type(field.max)):
+            self.unchecked.append((path, f"a list of bounds, on {ragged.UNEVEN}"))
+        return True
+
+    def in_rows(self, faults: Iterable[Violation]) -> Iterator[Violation]:
+        """Faults in the leaves' values, each at its place in the record."""
+        uneven = {leaf.path: leaf.rows for leaf in self.leaves if leaf.rows is not None}
+        for fault in faults:
+            rows = uneven.get(fault.path)
+            yield (
+                fault
+                if rows is None or fault.index is None
+                else replace(fault, index=rows.locate(fault.index))
+            )
+
     def _group(
         self, group: Field, fields: Mapping[str, Field], value: Any, path: Path, device: str | None
     ) -> None:
         given = containers.keyed(value)
         if given is None:
-            if fields or not (isinstance(value, tuple | list) and len(value) == 0):
+            if not (is_blank(group) and isinstance(value, tuple | list) and len(value) == 0):
                 self._wrong(group, value, path, "something else in place of a group")
             return
         absent = []
@@ -79,6 +119,10 @@ class Walk:
             else:
                 absent.append(name)
         strays = [name for name in given if name not in fields and (*path, name) not in self._layout.ignore]
+        if group.each is not None:
+            for name in strays:
+                self._visit(group.each, given[name], (*path, name), device)
+            strays = []
         meant = {name: nearest(name, absent[:200]) for name in strays[:_MOST_SUGGESTIONS] if absent}
         slips = {right: wrong for wrong, right in meant.items() if right is not None}
         for name in absent:
@@ -96,6 +140,10 @@ class Walk:
     def _wrong(self, field: Field, value: Any, path: Path, problem: str) -> None:
         hint = hints.structure(field, value)
         self.faults.append(Violation("structure", path, str(field), sketch(value), hint, None, problem))
+
+
+def has_open_axis(field: Field) -> bool:
+    return not all(isinstance(dim, int) for dim in field.shape)
 
 
 def missing(field: Field, path: Path, slip: str | None = None) -> Violation:

@@ -120,6 +120,7 @@ def _late_fault(leaf: Leaf, limits: Limits, witness: witnesses.Witness | None) -
     start = max(len(shape) - len(leaf.field.shape), 0)
     step = np.zeros(shape[start:], value.dtype)
     step[index[start:]] = value
+    index = index if leaf.rows is None else leaf.rows.locate(index)
     return LateFault(Violation(code, leaf.path, expected, str(value[()]), hint, index, problem), step)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from specguard.arrays import describe, dtypes
 from specguard.report import SpecError
 from specguard.spec import Field, spelling
-from specguard.spec.field import child_key, children
+from specguard.spec.field import children, place_in_file
 
 
 def bounded(dtype: Any, shape: Any, low: Any, high: Any, **keys: Any) -> Field:
@@ -58,7 +58,7 @@ def bounds(field: Field, dtype: str) -> tuple[NDArray[Any], NDArray[Any]] | None
 def each_child(field: Field, write: Callable[[Field], Any]) -> dict[Any, Any]:
     written = {}
     for key, child in children(field).items():
-        with spelling.under(child_key(field), key):
+        with spelling.under(*place_in_file(field, key)):
             written[key] = write(child)
     return written
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from specguard.arrays import containers, sketch
 from specguard.checking import parse_leading
-from specguard.report import SpecError
+from specguard.report import Path, SpecError
 from specguard.report.text import unknown
 from specguard.spec import Field, Spec, load
-from specguard.spec.editing import map_arrays, without_leading
+from specguard.spec.editing import map_arrays, map_fields, without_leading
 from specguard.spec.field import MAX_LEVELS, TOO_DEEP, as_field
 from specguard.spec.model import from_document
 from specguard.spec.spelling import under
@@ -42,7 +42,7 @@ def as_spec(source: Any, leading: Any = ()) -> Spec:
     """
     if isinstance(source, str | os.PathLike):
         source = load(source)
-    elif type(source) is dict and isinstance(source.get("fields"), dict) and not _is_nest(source):
+    elif type(source) is dict and _is_document(source):
         source = from_document(source)
     if isinstance(source, Spec):
         return source
@@ -51,6 +51,12 @@ def as_spec(source: Any, leading: Any = ()) -> Spec:
     if _reader(source) == "torchrl_specs" and root.kind == "group":
         cut -= len(source.shape)  # a Composite's own batch axes are off already
     return Spec(map_arrays(root, lambda array: without_leading(array, cut)) if cut > 0 else root)
+
+
+def _is_document(source: dict[Any, Any]) -> bool:
+    """`{"each": "float32"}` is a group with a field of that name, unless it has a version as a file does."""
+    has_each = "each" in source and type(source.get("version")) is int
+    return (isinstance(source.get("fields"), dict) or has_each) and not _is_nest(source)
 
 
 def _is_nest(source: Any) -> bool:
@@ -89,7 +95,16 @@ def export(spec: Any, to: str, leading: Any = ()) -> Any:
     """
     if to not in _WRITERS:
         raise ValueError(unknown("target", to, _WRITERS))
-    return _module(_WRITERS[to]).write(as_spec(spec)._sized, parse_leading(leading), to)
+    root = as_spec(spec)._sized
+
+    def fixed(path: Path, field: Field) -> Field:
+        if field.each is not None:
+            raise SpecError(
+                f"{to} cannot express a group whose keys vary; name them under `fields`", ("each",)
+            )
+        return field
+
+    return _module(_WRITERS[to]).write(map_fields(root, fixed), parse_leading(leading), to)
 
 
 def _module(name: str) -> Any:

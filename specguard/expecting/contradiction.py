@@ -11,7 +11,7 @@ from specguard.report import Path
 from specguard.report.text import dotted
 from specguard.spec import Field
 from specguard.spec.editing import is_empty
-from specguard.spec.field import children
+from specguard.spec.field import ANY, child, children
 
 
 def contradictions(given: Field, declared: Field, path: Path = ()) -> Iterator[str]:
@@ -23,12 +23,16 @@ def contradictions(given: Field, declared: Field, path: Path = ()) -> Iterator[s
         return
     ours, theirs = children(given), children(declared)
     for key, field in ours.items():
-        if key in theirs:
-            yield from contradictions(field, theirs[key], (*path, key))
-        elif not (field.optional or is_empty(field) or declared.extra == "allow"):
+        if (other := child(declared, key)) is not None:
+            yield from contradictions(field, other, (*path, key))
+        elif key is not ANY and not (field.optional or is_empty(field) or declared.extra == "allow"):
             yield f"{dotted((*path, key))}: the spec says {field}, the buffer has no such field"
     for key, field in theirs.items():
-        if key not in ours and not (field.optional or is_empty(field) or given.extra == "allow"):
+        if key in ours or key is ANY:
+            continue
+        if given.each is not None:
+            yield from contradictions(given.each, field, (*path, key))
+        elif not (field.optional or is_empty(field) or given.extra == "allow"):
             yield f"{dotted((*path, key))}: the spec has no such field, the buffer says {field}"
 
 

@@ -16,7 +16,7 @@ from specguard.report import Path, Report, Violation
 from specguard.report.results import INFINITY
 from specguard.spec import Field, Spec, roles
 from specguard.spec.editing import at, changed
-from specguard.spec.field import children
+from specguard.spec.field import children, is_blank
 
 Level = Literal["fault", "warning", "note"]
 #: The codes that say how a record's form differs.
@@ -187,7 +187,7 @@ def _is_one_of_many(path: Path, spec: Spec) -> bool:
 
 def _is_same_data(field: Field, value: Any) -> bool:
     """Whether it is the same numbers in another container, or a list whose length is free."""
-    if isinstance(value, list) and (field.items is not None or field.fields == {}):
+    if isinstance(value, list) and (field.items is not None or is_blank(field)):
         return not (value and all(isinstance(item, float | np.floating) for item in value) and field.items)
     array = describe(value)
     try:

@@ -65,19 +65,22 @@ class Expectation:
         self._options, self._buffer, self._widenings, self._autograd = options, buffer, widenings, autograd
         adapt, values, ignore = options.adapt, options.values, learned or frozenset()
         more = [UnlistedNan(spec, learned)] if learned is not None and values else []
+        # A learned spec has its own way with lists, and `cast` makes arrays of them.
+        lists = learned is None and "cast" not in adapt
         self.inserts = Checker(
             spec,
             rules.ALL if values else (),
             buffer=buffer,
             ignore=ignore,
             autograd=autograd,
+            lists=lists,
             more_rules=more,
             pace=Pace.LIVE,
             deferred=options.deferred,
         )
-        self.samples = Checker(spec, ignore=ignore, autograd=False)
+        self.samples = Checker(spec, ignore=ignore, autograd=False, lists=lists)
         #: For data that is loaded, or changed where it lies.
-        self._stored = Checker(spec, rules.TRAJECTORY, ignore=ignore, more_rules=more)
+        self._stored = Checker(spec, rules.TRAJECTORY, ignore=ignore, lists=lists, more_rules=more)
         #: What knows which arrays the buffer keeps. Copying those reads no values, so it works without the rules.
         self._reuse = self.inserts.reuse
         if "copy" in adapt and buffer and spec.rules.get(rules.ReusedArray.name, True):

@@ -11,10 +11,13 @@ from specguard.inference import Inference
 from specguard.report import Path
 from specguard.spec import Field, Spec
 from specguard.spec.editing import changed, map_fields
+from specguard.spec.members import shared_by_members
 
 _ANY_KEYS = Field(fields={}, extra="allow", optional=True)
 #: A field that has held nothing but None so far.
 UNSEEN = Field(fields={}, optional=True)
+#: Agents are learned one by one, until a new one comes when there are this many. Then they share an `each`.
+_MOST_MEMBERS = 8
 
 
 def learn(record: Any, layout: Layout) -> tuple[Spec, frozenset[Path]]:
@@ -53,12 +56,21 @@ def widen(spec: Spec, opaque: frozenset[Path], record: Any, layout: Layout) -> t
         if a is None or b is None or UNSEEN in (a, b):
             known = next((field for field in (a, b) if field not in (None, UNSEEN)), UNSEEN)
             return changed(known or UNSEEN, optional=True)
+        if a.each is not None and b.fields is not None:
+            each = a.each
+            for key, field in b.fields.items():
+                each = merge(each, field, (*path, key)) or each
+            return changed(a, each=each)
         if a.fields is not None and b.fields is not None:
             merged = {
                 key: merge(a.fields.get(key), b.fields.get(key), (*path, key))
                 for key in {**a.fields, **b.fields}
             }
-            return changed(a, fields={key: field for key, field in merged.items() if field is not None})
+            kept = {key: field for key, field in merged.items() if field is not None}
+            keeps_growing = len(kept) > max(len(a.fields), _MOST_MEMBERS)
+            if keeps_growing and (shared := shared_by_members(kept)) is not None:
+                return changed(a, fields={}, each=shared)
+            return changed(a, fields=kept)
         if a.items is not None and b.items is not None and len(a.items) == len(b.items):
             items = [merge(*pair, (*path, at)) for at, pair in enumerate(zip(a.items, b.items, strict=True))]
             if None not in items:

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from specguard.arrays import Array, containers, describe, devices, dtypes
+from specguard.arrays import Array, containers, describe, devices, dtypes, ragged
 from specguard.arrays.devices import Later
 from specguard.checking import hints, witnesses
 from specguard.checking.quick import QuickTest
 from specguard.checking.rules import Rule, Window
 from specguard.report import OK, Path, Report, Violation
 from specguard.spec import Field, Spec
-from specguard.spec.field import children
+from specguard.spec.field import child
 
 #: An env's diagnostics, which no learner reads, may rightly hold NaN.
 INFO = ("info", "infos")
@@ -79,7 +79,12 @@ def find_nan(
                 for key in columns.dtype.names or ():
                     queue.append((columns[key], None, (*path, key), (*shown, key), depth))
             elif not _is_declared(array, field) and ("float" in array.dtype or "complex" in array.dtype):
-                if array.hidden:
+                if array.backend is ragged.BACKEND:
+                    rows = ragged.read(value)
+                    if rows is not None and (bad := np.argwhere(np.isnan(rows.flat.numpy()))).size:
+                        index = (*path[len(shown) :], *rows.locate(tuple(bad[0].tolist())))
+                        faults.setdefault(shown, _nan_at(shown, index))
+                elif array.hidden:
                     unchecked[shown] = array.hidden
                 elif on := devices.reductions(array):
                     place = functools.partial(_nan_report, shown, path[len(shown) :])
@@ -95,12 +100,13 @@ def find_nan(
         if inside is None or len(seen) > _MOST_PARTS or len(path) >= containers.MAX_DEPTH:
             unchecked[shown] = "objects whose numbers could not be read"
             continue
-        declared = children(field) if field is not None and _has_form(field, value, inside) else {}
+        group = field if field is not None and _has_form(field, value, inside) else None
         for key, part in inside.items():
+            declared = group and child(group, key)
             # The items of a list are one field, with an index.
-            named = shown == path and (isinstance(key, str) or key in declared)
+            named = shown == path and (isinstance(key, str) or declared is not None)
             if type(part) is not float or part != part:
-                queue.append((part, declared.get(key), (*path, key), (*path, key) if named else shown, depth))
+                queue.append((part, declared, (*path, key), (*path, key) if named else shown, depth))
     for report in devices.settle(pending) if later is None else ():
         faults = {**{fault.path: fault for fault in report.violations}, **faults}
     return Report(tuple(faults.values()), (), tuple(unchecked.items()))

@@ -2,29 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from specguard.arrays import containers
 from specguard.report import Path, SpecError
-from specguard.spec.field import Field, child_key, children, set_keys
+from specguard.spec.field import ANY, Field, child, children, place_in_file, set_keys, walk, with_children
 from specguard.spec.spelling import under
 
 
 def changed(field: Field, **keys: Any) -> Field:
     """`field` with some keys replaced."""
-    return Field(**{**set_keys(field), **keys})
+    keys = {**set_keys(field), **keys}
+    if keys.get("each") is not None:  # it has room for other keys already
+        keys.pop("extra", None)
+    return Field(**keys)
 
 
 def at(field: Field, path: Path) -> Field | None:
     """The field at `path`, if there is one."""
     for key in path:
-        child = children(field).get(key)
-        if child is None:
+        inner = child(field, key)
+        if inner is None:
             return None
-        field = child
+        field = inner
     return field
+
+
+def has_each(field: Field) -> bool:
+    return any(inner.each is not None for _, inner in walk(field))
+
+
+def arrays_in(field: Field, record: Any, path: Path = ()) -> Iterator[tuple[Path, Field]]:
+    """The array fields with their paths. Under an `each`, there are those of the keys that `record` has."""
+    if field.kind == "array":
+        yield path, field
+    inside = dict(children(field))
+    if (each := inside.pop(ANY, None)) is not None:
+        inside |= {key: each for key in containers.keyed(record) or () if key not in inside}
+    for key, inner in inside.items():
+        yield from arrays_in(inner, containers.get(record, (key,)), (*path, key))
 
 
 def map_fields(field: Field, function: Callable[[Path, Field], Field | None], path: Path = ()) -> Field:
@@ -34,12 +53,12 @@ def map_fields(field: Field, function: Callable[[Path, Field], Field | None], pa
 
 def _mapped(field: Field, function: Callable[[Path, Field], Field | None], path: Path) -> Field | None:
     old, new = children(field), {}
-    for key, child in old.items():
-        with under(child_key(field), key):
-            new[key] = _mapped(child, function, (*path, key))
+    for key, inner in old.items():
+        with under(*place_in_file(field, key)):
+            new[key] = _mapped(inner, function, (*path, key))
     if any(new[key] is not old[key] for key in old):
-        kept = {key: child for key, child in new.items() if child is not None}
-        field = changed(field, **{child_key(field): list(kept.values()) if field.kind == "tuple" else kept})
+        kept = {key: inner for key, inner in new.items() if inner is not None}
+        field = changed(field, **{"each": None, **with_children(field, kept)})
     return function(path, field)
 
 

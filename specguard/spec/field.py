@@ -24,7 +24,7 @@ Kind = Literal["array", "group", "tuple", "union"]
 #: The key that makes a field of each kind, then the other keys that the kind takes.
 _KEYS: dict[Kind, tuple[str, ...]] = {
     "array": ("dtype", "shape", "min", "max", "values", "finite", "device", "optional"),
-    "group": ("fields", "extra", "device", "optional"),
+    "group": ("fields", "each", "extra", "device", "optional"),
     "tuple": ("items", "device", "optional"),
     "union": ("one_of", "device", "optional"),
 }
@@ -40,6 +40,28 @@ KEYS = tuple(_DEFAULTS)
 _OTHER_WORDS = {"low": "min", "high": "max", "minimum": "min", "maximum": "max", "enum": "values"}
 
 
+class _AnyKey(str):
+    """Reads as `*`, and equals no key of the user's, not even that one."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return other is self
+
+    def __ne__(self, other: object) -> bool:
+        return other is not self
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __reduce__(self) -> str:
+        return "ANY"
+
+
+#: In the paths of a spec, it stands for all the keys that a group's `each` describes.
+ANY = _AnyKey("*")
+
+
 class Frozen:
     def __setattr__(self, name: str, value: Any = None) -> NoReturn:
         raise AttributeError(f"a {type(self).__name__} is immutable")
@@ -51,8 +73,10 @@ class Frozen:
 class Field(Frozen):
     """A field, given by the keys of the spec file. Immutable, and compared by value.
 
-    `Field("float32[3]", min=0)` and `Field("float32", (3,), min=0)` are the same array. In `fields`,
+    `Field("float32[3]", min=0)` and `Field("float32", (3,), min=0)` are the same array. In `fields`, `each`,
     `items` and `one_of`, a child is a `Field`, a short form, a mapping of keys or a `Spec`.
+
+    `Field(each="float32[3]")` is a group with any keys, such as agents, that each hold such an array.
     """
 
     __module__ = "specguard"
@@ -69,6 +93,8 @@ class Field(Frozen):
     optional: bool
     extra: str
     fields: Mapping[str, Field] | None
+    #: The field of every key of a group that `fields` does not name.
+    each: Field | None
     items: tuple[Field, ...] | None
     one_of: Mapping[str, Field] | None
     _count: int
@@ -87,6 +113,7 @@ class Field(Frozen):
         optional: bool = False,
         extra: str = "forbid",
         fields: Mapping[str, Any] | None = None,
+        each: Any = None,
         items: Sequence[Any] | None = None,
         one_of: Mapping[str, Any] | None = None,
     ) -> None:
@@ -108,7 +135,12 @@ class Field(Frozen):
         else:
             key = _KEYS[kind][0]
             with under(key):
-                own[key] = self._adopt(kind, given[key], level)
+                own[key] = self._adopt(kind, given.get(key, {}), level)
+        if "each" in given:
+            with under("each"):
+                if self.extra == "allow":
+                    raise SpecError("'each' describes all other keys, so it does not go with `extra: allow`")
+                own["each"] = self._child(given["each"], level)
 
     def _adopt(self, kind: Kind, source: Any, level: int) -> Any:
         if kind == "tuple" and not isinstance(source, list | tuple):
@@ -123,13 +155,15 @@ class Field(Frozen):
             if kind != "tuple" and not isinstance(name, str):
                 raise SpecError(f"a field's name is text, got {spelling.shown(name)}")
             with under(name):
-                child = children[name] = as_field(value, level + 1)
-                vars(self).update(
-                    _count=self._count + child._count + 1, _levels=max(self._levels, child._levels + 1)
-                )
-                if self._count > MAX_FIELDS or self._levels > MAX_LEVELS:
-                    raise SpecError(TOO_MANY if self._count > MAX_FIELDS else TOO_DEEP)
+                children[name] = self._child(value, level)
         return tuple(children.values()) if kind == "tuple" else MappingProxyType(children)
+
+    def _child(self, source: Any, level: int) -> Field:
+        inner = as_field(source, level + 1)
+        vars(self).update(_count=self._count + inner._count + 1, _levels=max(self._levels, inner._levels + 1))
+        if self._count > MAX_FIELDS or self._levels > MAX_LEVELS:
+            raise SpecError(TOO_MANY if self._count > MAX_FIELDS else TOO_DEEP)
+        return inner
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Field) and all(vars(self)[key] == vars(other)[key] for key in KEYS)
@@ -156,6 +190,9 @@ class Field(Frozen):
             return f"a tuple of {len(self.items)}"
         if self.one_of is not None:
             return f"one of {listing(self.one_of, 4)}"
+        if self.each is not None:
+            named = f"{listing(self.fields, 4)} and " if self.fields else ""
+            return f"a group with {named}any keys, each {self.each}"
         if self.fields:
             return f"a group with {listing(self.fields, 4)}"
         return "any group" if self.extra == "allow" else "an empty group"
@@ -183,15 +220,37 @@ def as_field(value: Any, level: int = 0) -> Field:
 
 
 def children(field: Field) -> Mapping[Any, Field]:
-    """The fields directly inside, by name or position."""
+    """The fields directly inside, by name or position. That of `each` comes last, as `ANY`."""
+    if field.each is not None:
+        return {**(field.fields or {}), ANY: field.each}
     return dict(enumerate(field.items)) if field.items is not None else field.fields or field.one_of or {}
+
+
+def child(field: Field, key: str | int) -> Field | None:
+    """The field that describes what a record has under `key`."""
+    if field.each is not None:
+        return (field.fields or {}).get(key, field.each) if isinstance(key, str) else None
+    return children(field).get(key)
+
+
+def is_blank(field: Field) -> bool:
+    """Whether it is a group that describes no key. Such a one also takes `()` and None."""
+    return field.fields == {} and field.each is None
+
+
+def with_children(field: Field, inner: Mapping[Any, Any]) -> dict[str, Any]:
+    """The keys that give a field of this kind these children."""
+    if field.kind == "tuple":
+        return {"items": list(inner.values())}
+    named = {key: value for key, value in inner.items() if key is not ANY}
+    return {_KEYS[field.kind][0]: named, **({"each": inner[ANY]} if ANY in inner else {})}
 
 
 def walk(field: Field, path: Path = ()) -> Iterator[tuple[Path, Field]]:
     """`field` and every field inside it, with their paths, in the spec's order."""
     yield path, field
-    for key, child in children(field).items():
-        yield from walk(child, (*path, key))
+    for key, inner in children(field).items():
+        yield from walk(inner, (*path, key))
 
 
 def set_keys(field: Field) -> dict[str, Any]:
@@ -203,14 +262,18 @@ def to_plain(field: Field) -> dict[str, Any]:
     """The field in the file's long form, as built-in types only."""
     plain = set_keys(field)
     if field.kind != "array":
-        inner = {name: to_plain(child) for name, child in children(field).items()}
-        plain[_KEYS[field.kind][0]] = list(inner.values()) if field.kind == "tuple" else inner
+        plain |= with_children(field, {key: to_plain(inner) for key, inner in children(field).items()})
     return plain
 
 
 def child_key(field: Field) -> str:
     """The key under which a field that is no array keeps its children."""
     return _KEYS[field.kind][0]
+
+
+def place_in_file(field: Field, key: str | int) -> Path:
+    """The keys of the spec file that lead from a field to one of its children."""
+    return ("each",) if key is ANY else (child_key(field), key)
 
 
 def _is_default(key: str, value: Any) -> bool:
@@ -223,6 +286,8 @@ def _extra(value: Any) -> str:
 
 def _kind_of(given: Mapping[str, Any]) -> Kind:
     kinds = [kind for kind, keys in _KEYS.items() if keys[0] in given]
+    if not kinds and "each" in given:
+        kinds = ["group"]
     for key in given:
         if key not in KEYS:
             if key in _OTHER_WORDS:
@@ -230,10 +295,11 @@ def _kind_of(given: Mapping[str, Any]) -> Kind:
             advice = "" if kinds or nearest(key, KEYS) else " The fields of a group go under `fields:`."
             raise SpecError(unknown("key", key, KEYS) + advice, (str(key),))
     if not kinds:
-        raise SpecError("a field needs one of dtype, fields, items or one_of")
+        raise SpecError("a field needs one of dtype, fields, each, items or one_of")
     for key in given:
         if key not in _KEYS[kinds[0]]:
-            raise SpecError(f"'{key}' does not go with '{_KEYS[kinds[0]][0]}'", (key,))
+            maker = next(own for own in _KEYS[kinds[0]] if own in given)
+            raise SpecError(f"'{key}' does not go with '{maker}'", (key,))
     return kinds[0]
 
 

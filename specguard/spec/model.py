@@ -11,7 +11,7 @@ from specguard.report import Path, SpecError
 from specguard.report.text import dotted, escape, quote, unknown
 from specguard.spec import spelling
 from specguard.spec.editing import at, changed, map_fields
-from specguard.spec.field import KEYS, Field, Frozen, as_field, children, to_plain, walk
+from specguard.spec.field import ANY, KEYS, Field, Frozen, as_field, children, to_plain, walk
 from specguard.spec.spelling import under
 
 VERSION = 1
@@ -55,6 +55,8 @@ RULES = (
     "frozen_field",
     "statistics",
 )
+#: The roles that may be played by a group with one array for each agent.
+PER_AGENT = ("terminated", "truncated", "done", "discount")
 _TOP_KEYS = ("name", "dims", "roles", "rules", "sources")
 
 
@@ -176,7 +178,7 @@ def from_document(document: Any, file: str | None = None) -> Spec:
             advice = "" if "fields" in document else " The fields of a step go under `fields:`."
             raise SpecError(unknown("key", key, known) + advice, (str(key),))
     root = {key: value for key, value in document.items() if key in KEYS}
-    if not root.keys() & {"fields", "dtype", "items", "one_of"}:
+    if not root.keys() & {"fields", "each", "dtype", "items", "one_of"}:
         raise SpecError("the spec has no `fields`")
     spec = Spec(as_field(root), **{key: document[key] for key in _TOP_KEYS if document.get(key) is not None})
     vars(spec)["_file"] = file
@@ -215,7 +217,7 @@ def _role(root: Field, role: str, value: Any) -> Path:
         raise SpecError(unknown("role", role, ROLES))
     if not isinstance(value, str | list | tuple):
         raise SpecError(f"expected a dotted path or a list of keys, got {spelling.shown(value)}")
-    paths = [path for path, _ in walk(root) if path]
+    paths = [path for path, _ in walk(root) if path and ANY not in path]
     if isinstance(value, str):
         found = [path for path in paths if ".".join(map(str, path)) == value]
     else:
@@ -229,17 +231,17 @@ def _role(root: Field, role: str, value: Any) -> Path:
             f"{quote(value)} could be {dotted(found[0])} or {dotted(found[1])}; give a list of keys"
         )
     if not may_play(role, at(root, found[0])):
-        raise SpecError(f"{role} must be an array of numbers or booleans")
+        group = ", or a group with one for each agent" if role in PER_AGENT else ""
+        raise SpecError(f"{role} must be an array of numbers or booleans{group}")
     return found[0]
 
 
 def may_play(role: str, field: Field | None) -> bool:
     if field is None or role in ("observation", "next_observation", "action", "reward"):
         return field is not None
-    return (
-        not children(field)
-        and field.dtype is not None
-        and (role == "episode_id" or "string" not in field.dtype)
+    arrays = list(children(field).values()) if role in PER_AGENT and field.kind == "group" else [field]
+    return bool(arrays) and all(
+        array.dtype is not None and (role == "episode_id" or "string" not in array.dtype) for array in arrays
     )
 
 

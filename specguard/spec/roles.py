@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from specguard.report import Path
 from specguard.spec.editing import at
-from specguard.spec.field import Field, children
+from specguard.spec.field import ANY, Field, children
 from specguard.spec.model import may_play
 
 Roles = dict[str, Path]
@@ -72,7 +73,7 @@ def completed(root: Field, written: Mapping[str, Path]) -> Roles:
 
 def _of_inner_step(root: Field) -> Roles:
     """The roles of a whole step that comes beside something else, as in `add(error, transition)`."""
-    groups = [(key, field) for key, field in children(root).items() if children(field)]
+    groups = [(key, field) for key, field in _named(root).items() if children(field)]
     if len(groups) != 1 or "next_observation" not in (inner := completed(groups[0][1], {})):
         return {}
     return {role: (groups[0][0], *path) for role, path in inner.items()}
@@ -80,7 +81,7 @@ def _of_inner_step(root: Field) -> Roles:
 
 def _by_order(root: Field, known: Roles) -> Roles:
     """More roles, for a step that begins (s, a, r, s'). The `known` ones must agree with that order."""
-    fields = children(root)
+    fields = _named(root)
     usual: Roles = {role: (key,) for role, key in zip(_USUAL_ORDER, fields, strict=False)}
     if not 4 <= len(fields) <= 7 or any(known.get(role, path) != path for role, path in usual.items()):
         return {}
@@ -111,10 +112,15 @@ _Fields = dict[str, tuple[Path, Field]]
 
 def _named_fields(root: Field) -> Iterator[tuple[str, tuple[Path, Field]]]:
     """The fields at the top and one level down, by their dotted names in lower case."""
-    for key, field in children(root).items():
+    for key, field in _named(root).items():
         yield _lower(key), ((key,), field)
-        for inner, child in children(field).items():
+        for inner, child in _named(field).items():
             yield f"{_lower(key)}.{_lower(inner)}", ((key, inner), child)
+
+
+def _named(field: Field) -> dict[Any, Field]:
+    """A role has one path, so it cannot lie under an `each`."""
+    return {key: child for key, child in children(field).items() if key is not ANY}
 
 
 def _lower(key: str | int) -> str:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from specguard.spec.field import Field, child_key, children, set_keys
+from specguard.spec.field import ANY, Field, child_key, children, set_keys
 from specguard.spec.model import VERSION, Spec
 
 _PLAIN = re.compile(r"[^\W\d][\w./-]*")
@@ -52,9 +52,10 @@ def _keys(field: Field) -> dict[str, Any]:
 
 
 def _block(field: Field) -> Iterator[str]:
-    keys, inner = _keys(field), children(field)
-    if inner:
+    keys, inner = _keys(field), {key: child for key, child in children(field).items() if key is not ANY}
+    if children(field):
         del keys[child_key(field)]
+        keys.pop("each", None)
     for key, value in keys.items():
         yield f"{key}: {_flow(value)}"
     if inner:
@@ -64,11 +65,17 @@ def _block(field: Field) -> Iterator[str]:
         if len(head) > _LONGEST_SIMPLE_KEY:
             yield f"  ? {head[:-1]}"
             head = ":"
-        if children(child):
-            yield f"  {head}"
-            yield from (f"    {line}" for line in _block(child))
-        else:
-            yield f"  {head} {_one_line(child)}"
+        yield from (f"  {line}" for line in _entry(head, child))
+    if field.each is not None:
+        yield from _entry("each:", field.each)
+
+
+def _entry(head: str, field: Field) -> Iterator[str]:
+    if children(field):
+        yield head
+        yield from (f"  {line}" for line in _block(field))
+    else:
+        yield f"{head} {_one_line(field)}"
 
 
 def _one_line(field: Field) -> str:

@@ -15,7 +15,7 @@ from specguard.conversion import as_spec
 from specguard.report import Path
 from specguard.report.text import dotted
 from specguard.spec import Field, Spec, spelling
-from specguard.spec.field import walk
+from specguard.spec.field import is_blank, walk
 from specguard.spec.spelling import Dim
 from specguard.strategies.domains import CHARACTERS, Numbers, domain_of, draw_array
 from specguard.strategies.drafts import Column, can_make, finished, framework_named
@@ -27,6 +27,7 @@ from specguard.strategies.timelines import Timeline
 _LEADING_SIZES = st.integers(1, 4)
 _OWN_SIZES = st.sampled_from([1, 2, 3, 5, 0])
 _STREAM_SIZES = st.integers(2, 4)
+_MEMBERS = st.sampled_from(["agent_0", "agent_1", "agent_2", "*", "a.b", "0", "each"])
 _FILLED_SIZES = st.sampled_from([2, 3, 5])
 
 
@@ -139,6 +140,7 @@ class _Drafter:
         self._sizes = dict(named or recipe.spec.dims)
         self._own_sizes = _FILLED_SIZES if lead else _OWN_SIZES
         self._dtypes: dict[tuple[str, ...], str] = {}
+        self._team: list[str] | None = None
         if lead or recipe.run is not None:
             self._lead = lead or (recipe.run or 0,)
         else:
@@ -159,16 +161,28 @@ class _Drafter:
             return {name: self.node(field.one_of[name], (*path, name), device)}
         if field.fields is None:
             return self._column(field, path, device)
-        if not field.fields and path and self._rarely():
+        if is_blank(field) and path and self._rarely():
             return self._draw(st.sampled_from([(), None]))
         group = {
             name: self.node(child, (*path, name), device)
             for name, child in field.fields.items()
             if not (child.optional and self._rarely())
         }
+        if field.each is not None:
+            for name in self._members():
+                if name not in field.fields:
+                    group[name] = self.node(field.each, (*path, name), device)
         if field.extra == "allow" and self._rarely():
             group[fresh_name(field.fields)] = self._column(Field("float32", finite=False), path, device)
         return group
+
+    def _members(self) -> list[str]:
+        """The keys of an `each`. Mostly they are the same throughout a record, as agents are."""
+        if self._recipe.run is not None:
+            return ["agent_0", "agent_1"]
+        if self._team is None or self._rarely():
+            self._team = self._draw(st.lists(_MEMBERS, max_size=3, unique=True))
+        return self._team
 
     def _column(self, field: Field, path: Path, device: str | None) -> Column:
         names = [name for name in spelled_out(field.dtype) if can_make(name, self._recipe.framework)]

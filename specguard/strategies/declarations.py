@@ -22,6 +22,7 @@ _FEATURES = (
     "groups",
     "tuples",
     "unions",
+    "each",
     "optional",
     "extra",
     "bounds",
@@ -73,6 +74,10 @@ def specs(*, dtypes: Iterable[str] | None = None, without: Iterable[str] = ()) -
     for feature in left_out:
         if feature not in _FEATURES:
             raise InvalidArgument(unknown("feature", feature, _FEATURES))
+    if {"groups", "optional", "extra"} & set(
+        left_out
+    ):  # who leaves these out wants the same keys in every record
+        left_out.append("each")
     CHARACTERS.validate()  # here, as its Unicode table would count towards the time of a draw
     return _specs(names, frozenset(left_out))
 
@@ -139,10 +144,16 @@ class _Declarer:
 
     def field(self, level: int, may_be_optional: bool = True) -> Field:
         optional = may_be_optional and self._uses("optional", 8)
-        nested = [kind for kind in ("groups", "tuples", "unions", "empty") if kind not in self._without]
+        nested = [
+            kind for kind in ("groups", "tuples", "unions", "empty", "each") if kind not in self._without
+        ]
         if not (nested and level < _LEVELS and self._uses(one_in=4)):
             return self._array(optional)
         kind = self._draw(st.sampled_from(nested))
+        if kind == "each":
+            named = self._children(level + 1, 2) if self._uses(one_in=4) else {}
+            each = self._draw(_fields(self._dtypes, self._without, self._dims, level + 1))
+            return Field(fields=named, each=each, optional=optional, device=self._device())
         inside = {} if kind == "empty" else self._children(level + 1, 3)
         if kind == "unions":
             return Field(one_of=inside, optional=optional, device=self._device())
@@ -205,6 +216,7 @@ class _Declarer:
         cast = {"observation": observation, "next_observation": observation}
         cast.update(action=self._array(), reward=self._array())
         if "string" not in (flag.dtype or ()):
+            flag = Field(each=flag) if self._uses("each", 4) else flag
             cast.update(terminated=flag, truncated=flag, done=flag)
         if "float32" in self._dtypes:
             bounds: dict[str, Any] = {} if "bounds" in self._without else {"min": 0, "max": 1}

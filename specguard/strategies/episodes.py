@@ -33,7 +33,7 @@ def arrange(draw: st.DrawFn, draft: Any, spec: Spec, leading: tuple[Dim, ...]) -
             _along(column, axis)[1:] = _along(column, axis)[:1]
         _order_step_types(draw, singles, axis)
         _chain(playing(draft, spec, "observation"), playing(draft, spec, "next_observation"), axis)
-    _settle_flags(singles)
+    _settle_flags({role: playing(draft, spec, role) for role in (*FLAGS, "discount")}, len(leading))
     # Bounds such as `min: 1` on a flag can leave no room for the story.
     assume(all(c.domain.holds(c.values) for role in spec.roles for c in playing(draft, spec, role).values()))
 
@@ -83,11 +83,35 @@ def _chain(observations: dict[Path, Column], successors: dict[Path, Column], axi
             now[1:] = later[:-1].reshape(now[1:].shape)
 
 
-def _settle_flags(singles: dict[str, Column]) -> None:
-    raised = {role: singles[role].values.reshape(-1) != 0 for role in FLAGS if role in singles}
-    causes = [raised[role] for role in ("terminated", "truncated") if role in raised]
-    if "done" in raised and causes:
-        ended = causes[0] | (causes[1] if len(causes) == 2 else raised["done"])
-        singles["done"].values.flat[:] = ended
-    if "terminated" in raised and "discount" in singles:
-        singles["discount"].values.flat[raised["terminated"]] = 0
+def _settle_flags(parts: dict[str, dict[Path, Column]], rank: int) -> None:
+    """Agents whose flags differ in their keys or sizes end together, which is right however they are matched."""
+    shapes = [{path: c.values.shape for path, c in own.items()} for own in parts.values() if own]
+    is_aligned = all(own == shapes[0] for own in shapes)
+    # Each array as [step, agent].
+    raised = {
+        (role, path): column.values.reshape(math.prod(column.values.shape[:rank]), -1) != 0
+        for role, own in parts.items()
+        for path, column in own.items()
+        if column.values.size
+    }
+    if not is_aligned:
+        first = {role: flags[:, :1] for (role, _), flags in raised.items()}
+        raised = {(role, path): first[role] for role, path in raised}
+
+    def flags_of(role: str, path: Path) -> Any:
+        return raised.get((role, path)) if is_aligned else first.get(role)
+
+    for role, path in raised:
+        flags, values = raised[role, path], parts[role][path].values
+        terminated, truncated = flags_of("terminated", path), flags_of("truncated", path)
+        causes = [own for own in (terminated, truncated) if own is not None]
+        shape = len(flags), values.size // len(flags)
+        if role == "discount":
+            if terminated is not None:
+                values.flat[np.broadcast_to(terminated, shape).reshape(-1)] = 0
+        elif role == "done" and causes:
+            values.flat[:] = np.broadcast_to(causes[0] | (causes[1] if causes[1:] else flags), shape).reshape(
+                -1
+            )
+        elif not is_aligned and (shape[1] > 1 or path):
+            values.flat[:] = np.broadcast_to(flags, shape).reshape(-1)

@@ -19,7 +19,7 @@ from hypothesis.errors import InvalidArgument
 from specguard.report import Path
 from specguard.report.text import unknown
 from specguard.spec import Field
-from specguard.spec.field import children
+from specguard.spec.field import child, is_blank
 from specguard.strategies import episodes
 from specguard.strategies.conforming import Recipe, draw_draft, fresh_name
 from specguard.strategies.domains import draw_index
@@ -127,9 +127,9 @@ class _Site:
 
 def _nodes(field: Field, node: Any, path: Path) -> Iterator[tuple[Path, Field, Any]]:
     yield path, field, node
-    for key, child in children(field).items():
-        if isinstance(node, tuple) or (isinstance(node, dict) and key in node):
-            yield from _nodes(child, node[key], (*path, key))
+    for key in range(len(node)) if isinstance(node, tuple) else node if isinstance(node, dict) else ():
+        if (inner := child(field, key)) is not None:
+            yield from _nodes(inner, node[key], (*path, key))
 
 
 def _with(node: Any, path: Path, value: Any) -> Any:
@@ -139,7 +139,7 @@ def _with(node: Any, path: Path, value: Any) -> Any:
     if isinstance(node, tuple):
         return tuple(_with(item, path[1:], value) if at == key else item for at, item in enumerate(node))
     changed = {**node, key: _with(node.get(key), path[1:], value)}
-    return {name: child for name, child in changed.items() if child is not _REMOVED}
+    return {name: inner for name, inner in changed.items() if inner is not _REMOVED}
 
 
 def _longer(column: Column, axis: int) -> Any:
@@ -208,14 +208,19 @@ def _batch_axis(site: _Site) -> Places:
 
 def _missing_field(site: _Site) -> Places:
     for path, field, node in site.nodes:
-        for name, child in (field.fields or {}).items() if node is not None else ():
-            if not child.optional:
+        for name, inner in (field.fields or {}).items() if node is not None else ():
+            if not inner.optional:
                 yield site.putting((*path, name), _REMOVED)
 
 
 def _unexpected_field(site: _Site) -> Places:
     for path, field, node in site.nodes:
-        if field.fields is not None and field.extra == "forbid" and isinstance(node, dict):
+        if (
+            field.fields is not None
+            and field.extra == "forbid"
+            and field.each is None
+            and isinstance(node, dict)
+        ):
             yield site.putting((*path, fresh_name(field.fields)), 0.0)
 
 
@@ -224,7 +229,7 @@ def _structure(site: _Site) -> Places:
         if node is None:
             continue
         yield site.putting(path, {"value": node} if field.kind == "array" else 0.0)
-        if not field.optional and field.fields != {}:
+        if not field.optional and not is_blank(field):
             yield site.putting(path, None)
         if field.kind == "tuple":
             yield site.putting(path, (*node, 0.0))

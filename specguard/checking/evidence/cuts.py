@@ -13,7 +13,7 @@ from specguard.checking.layout import Layout, Order
 from specguard.checking.steps import holds_numbers
 from specguard.report import Path
 from specguard.spec import Field
-from specguard.spec.editing import at
+from specguard.spec.editing import arrays_in, at, has_each
 from specguard.spec.field import walk
 from specguard.spec.roles import Roles
 
@@ -81,17 +81,22 @@ class Cutter:
 
     def __init__(self, root: Field, layout: Layout, roles: Roles, live: bool) -> None:
         self._layout, self._roles, self._live = layout, roles, live
-        numeric = [(path, field.shape) for path, field in walk(root) if _is_numeric(field)]
-        numeric.sort(key=lambda item: not any(item[0][: len(path)] == path for path in roles.values()))
         #: Whether the fields' own first axis counts envs or steps, as in a buffer that was guarded with no axes.
         self._hidden_axis = live and not layout.leading and _has_hidden_axis(root, roles)
         self._rank = len(layout.leading) + self._hidden_axis
-        self._arrays = tuple(
+        self._arrays = self._choose(root, None)
+        #: The root, while it has an `each` whose keys are still unknown. Those of the first record are followed.
+        self._open = root if has_each(root) else None
+        self._cuts: dict[Cut, Cut] = {}
+
+    def _choose(self, root: Field, record: Any) -> tuple[tuple[Path, tuple[int, ...] | None], ...]:
+        numeric = [(path, field.shape) for path, field in arrays_in(root, record) if _is_numeric(field)]
+        numeric.sort(key=lambda item: not any(item[0][: len(path)] == path for path in self._roles.values()))
+        return tuple(
             (path, own if all(isinstance(size, int) for size in own) else None)
             for path, shape in numeric[:_MOST_ARRAYS]
             for own in [tuple[Any, ...](shape[self._hidden_axis :])]
         )
-        self._cuts: dict[Cut, Cut] = {}
 
     def is_on_accelerator(self, record: Any) -> bool:
         arrays = (describe(containers.get(record, path)) for path, _ in self._arrays)
@@ -99,6 +104,8 @@ class Cutter:
 
     def cut(self, record: Any) -> Cut | None:
         """None if no array of the record can be read. Equal cuts are one object."""
+        if self._open is not None and (chosen := self._choose(self._open, record)) != self._arrays:
+            self._arrays, self._open = chosen, None
         arrays = (_numbers(containers.get(record, path))[0] for path, _ in self._arrays)
         sizes = next(
             (tuple(x.shape[: self._rank]) for x in arrays if x is not None and x.ndim >= self._rank), None

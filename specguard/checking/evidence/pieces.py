@@ -58,7 +58,8 @@ def condense(cut: Cut, given: Sequence[Entry | None], roles: Roles, last_record:
         if shape is None or not x.shape[2]:
             piece.columns["size", path] = x[..., 0] if shape is None else np.zeros(size, int)
             continue
-        if x.shape[2] == 1 or path in flags:  # with a flag for each agent, the episode ends when all are set
+        # With a flag for each agent, the episode ends when all are set.
+        if x.shape[2] == 1 or path in flags or path[:-1] in flags:
             piece.columns["value", path] = x[..., 0] if x.shape[2] == 1 else (x != 0).all(2)
         # Numbers must be equal whichever dtype they came in. Only images keep theirs.
         arrays[path] = x = x if x.shape[2] > _WIDE and x.dtype.itemsize == 1 else ops.as_float32(x)
@@ -71,13 +72,19 @@ def condense(cut: Cut, given: Sequence[Entry | None], roles: Roles, last_record:
     results = iter(
         ops.on_host([*piece.columns.values(), *(end for ends in piece.ranges.values() for end in ends)])
     )
-    return Piece(
+    piece = Piece(
         {
             key: next(results).astype(np.uint64, copy=False) if key[0] == "hash" else next(results)
             for key in piece.columns
         },
         {path: (next(results), next(results)) for path in piece.ranges},
     )
+    for place in filter(None, flags):
+        if place not in arrays and (agents := below(arrays, place).values()):  # a group of flags
+            there = np.array([piece.columns["present", path] for path in agents])
+            ends = np.array([piece.columns["value", path] != 0 for path in agents])
+            piece.columns["value", place] = (ends | ~there).all(axis=0) & there.any(axis=0)
+    return piece
 
 
 def below(paths: Any, place: Path | None) -> dict[Path, Path]:

@@ -148,11 +148,11 @@ class Window:
         """`numbers` are those of the record's streams, where it holds only some."""
         self.numbers = numbers
         self.record, self.root, self.layout, self.order = record, root, layout, layout.order
-        self.reader = StepReader(layout.leading)
+        self.reader = StepReader(layout.leading, root if layout.lists else None)
         self.faults: list[Violation] = []
         self.warnings: list[Violation] = []
         self.notes: list[Violation] = []
-        self.unchecked: list[tuple[Path, str]] = []
+        self.unchecked = self.reader.unread
         #: Findings that depend on numbers which are still on an accelerator.
         self.later: list[Later[Report]] = []
         #: For each finding, the position along the leading axes of every step that shows it, in order of time.
@@ -187,16 +187,27 @@ class Window:
         weak: bool = False,
         back: int = 0,
         hint: str = "",
+        below: Path = (),
     ) -> None:
         """Report the steps that `where` marks, if any. `weak` evidence only warns.
 
         `back=1` blames the step before each. For a record's first step, that is at a time of -1.
+        `below` leads from the role's field to the part of it that is at fault.
         """
         if not np.count_nonzero(where):
             return
         positions = [self.reader.index(time - back, stream) for time, stream in np.argwhere(where).tolist()]
         hint = f"{hint or rule.hint}\nIf this is intended, put `rules: {{{rule.name}: false}}` in the spec."
-        path, first = rule.spec.roles[role], tuple(max(at, 0) for at in positions[0])
+        path, first = (*rule.spec.roles[role], *below), tuple(max(at, 0) for at in positions[0])
         violation = Violation("trajectory", path, expected, actual, hint, first, rule.problem, rule.name)
         (self.warnings if weak else self.faults).append(violation)
         self.positions[violation] = positions
+
+    def report_agents(
+        self, rule: Rule, role: str, below: Path, wrong: Mask, weak: Mask, expected: str, actual: str
+    ) -> None:
+        """`report`, for marks that are [time, stream, agent]. Those that are also `weak` only warn."""
+        for marks, is_weak in ((wrong & ~weak, False), (wrong & weak, True)) if wrong.any() else ():
+            if marks.any():
+                whose = f", for agent {np.argwhere(marks)[0, 2]}" if marks.shape[2] > 1 else ""
+                self.report(rule, role, marks.any(axis=2), expected, actual + whose, is_weak, below=below)

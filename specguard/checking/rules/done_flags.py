@@ -1,7 +1,9 @@
-"""`done` must be `terminated or truncated`."""
+"""`done` must be `terminated or truncated`, for each agent where each has its own."""
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from specguard.checking.evidence.excerpt import Excerpt
 from specguard.checking.quick import QuickTest
 from specguard.checking.rules.base import NO_ROLE, Finding, Rule, Window, how_many
-from specguard.checking.steps import END_FLAGS
+from specguard.checking.steps import END_FLAGS, all_agents_have
 from specguard.report import Path
 
 
@@ -25,14 +27,24 @@ class DoneFlags(Rule):
         return super().why_idle() or (None if has_cause else "the spec lacks a role that they need")
 
     def check(self, window: Window, state: None) -> None:
-        done, terminated, truncated = map(window.now.flag, END_FLAGS)
-        causes = [flag for flag in (terminated, truncated) if flag is not None]
-        if done is None or not causes:
-            return
-        ended = causes[0] | causes[-1]
-        window.report(self, "done", ended & ~done, "true, as the episode ended", "false")
-        if len(causes) == 2:
-            window.report(self, "done", done & ~ended, "false, like terminated and truncated", "true")
+        done, *others = map(window.now.flags, END_FLAGS)
+        causes = [flags for flags in others if flags]
+        for path, flag in done.items() if causes else ():
+            own = [x for flags in causes if (x := flags.matching(path, flag)) is not None]
+            must = may = functools.reduce(operator.or_, own, np.zeros_like(flag))
+            if done.is_shared and len(own) < len(causes):
+                # One `done` for several agents may mean that all have ended, or that any has.
+                must = all_agents_have(causes)[..., None]
+                may = np.any([x.any(axis=2) for flags in causes for x in flags.values()], axis=0)[..., None]
+            elif not done.is_shared and (len(own) < 2 or all(flags.is_shared for flags in causes)):
+                may = flag
+            # An array may repeat for each agent what holds for the team, so that only warns.
+            doubtful = done.for_team() & (must != must[..., :1]).any(axis=2, keepdims=True)
+            for wrong, expected, actual in (
+                (must & ~flag, "true, as the episode ended", "false"),
+                (flag & ~may & (len(causes) == 2), "false, like terminated and truncated", "true"),
+            ):
+                window.report_agents(self, "done", path, wrong, doubtful, expected, actual)
 
     def write_quick_test(self, code: QuickTest, state: str) -> str:
         code.require_unset(*END_FLAGS)
@@ -48,7 +60,7 @@ class DoneFlags(Rule):
             return
         ended, shapes = terminated | truncated, dict(excerpt.cut.arrays)
         # Of several agents, some may terminate and the others be truncated.
-        per_agent = any(np.prod(shapes[excerpt.roles[role]] or ()) > 1 for role in END_FLAGS)
+        per_agent = any(np.prod(shapes.get(excerpt.roles[role], (2,)) or ()) > 1 for role in END_FLAGS)
         wrong = ended & ~done if per_agent else ended != done
         if np.count_nonzero(wrong) >= 2:
             names = list(map(excerpt.name, END_FLAGS))

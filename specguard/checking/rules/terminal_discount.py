@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from specguard.checking.evidence.excerpt import Excerpt
 from specguard.checking.quick import QuickTest
 from specguard.checking.rules.base import Finding, Rule, Window, how_many
+from specguard.checking.steps import all_agents_have
 
 
 class TerminalDiscount(Rule):
@@ -20,9 +21,19 @@ class TerminalDiscount(Rule):
     )
 
     def check(self, window: Window, state: None) -> None:
-        terminated, discounted = map(window.now.flag, self.needs)
-        if terminated is not None and discounted is not None:
-            window.report(self, "discount", terminated & discounted, "0", "a non-zero discount")
+        terminated, discounted = map(window.now.flags, self.needs)
+        for path, flag in discounted.items() if terminated else ():
+            # A discount that agents share is 0 once all of them have terminated.
+            ended = (
+                all_agents_have([terminated])[..., None]
+                if discounted.is_shared
+                else terminated.matching(path, flag)
+            )
+            if ended is not None:
+                doubtful = discounted.for_team() & ~ended.all(axis=2, keepdims=True)
+                window.report_agents(
+                    self, "discount", path, ended & flag, doubtful, "0", "a non-zero discount"
+                )
 
     def write_quick_test(self, code: QuickTest, state: str) -> str:
         code.require_unset("terminated")

@@ -31,7 +31,7 @@ def stored(buffer: Any, root: Field, order: Order) -> Iterator[tuple[Any, Layout
             runs = rings.ring(len(slots), cursor)
             steps = [step for run in runs for step in slots[run.start : run.stop] if step is not None]
             if steps and is_step_list(steps, root):
-                yield from ((unpacked(step, root)[0], Layout(order=order)) for step in steps)
+                yield from ((unpacked(step, root)[0], Layout(order=order, lists=True)) for step in steps)
                 return
     sized = hasattr(type(buffer), "__len__")
     if sized and len(buffer) == 0:

@@ -80,7 +80,12 @@ class Custom(Interceptor):
             review = storage.review if self.guard.settings.values else None
             self._routes[name] = (
                 Layout(
-                    leading, order=Order.live(ordered), ignore=self.ignored, form=Form.RAGGED, review=review
+                    leading,
+                    order=Order.live(ordered),
+                    ignore=self.ignored,
+                    form=Form.RAGGED,
+                    lists=True,
+                    review=review,
                 ),
                 storage,
             )

@@ -16,7 +16,7 @@ from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import changed, map_fields
 
-_STEP = Layout(form=Form.CONVERTED)
+_STEP = Layout(form=Form.CONVERTED, lists=True)
 
 
 def _with_extras(root: Field) -> Field:
@@ -46,7 +46,7 @@ def checked(guard: Guard, result: Any, leading: Any) -> Any:
         return iter(checked(guard, tuple(result), leading))
     if leading and holds_steps(result, root):
         records, back = steps.as_records(result, lambda step: steps.unpacked(step, root))
-        new = guard.sample_steps(records, Layout(leading[1:], form=Form.CONVERTED))
+        new = guard.sample_steps(records, Layout(leading[1:], form=Form.CONVERTED, lists=True))
         return result if are_same(new, records) else back(new)
     if type(result) is tuple and (at := _batch_among(result, root)) is not None:
         new = checked(guard, result[at], leading)
@@ -55,7 +55,7 @@ def checked(guard: Guard, result: Any, leading: Any) -> Any:
     columns = _columns(record, root) if leading else None
     if columns is not None:
         return back(_by_columns(guard, record, columns, root, leading))
-    return back(guard.sample(record, Layout(leading, _with_extras, form=Form.CONVERTED)))
+    return back(guard.sample(record, Layout(leading, _with_extras, form=Form.CONVERTED, lists=True)))
 
 
 def _generated(guard: Guard, items: Any, root: Field, leading: Any) -> Iterator[Any]:
@@ -124,9 +124,11 @@ def _by_columns(guard: Guard, record: Any, columns: dict[str, Any], root: Field,
     others = frozenset(root.fields or ()).difference(columns)
     if not others.isdisjoint(containers.keyed(record) or ()):  # only some columns were stacked
         for row in rows:
-            guard.check(row, Layout(leading[1:], _without(others), form=Form.CONVERTED), "sample")
-        return guard.sample(record, Layout(leading, _without(frozenset(columns)), form=Form.CONVERTED))
-    new = guard.sample_steps(rows, Layout(leading[1:], form=Form.CONVERTED))
+            guard.check(row, Layout(leading[1:], _without(others), form=Form.CONVERTED, lists=True), "sample")
+        return guard.sample(
+            record, Layout(leading, _without(frozenset(columns)), form=Form.CONVERTED, lists=True)
+        )
+    new = guard.sample_steps(rows, Layout(leading[1:], form=Form.CONVERTED, lists=True))
     if are_same(new, rows):
         return record
     changes: dict[Path, Any] = {

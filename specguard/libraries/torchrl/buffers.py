@@ -209,7 +209,11 @@ class Buffer(Interceptor):
         # What an inverse transform stores, such as n-step returns, need not follow on.
         ordered = ordered and not transforms.changes_inserts(buffer._transform)
         return Layout(
-            leading, order=Order.live(ordered), ignore=views.ADDED, form=storages.form(buffer.storage)
+            leading,
+            order=Order.live(ordered),
+            ignore=views.ADDED,
+            form=storages.form(buffer.storage),
+            lists=storages.is_list(buffer.storage),
         )
 
     def _patch_layout(self, buffer: Any, leading: Leading, partial: bool = True) -> Layout:

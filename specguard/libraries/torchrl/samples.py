@@ -60,7 +60,13 @@ def _check_stored(
     steps, leading, closed = records.opened(data, leading, records.root_of(guard.spec), listed)
     relabels = is_a(buffer, "HERReplayBuffer")
     view = views.Relabelled(records.path_of(buffer.goal_key)) if relabels else views.as_sampled
-    layout = Layout(leading, view, partial=partial, form=storages.form(buffer.storage))
+    layout = Layout(
+        leading,
+        view,
+        partial=partial,
+        form=storages.form(buffer.storage),
+        lists=storages.is_list(buffer.storage),
+    )
     return closed(guard.sample_steps(steps, layout))
 
 

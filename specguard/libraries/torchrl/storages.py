@@ -67,7 +67,9 @@ def contents(storage: Any, cursor: int | None, spec: Spec | None) -> list[tuple[
     parts: list[tuple[Any, Layout]] = []
     for data, layout in _in_order(storage, cursor):
         steps, leading, _ = opened(data, layout.leading, root_of(spec))
-        layout = layout._replace(leading=leading, view=views.anywhere, ignore=views.ADDED)
+        layout = layout._replace(
+            leading=leading, view=views.anywhere, ignore=views.ADDED, lists=is_list(storage)
+        )
         parts += [(step, layout) for step in steps]
     found = order.of_rows(parts, spec, padded=bool(parts) and padding.mask_of(parts[0][0]) is not None)
     return [(step, layout._replace(order=found)) for step, layout in parts]

@@ -1,0 +1,161 @@
+"""Nested tensors and lazy stacks, whose rows differ in size."""
+
+import pytest
+import torch
+from tensordict import TensorDict, lazy_stack
+from torchrl.data import LazyStackStorage, ListStorage, ReplayBuffer
+
+import specguard
+from specguard import Field, Spec, SpecWarning, ValidationError
+from tests.support.generated import verdict
+
+pytestmark = pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+SPEC = Spec({"tokens": Field("int64[t]", max=9), "logits": Field("float32[t, 2]", max=[1, 5])})
+
+
+def rows(*sizes):
+    return [{"tokens": torch.zeros(n, dtype=torch.long), "logits": torch.zeros(n, 2)} for n in sizes]
+
+
+def nested(layout):
+    return lambda steps: {
+        key: torch.nested.nested_tensor([step[key] for step in steps], layout=layout) for key in steps[0]
+    }
+
+
+def stacked(steps):
+    return lazy_stack([TensorDict(step, []) for step in steps])
+
+
+FORMS = {
+    "jagged": nested(torch.jagged),
+    "strided": nested(torch.strided),
+    "lazy stack": stacked,
+    "lists": lambda steps: {key: [step[key] for step in steps] for key in steps[0]},
+}
+forms = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+
+
+def check(record, spec=SPEC, leading=("batch",)):
+    report = specguard.check(record, spec, leading)
+    assert not report.unchecked
+    return verdict(report)
+
+
+@forms
+def test_values_are_read_and_placed(form):
+    steps = rows(3, 0, 5)
+    for _ in range(4):
+        assert check(form(steps)) == []
+    steps[2]["logits"][1, 0], steps[2]["logits"][4, 1], steps[0]["tokens"][2] = 3, torch.nan, 10
+    assert check(form(steps)) == [
+        ("bounds", ("tokens",), (0, 2)),
+        ("non_finite", ("logits",), (2, 4, 1)),
+        ("bounds", ("logits",), (2, 1, 0)),
+    ]
+
+
+@forms
+def test_sizes_must_agree_row_by_row(form):
+    steps = rows(3, 4)
+    fixed = Spec({"tokens": "int64[t]", "logits": "float32[3, n]"})
+    assert check(form(steps), fixed) == [("shape", ("logits",), (1,))]
+    steps[0]["logits"], steps[1]["logits"] = steps[1]["logits"], steps[0]["logits"]
+    assert check(form(steps)) == [("shape", ("logits",), (0,))]
+
+
+@forms
+def test_infer(form):
+    steps = rows(3, 5)
+    steps[1]["logits"][0, 0] = torch.nan
+    with pytest.warns(SpecWarning, match="logits: holds NaN"):
+        spec = specguard.infer(form(steps), leading=("batch",))
+    assert spec == Spec({"tokens": "int64[null]", "logits": "float32[null, 2]"})
+
+
+def test_what_lies_between_or_beside_the_rows_is_not_read():
+    padded = torch.tensor([[0, 0, torch.nan], [0, torch.nan, torch.nan]])
+    holes = torch.nested.narrow(padded, 1, 0, torch.tensor([2, 1]), layout=torch.jagged)
+    short = torch.nested.nested_tensor_from_jagged(padded[0], torch.tensor([0, 1, 2]))
+    assert check(holes, Spec("float32[t]")) == check(short, Spec("float32[t]")) == []
+
+
+def test_a_transposed_jagged_tensor_and_a_ragged_time_axis():
+    x = torch.nested.nested_tensor([torch.zeros(2, 3), torch.zeros(4, 3)], layout=torch.jagged)
+    x.values()[5, 1] = torch.inf
+    assert check(x.transpose(1, 2), Spec("float32[3, t]")) == [("non_finite", (), (1, 1, 3))]
+    assert check(x, Spec("float32[3]"), ("batch", "time")) == [("non_finite", (), (1, 3, 1))]
+
+
+def test_members_of_a_lazy_stack_may_differ_in_dtype_and_keys():
+    steps = rows(3, 4)
+    steps[1]["tokens"] = steps[1]["tokens"].int()
+    assert check(stacked(steps)) == [("dtype", ("tokens",), None)]
+    steps = [{"a": torch.zeros(2)}, {"a": torch.zeros(2), "b": torch.tensor([0, torch.nan])}]
+    optional = Spec({"a": "float32[2]", "b": Field("float32[2]", optional=True)})
+    assert check(stacked(steps), optional) == [("non_finite", ("b",), (1, 1))]
+    assert check(stacked(steps), Spec({"a": "float32[2]"})) == [("unexpected_field", ("b",), None)]
+    assert check(stacked(steps), Spec({"a": "float32[2]", "b": "float32[2]"}))[0] == (
+        "missing_field",
+        ("b",),
+        (0,),
+    )
+    with pytest.warns(SpecWarning):
+        assert specguard.infer(stacked(steps), leading=("batch",)) == optional
+
+
+def test_unlike_agents_stacked_behind_the_batch():
+    agents = [TensorDict({"obs": torch.zeros(4, size)}, [4]) for size in (2, 3)]
+    agents[1]["obs"][3, 2] = torch.nan
+    record = TensorDict({"agents": lazy_stack(agents, 1)}, [4])
+    spec = Spec({"agents": {"fields": {"obs": "float32[2, null]"}}})
+    assert check(record, spec) == [("non_finite", ("agents", "obs"), (3, 1, 2))]
+
+
+def test_adapters_on_a_nested_tensor():
+    x = torch.nested.nested_tensor([torch.ones(2), torch.ones(1)], dtype=torch.float64, layout=torch.jagged)
+    spec = Spec({"x": Field("float32[t]")})
+    new = specguard.adapt({"x": x.requires_grad_()}, spec, ("batch",), allow=["cast", "detach"])["x"]
+    assert (new.dtype, new.requires_grad, [len(row) for row in new]) == (torch.float32, False, [2, 1])
+    with pytest.raises(ValidationError, match="Not adapted"):
+        specguard.adapt({"x": new}, Spec({"x": Field("float32[t]", max=0)}), ("batch",), allow=["clip"])
+
+
+class Memory:
+    def __init__(self):
+        self.steps = []
+
+    def push(self, step):
+        self.steps.append(step)
+
+
+@forms
+@pytest.mark.parametrize("spec", [None, Spec({"tokens": "int64[n, t]", "logits": "float32[n, t, 2]"})])
+def test_a_guard_finds_nan(form, spec, recwarn, tmp_path):
+    memory = specguard.guard(Memory(), spec, insert="push", quarantine=tmp_path)
+    for size in range(3, 9):
+        memory.push(form(rows(2, size)))
+    steps = rows(2, 8)
+    steps[1]["logits"][7, 1] = torch.nan
+    with pytest.raises(ValidationError, match="non_finite"):
+        memory.push(form(steps))
+    assert len(memory.steps) == 6
+    assert not [str(w.message) for w in recwarn if issubclass(w.category, SpecWarning)]
+
+
+@pytest.mark.parametrize("storage", [ListStorage, LazyStackStorage])
+def test_a_torchrl_sample_passes_check_as_it_passes_the_guard(storage):
+    buffer = specguard.guard(
+        ReplayBuffer(storage=storage(10), collate_fn=lambda x: lazy_stack(list(x))), SPEC
+    )
+    buffer.extend(stacked(rows(2, 3, 4)))
+    assert check(buffer.sample(16)) == []
+
+
+def test_torchrl_keeps_lists_of_tokens_in_a_list_storage():
+    buffer = ReplayBuffer(storage=ListStorage(10), collate_fn=list)
+    buffer = specguard.guard(buffer, Spec({"tokens": Field("int64[t]", max=9)}))
+    buffer.extend([{"tokens": [1, 2]}, {"tokens": [3]}])
+    buffer.sample(4)
+    with pytest.raises(ValidationError, match="bounds"):
+        buffer.add({"tokens": [1, 10]})
