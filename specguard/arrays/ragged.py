@@ -193,9 +193,9 @@ def _rows_of(value: Any) -> Sequence[Any] | None:
 
 def _probes(items: list[Any]) -> list[Any]:
     """A few of Python's scalars, such that a dtype which holds them holds all the `items`."""
-    kinds, probes = set(map(type, items)), []
+    kinds, probes = set(map(type, items)), list[Any]()
     for kind in sorted(kinds, key=lambda kind: kind.__name__):
-        own = items if len(kinds) == 1 else [item for item in items if type(item) is kind]
+        own: list[Any] = items if len(kinds) == 1 else [item for item in items if type(item) is kind]
         if kind is float and not math.isfinite(sum(own)):
             own = list(filter(math.isfinite, own)) or own[:1]
         probes += [min(own), max(own)] if kind in (int, float) else own[:1]

@@ -55,7 +55,9 @@ class Flags(dict[Path, Mask]):
     def for_team(self) -> Mask:
         """The steps at which one array holds the same value for several agents, as [time, stream, 1]."""
         first = next(iter(self.values()))
-        return np.asarray((first == first[..., :1]).all(axis=2, keepdims=True) & (() in self and not self.is_shared))
+        return np.asarray(
+            (first == first[..., :1]).all(axis=2, keepdims=True) & (() in self and not self.is_shared)
+        )
 
 
 def all_agents_have(flags: list[Flags]) -> Mask:
@@ -63,7 +65,9 @@ def all_agents_have(flags: list[Flags]) -> Mask:
     found = []
     for own in flags:
         either = (
-            functools.reduce(operator.or_, (x for other in flags if (x := other.matching(path, flag)) is not None))
+            functools.reduce(
+                operator.or_, (x for other in flags if (x := other.matching(path, flag)) is not None)
+            )
             for path, flag in own.items()
         )
         found.append(np.all([flag.all(axis=2) for flag in either], axis=0))
@@ -160,14 +164,18 @@ def _equal(a: NDArray[Any], b: NDArray[Any]) -> Mask:
     return same if np.count_nonzero(same) == same.size else same | ((a != a) & (b != b))
 
 
-def role_arrays(record: Any, roles: Mapping[str, Path], root: Field | None = None) -> Iterator[tuple[Key, Array]]:
+def role_arrays(
+    record: Any, roles: Mapping[str, Path], root: Field | None = None
+) -> Iterator[tuple[Key, Array]]:
     """The arrays of a record that rules can compare: numbers, and ids of any kind.
 
     Given the `root`, a list that stands for an array counts as one.
     """
     for role, place in roles.items():
         value = containers.get(record, place)
-        found = [((), describe(value))] if type(value) is np.ndarray else _arrays(value, root and at(root, place))
+        found = (
+            [((), describe(value))] if type(value) is np.ndarray else _arrays(value, root and at(root, place))
+        )
         for path, array in found:
             if array is not None and (role == "episode_id" or holds_numbers(array)):
                 yield (role, path), array
@@ -176,8 +184,11 @@ def role_arrays(record: Any, roles: Mapping[str, Path], root: Field | None = Non
 def _arrays(value: Any, field: Field | None, path: Path = ()) -> Iterator[tuple[Path, Array | None]]:
     if field is not None and field.kind == "array" and ragged.is_list(value):
         rows = ragged.read(value, dtypes.members(field.dtype or ()))
-        is_even = rows is not None and None not in rows.shape
-        yield path, rows and (rows.flat if is_even else dataclasses.replace(rows.flat, hidden=ragged.UNEVEN))
+        if rows is not None:
+            yield (
+                path,
+                dataclasses.replace(rows.flat, hidden=ragged.UNEVEN) if None in rows.shape else rows.flat,
+            )
     elif field is None or field.kind == "array" or (inside := containers.children(value)) is None:
         yield from ((place, describe(leaf)) for place, leaf in containers.leaves(value, path))
     else:
@@ -210,7 +221,9 @@ class StepReader:
         for key, array in role_arrays(record, roles, self._root):
             if array.hidden == ragged.UNEVEN:
                 if key[0] != "reward":
-                    self.unread.append(((*roles[key[0]], *key[1]), f"{ragged.UNEVEN}, in the trajectory rules"))
+                    self.unread.append(
+                        ((*roles[key[0]], *key[1]), f"{ragged.UNEVEN}, in the trajectory rules")
+                    )
                 continue
             if array.hidden:
                 raise Unreadable(array.hidden)

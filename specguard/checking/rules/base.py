@@ -210,4 +210,6 @@ class Window:
         for marks, is_weak in ((wrong & ~weak, False), (wrong & weak, True)) if wrong.any() else ():
             if marks.any():
                 whose = f", for agent {np.argwhere(marks)[0, 2]}" if marks.shape[2] > 1 else ""
-                self.report(rule, role, marks.any(axis=2), expected, actual + whose, is_weak, below=below)
+                self.report(
+                    rule, role, np.asarray(marks.any(axis=2)), expected, actual + whose, is_weak, below=below
+                )

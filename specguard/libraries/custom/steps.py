@@ -160,11 +160,16 @@ def _is_wrapped(item: Any, root: Field, count: int) -> bool:
 def _are_rows(table: Any) -> bool:
     """For as many steps as there are fields: a column holds values of one sort, and a step does not."""
     sorts = [list(map(sort_of, line)) for line in table]
-    along, across = (
-        sum(len(set(line)) for line in lines) / max(len(lines), 1)
-        for lines in (sorts, list(zip(*sorts, strict=True)))
-    )
-    return type(table) is list if along == across else across < along
+    # Dtypes and ranks go before sizes, which tokens change from step to step.
+    rough = [[(own[0], len(own[1] or ())) if type(own) is tuple else own for own in line] for line in sorts]
+    for grid in (rough, sorts):
+        along, across = (
+            sum(len(set(line)) for line in lines) / max(len(lines), 1)
+            for lines in (grid, list(zip(*grid, strict=True)))
+        )
+        if along != across:
+            return across < along
+    return type(table) is list
 
 
 def sort_of(value: Any) -> Any:

@@ -159,7 +159,7 @@ def test_a_stored_source_is_checked_member_by_member(tmp_path):
     np.savez(tmp_path / "x.npz", **arrays, **{"done/a": np.zeros(5, bool)})
     (tmp_path / "s.yaml").write_text(TEXT)
     arguments = ["check", str(tmp_path / "s.yaml"), str(tmp_path / "x.npz")]
-    result = CliRunner().invoke(main, [*arguments, "--json", "--html", str(tmp_path / "x.html")])
+    result = CliRunner().invoke(main, [*arguments, "--format", "json", "--report", str(tmp_path / "x.html")])
     assert result.exit_code == 1, result.output
     violations = json.loads(result.stdout)["sources"][0]["violations"]
     assert [(v["code"], v["path"]) for v in violations] == [("bounds", ["obs", "b"])]
