@@ -9,7 +9,7 @@ import numpy as np
 
 from specguard.arrays import Array, dtypes
 from specguard.arrays.devices import Later, Reductions, reductions
-from specguard.checking.steps import DISTANCE, IMAGE, IS_RICH, Key, StepReader, Steps, Unreadable, role_arrays
+from specguard.checking.steps import DISTANCE, IMAGE, IS_RICH, Key, StepReader, Steps, Unreadable
 from specguard.report import Path
 
 _SIDES = ("observation", "next_observation")
@@ -20,7 +20,7 @@ def reduce(reader: StepReader, record: Any, roles: Mapping[str, Path]) -> Later[
 
     Flags and ids cross as they are. An observation becomes a fingerprint, and a reward says only whether it is zero.
     """
-    arrays = dict(role_arrays(record, roles))
+    arrays = reader.arrays(record, roles)
     on = next(filter(None, map(reductions, arrays.values())), None)
     if on is None:
         return None

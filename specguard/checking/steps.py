@@ -215,16 +215,19 @@ class StepReader:
         #: (time, streams), once an array has been read.
         self.size = (0, 0)
 
+    def arrays(self, record: Any, roles: Mapping[str, Path]) -> dict[Key, Array]:
+        """The roles' arrays, less those with rows of different sizes."""
+        found = dict(role_arrays(record, roles, self._root))
+        for role, path in [key for key, array in found.items() if array.hidden == ragged.UNEVEN]:
+            del found[role, path]
+            note = (*roles[role], *path), f"{ragged.UNEVEN}, in the trajectory rules"
+            self.unread += [] if role == "reward" or note in self.unread else [note]
+        return found
+
     def read(self, record: Any, roles: Mapping[str, Path]) -> Steps | None:
         columns: dict[Key, NDArray[Any]] = {}
         self._sizes, self.size = None, (0, 0)
-        for key, array in role_arrays(record, roles, self._root):
-            if array.hidden == ragged.UNEVEN:
-                if key[0] != "reward":
-                    self.unread.append(
-                        ((*roles[key[0]], *key[1]), f"{ragged.UNEVEN}, in the trajectory rules")
-                    )
-                continue
+        for key, array in self.arrays(record, roles).items():
             if array.hidden:
                 raise Unreadable(array.hidden)
             if (column := self.as_column(array.numpy(), np)) is not None:

@@ -161,7 +161,7 @@ def test_a_stored_source_is_checked_member_by_member(tmp_path):
     arguments = ["check", str(tmp_path / "s.yaml"), str(tmp_path / "x.npz")]
     result = CliRunner().invoke(main, [*arguments, "--format", "json", "--report", str(tmp_path / "x.html")])
     assert result.exit_code == 1, result.output
-    violations = json.loads(result.stdout)["sources"][0]["violations"]
+    violations = json.loads(result.stdout)["violations"]
     assert [(v["code"], v["path"]) for v in violations] == [("bounds", ["obs", "b"])]
 
 
