@@ -57,6 +57,7 @@ bench:
 	@$(IN) torch -m benchmarks.buffers
 	@$(IN) tf -m benchmarks.buffers
 	@$(IN) torch -m benchmarks.training
+	@$(IN) torch -m benchmarks.jax_loop
 
 bench-scan:
 	@$(IN) datasets benchmarks/scan.py; first=$$?; $(IN) datasets -m benchmarks.audit && exit $$first

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from specguard.arrays import containers, describe, tf_graph
-from specguard.checking import Engine, Layout, hints
+from specguard.arrays import containers, describe, tf_graph, tracing
+from specguard.checking import Engine, Layout, hints, screen
 from specguard.conversion import as_spec
 from specguard.report import OK, Path, Report, ValidationError, Violation
 from specguard.report.text import dotted, escape, listing, unknown
@@ -57,8 +57,9 @@ def _wrapped(function: Any, contract: _Contract) -> Any:
         record = contract.bind(args, kwargs)
         if record is None:
             return function(*args, **kwargs)  # to raise its own TypeError
-        if tf_graph.tracing():
-            return contract.in_graph(record, lambda: tf_graph.converted(function)(*args, **kwargs))
+        if tracing.is_active():
+            own = tf_graph.converted(function) if tf_graph.tracing() else function
+            return contract.while_tracing(record, lambda: own(*args, **kwargs))
         before, after = contract.before, contract.after
         compiler = getattr(sys.modules.get("torch"), "compiler", None)
         if compiler is not None and compiler.is_compiling():  # the checks run between the graphs
@@ -188,27 +189,23 @@ class _Contract:
             self._settle(report, side, record, sizes, title, "\n".join(notes))
         return result
 
-    def in_graph(self, record: Any, call: Callable[[], Any]) -> Any:
-        """Check what tracing shows now; and the values and unknown sizes each time that the graph runs."""
-        sizes = self.before(record)
-        if tf_graph.under_xla():
-            return self.after(call(), sizes)
-
-        def arguments_pass(values: Any) -> bool:
-            self.before(values)
-            return True
-
-        def result_passes(values: Any) -> bool:
-            self.after(values[1], self._arguments.sizes(values[0]))
-            return True
-
-        if tf_graph.is_symbolic(record):
-            result = tf_graph.when(tf_graph.gate(record, arguments_pass), call, may_fail=False)
+    def while_tracing(self, record: Any, call: Callable[[], Any]) -> Any:
+        """Check what tracing shows now; and the values and unknown sizes each time that the program runs."""
+        sizes, side = self.before(record), self._result
+        if (first := tracing.checked_later(record)) is not None:
+            verdict = first.require(
+                record, self.before, lambda: screen.suspect_values(first, self._arguments.engine, record)
+            )
+            result = first.when(verdict, call, None)
         else:
             result = call()
         self.after(result, sizes)
-        if self._result is not None and tf_graph.is_symbolic(result):
-            tf_graph.gate((record if self._shares else {}, result), result_passes)
+        if side is not None and (last := tracing.checked_later(result)) is not None:
+            last.require(
+                (record if self._shares else {}, result),
+                lambda values: self.after(values[1], self._arguments.sizes(values[0])),
+                lambda: screen.suspect_values(last, side.engine, side.seen({_RESULT: result})),
+            )
         return result
 
     def _settle(self, report: Report, side: _Side, record: Any, sizes: _Sizes, title: str, note: str) -> None:
@@ -216,8 +213,8 @@ class _Contract:
             sizes = {**side.sizes(record), **sizes}
             faults = {_of_a_call(fault, side.root, record, sizes): None for fault in report.violations}
             raise ValidationError(dataclasses.replace(report, violations=tuple(faults)), title, note)
-        if tf_graph.tracing() and not tf_graph.under_xla():
-            return  # the graph checks these when it runs
+        if tracing.checked_later(record) is not None:
+            return
         for reason in {reason for _, reason in report.unchecked} - self._said:
             self._said.add(reason)
             names = listing(dotted(path) for path, why in report.unchecked if why == reason)

@@ -8,8 +8,8 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
-from specguard.arrays import tf_graph
-from specguard.checking import Checker, Layout, Leading, Levels, Order, Pace, parse_leading, rules
+from specguard.arrays import tf_graph, tracing
+from specguard.checking import Checker, Layout, Leading, Levels, Order, Pace, parse_leading, rules, screen
 from specguard.conversion import as_spec
 from specguard.report import OK, Report, ValidationError, warn
 from specguard.report.text import dotted, listing
@@ -66,7 +66,7 @@ class Validator:
 
     @tf_graph.unconverted
     def validate(self, data: Any) -> None:
-        """Raise `ValidationError` unless `data` conforms. In a `tf.function`, values are checked when it runs."""
+        """Raise `ValidationError` unless `data` conforms. Traced values are checked when the program runs."""
         report = self.check(data)
         if report is self._clean:
             return
@@ -75,8 +75,8 @@ class Validator:
             raise ValidationError(report, title)
         if report.warnings:
             warn(str(report))
-        if tf_graph.is_symbolic(data) and not tf_graph.under_xla():
-            tf_graph.gate(data, lambda values: self.validate(values) is None)
+        if (later := tracing.checked_later(data)) is not None:
+            later.require(data, self.validate, lambda: screen.suspect(later, self._plan, data, self._levels))
             return
         for reason in {reason for _, reason in report.unchecked} - self._said:
             self._said.add(reason)

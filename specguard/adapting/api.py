@@ -6,7 +6,8 @@ from typing import Any
 
 from specguard.adapting.mending import mend
 from specguard.adapting.names import DEFAULT, parse_adapters
-from specguard.arrays import tf_graph
+from specguard.arrays import tf_graph, tracing
+from specguard.checking import screen
 from specguard.report import ValidationError
 from specguard.spec.model import label
 from specguard.validation import cached_validator
@@ -36,7 +37,10 @@ def adapt(data: Any, spec: Any, leading: Any = (), allow: Any = None) -> Any:
         return mended.records[0]
 
     result = adapted(data)
-    if tf_graph.is_symbolic(data) and not tf_graph.under_xla():
-        # The graph adapts on trust. Each run repeats it on the real values, which may be refused.
-        return tf_graph.after(tf_graph.gate(data, lambda values: adapted(values) is not None), result)
+    if (later := tracing.checked_later(data)) is not None:
+        # The program adapts on trust. A run repeats it on the real values, which may be refused.
+        verdict = later.require(
+            data, adapted, lambda: screen.suspect(later, validator._plan, result, original=data)
+        )
+        return later.after(verdict, result)
     return result

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from specguard.adapting.names import Refusal
 from specguard.arrays import NUMPY, PYTHON, Array, containers, describe, dtypes
-from specguard.arrays.tf_graph import IN_GRAPH
+from specguard.arrays.tracing import CHECKED_LATER
 from specguard.checking.hints import looks_scaled
 from specguard.spec import Field
 
@@ -64,7 +64,7 @@ def _check_survives(array: Array, target: str, field: Field) -> None:
         or (source in dtypes.COMPLEX and target not in dtypes.COMPLEX)
     ):
         raise Refusal(f"{source} does not convert to {target}")
-    if _always_survives(source, target) or array.hidden == IN_GRAPH:  # a graph is judged each time it runs
+    if _always_survives(source, target) or array.hidden in CHECKED_LATER:  # judged each time that it runs
         return
     if array.hidden:
         raise Refusal(f"{target} may not hold the values, and {array.hidden} cannot be read")

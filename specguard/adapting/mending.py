@@ -11,7 +11,7 @@ import numpy as np
 from specguard.adapting import casting, shapes
 from specguard.adapting.names import Refusal
 from specguard.arrays import PYTHON, Array, containers, describe, dtypes
-from specguard.arrays.tf_graph import IN_GRAPH
+from specguard.arrays.tracing import CHECKED_LATER
 from specguard.checking import Engine, metadata
 from specguard.checking.limits import limits_of
 from specguard.checking.structure import Leaf, Walk
@@ -255,7 +255,7 @@ def _clipped(leaf: Leaf) -> Any:
     if dtype is None or not right or (field.min is None and field.max is None):
         return array.value
     limits = limits_of(field, dtype)
-    if limits.low is None or limits.high is None or (array.hidden and array.hidden != IN_GRAPH):
+    if limits.low is None or limits.high is None or (array.hidden and array.hidden not in CHECKED_LATER):
         return array.value
     if not limits.uniform and (array.shape or ())[-len(field.shape) :] != field.shape:
         return array.value

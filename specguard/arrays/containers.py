@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
-from specguard.arrays import stacks
+from specguard.arrays import pytrees, stacks
 from specguard.report.text import Path
 
 #: Deeper than any spec. Walks stop here, which also ends them on a container that holds itself.
@@ -39,7 +39,9 @@ def _kind(cls: type) -> str | None:
         return "namedtuple"
     if dataclasses.is_dataclass(cls):
         return "dataclass"
-    return "namespace" if issubclass(cls, types.SimpleNamespace) else None
+    if issubclass(cls, types.SimpleNamespace):
+        return "namespace"
+    return "pytree" if pytrees.is_registered(cls) else None
 
 
 def kind(x: Any) -> str | None:
@@ -78,6 +80,8 @@ def _items(x: Any) -> dict[Any, Any] | None:
             return {field.name: getattr(x, field.name) for field in dataclasses.fields(x)}
         case "batch" | "namespace":
             return vars(x)
+        case "pytree":
+            return pytrees.children(x)
     return None
 
 
@@ -156,7 +160,7 @@ def _rebuilt(x: Any, new: dict[Any, Any]) -> Any:
     sort = kind(x)
     if sort in ("tensordict", "tensorclass"):
         return _rebuilt_tensordict(x, new)
-    if sort in ("namedtuple", "dataclass", None) and any(value is REMOVE for value in new.values()):
+    if sort in ("namedtuple", "dataclass", "pytree", None) and any(value is REMOVE for value in new.values()):
         raise ValueError(f"a {x.__class__.__name__} cannot lose a field")
     if sort is None or sort == "namedtuple":
         names = getattr(x, "_fields", range(len(x)))
@@ -166,6 +170,8 @@ def _rebuilt(x: Any, new: dict[Any, Any]) -> Any:
         return x.__class__._make(values) if sort else x.__class__(values)
     if sort == "mapping":
         return _rebuilt_mapping(x, new)
+    if sort == "pytree":
+        return pytrees.rebuilt(x, new)
     result = copy.copy(x) if sort != "batch" else x.__class__()
     if sort == "batch":
         vars(result).update(vars(x))

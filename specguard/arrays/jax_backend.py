@@ -8,7 +8,9 @@ import jax
 from numpy.typing import NDArray
 
 from specguard.arrays import dtypes
-from specguard.arrays.base import Array, Backend
+from specguard.arrays.base import Array, Backend, Tracing
+from specguard.arrays.jax_tracing import TRACING
+from specguard.arrays.tracing import UNDER_JAX
 from specguard.arrays.numpy_backend import NUMPY
 
 
@@ -18,7 +20,7 @@ class Jax(Backend):
     def describe(self, x: Any) -> Array:
         dtype = dtypes.of_numpy(x.dtype)
         if isinstance(x, jax.core.Tracer):
-            return Array(x, self, dtype, tuple(x.shape), "any", hidden="values under a JAX transform")
+            return Array(x, self, dtype, tuple(x.shape), "any", hidden=UNDER_JAX)
         devices = x.devices()
         first = next(iter(devices))
         kind = "cuda" if first.platform == "gpu" else first.platform
@@ -27,6 +29,9 @@ class Jax(Backend):
 
     def to_numpy(self, x: Any) -> NDArray[Any]:
         return NUMPY.to_numpy(x)
+
+    def tracing(self, x: Any) -> Tracing | None:
+        return TRACING if isinstance(x, jax.core.Tracer) else None
 
     def cast(self, x: Any, dtype: str) -> Any:
         if jax.dtypes.canonicalize_dtype(dtype).name != dtype:

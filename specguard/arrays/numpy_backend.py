@@ -15,6 +15,10 @@ class Bfloat16(np.ndarray):
     """A float32 array that stands for bfloat16 values read from a file, since NumPy has no such dtype."""
 
 
+class Fetched(np.ndarray):
+    """A copy on the host of an array in a traced program, which may have been on any device."""
+
+
 class NumPy(Backend):
     name = "NumPy"
 
@@ -25,7 +29,7 @@ class NumPy(Backend):
         # TensorFlow and Reverb hand strings over as object arrays.
         if dtype == "object" and x.size and all(isinstance(item, str | bytes) for item in x.flat):
             dtype = "string"
-        return Array(x, self, dtype, x.shape)
+        return Array(x, self, dtype, x.shape, "any" if isinstance(x, Fetched) else "cpu")
 
     def to_numpy(self, x: Any) -> NDArray[Any]:
         array = np.asarray(x)

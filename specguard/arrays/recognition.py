@@ -22,7 +22,7 @@ _FRAMEWORKS = (
 
 
 @functools.lru_cache(maxsize=512)
-def _backend(cls: type) -> Backend | None:
+def backend_of(cls: type) -> Backend | None:
     if issubclass(cls, np.ndarray | np.generic):  # first: numpy.float64 is also a float
         return NUMPY
     if issubclass(cls, SCALAR_TYPES):
@@ -44,7 +44,7 @@ def _ragged() -> Backend:
 def describe(x: Any) -> Array | None:
     """`x` with its metadata, or None if it is neither an array nor a scalar."""
     try:
-        backend = _backend(type(x))  # type: ignore[arg-type]
+        backend = backend_of(type(x))  # type: ignore[arg-type]
         if backend is None and hasattr(type(x), "__array__") and containers.kind(x) is None:
             backend = NUMPY
         elif backend is not None and backend.name == "torch" and x.is_nested:

@@ -2,14 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from specguard.arrays.base import Array, Backend, Shape
+from specguard.arrays import tf_graph
+from specguard.arrays.base import Array, Backend, Judge, Run, Shape, Tracing
 from specguard.arrays.numpy_backend import NUMPY
 from specguard.arrays.tf_graph import IN_GRAPH, UNDER_XLA, under_xla
+
+
+class GraphTracing(Tracing):
+    """A graph calls the check on every run, since only then are all of its shapes known."""
+
+    def calls_back(self) -> bool:
+        return not under_xla()
+
+    def gate(self, record: Any, judge: Judge, suspect: Callable[[], Any], decides: bool = False) -> Any:
+        return tf_graph.gate(record, lambda values: judge(values, Run()))
+
+    def after(self, verdict: Any, record: Any) -> Any:
+        return tf_graph.after(verdict, record)
+
+    def when(self, verdict: Any, write: Callable[[], Any], dropped: Callable[[], Any] | None) -> Any:
+        return tf_graph.when(verdict, write, may_fail=dropped is not None)
 
 
 class TensorFlow(Backend):
@@ -27,6 +45,9 @@ class TensorFlow(Backend):
 
     def to_numpy(self, x: Any) -> NDArray[Any]:
         return NUMPY.to_numpy(x.numpy())
+
+    def tracing(self, x: Any) -> Tracing | None:
+        return TRACING if tf_graph.tracing() else None
 
     def reshape(self, x: Any, shape: Shape) -> Any:
         # Sizes that the graph does not know keep their order.
@@ -51,4 +72,4 @@ class TensorFlow(Backend):
             return tf.identity(x)
 
 
-BACKEND = TensorFlow()
+BACKEND, TRACING = TensorFlow(), GraphTracing()

@@ -12,6 +12,7 @@ from specguard.guarding import settings as options
 from specguard.guarding import stored
 from specguard.guarding.attachment import attached, connect
 from specguard.guarding.counters import Stats
+from specguard.guarding.fields import interceptor_of
 from specguard.guarding.guard import Guard
 from specguard.guarding.library import find
 from specguard.guarding.objects import guard_object
@@ -69,11 +70,13 @@ def stats(buffer: Any) -> Stats:
 
     With `values="deferred"`, it first reads the waiting verdicts, and so may raise `ValidationError`.
     """
-    if isinstance(buffer, type) or settings_of(type(buffer)) is None:
+    has_guarded_class = not isinstance(buffer, type) and settings_of(type(buffer)) is not None
+    interceptor = (attached(buffer) or connect(buffer)) if has_guarded_class else interceptor_of(buffer)
+    if interceptor is None:
         raise TypeError(
             f"this {escape(type(buffer).__name__)} is not guarded; pass an object that specguard.guard gave or built"
         )
-    counters = (attached(buffer) or connect(buffer)).guard.counters
+    counters = interceptor.guard.counters
     counters.backlog.read()
     return counters.snapshot()
 

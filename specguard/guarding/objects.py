@@ -6,7 +6,9 @@ from typing import Any
 
 from specguard.guarding import stored
 from specguard.guarding.attachment import TABLE, attach, attached, connect, prepare
+from specguard.guarding.fields import FieldInterceptor
 from specguard.guarding.guard import Guard
+from specguard.guarding.library import find
 from specguard.guarding.settings import Settings
 from specguard.report.text import escape
 
@@ -18,6 +20,10 @@ def guard_object(buffer: Any, settings: Settings, guard: Guard | None = None) ->
     `buffer` is left as it was.
     """
     old, previous = type(buffer), attached(buffer)
+    kind = find(old, settings)
+    if kind is not None and issubclass(kind, FieldInterceptor):
+        attach(buffer, prepare(buffer, kind(guard or Guard(settings, escape(old.__name__)))))
+        return buffer
     cls = stored.guarded_class(old, settings)
     try:
         object.__setattr__(buffer, "__class__", cls)

@@ -12,6 +12,7 @@ import numpy as np
 
 from specguard.guarding import Interceptor, policy, stored
 from specguard.guarding.attachment import attached, guarded_objects
+from specguard.guarding.fields import FieldInterceptor
 from specguard.guarding.objects import guard_object
 from specguard.guarding.settings import Settings, settings_of
 from specguard.guarding.subclass import bare
@@ -27,6 +28,8 @@ class AutomaticGuards:
         #: The counters that each buffer was given, by its id. The program may have guarded it anew since.
         self.given: dict[int, Any] = {}
         self._classes: set[type] = set()
+        #: These live in a buffer's functions, which may outlast it.
+        self._of_functions: weakref.WeakSet[FieldInterceptor] = weakref.WeakSet()
 
     def owns(self, interceptor: Interceptor | None) -> bool:
         return interceptor is not None and interceptor.guard.counters in self._counters
@@ -43,8 +46,11 @@ class AutomaticGuards:
         weakref.finalize(buffer, self.given.pop, id(buffer), None)
         self._counters.add(interceptor.guard.counters)
         policy.AUTOMATIC[interceptor.guard.counters] = self._spec_option
-        self._classes.add(type(buffer))
-        copyreg.pickle(type(buffer), self._reduce)
+        if isinstance(interceptor, FieldInterceptor):
+            self._of_functions.add(interceptor)
+        else:
+            self._classes.add(type(buffer))
+            copyreg.pickle(type(buffer), self._reduce)
         return interceptor
 
     def subordinate(self, part: Interceptor, holder: Interceptor) -> None:
@@ -57,6 +63,8 @@ class AutomaticGuards:
                 # It stays attached, and idle, for those who still hold one of its bound methods.
                 interceptor.ready = False
                 object.__setattr__(buffer, "__class__", bare(type(buffer)))
+        for each in self._of_functions:
+            each.retired = True
         for cls in self._classes:
             copyreg.dispatch_table.pop(cls, None)
 

@@ -184,11 +184,16 @@ class Session:
         return self._switches.envs and kind.__module__.startswith("specguard.libraries.gymnasium.")
 
     def _built(self, buffer: Any) -> None:
+        from specguard.guarding.fields import FieldInterceptor
+        from specguard.guarding.library import find
         from specguard.running.automatic import AutomaticGuards, guarded_parts
 
         cls = type(buffer)
         settings = None if hasattr(cls, "__specguard__") else self._settings_for(cls)
         if settings is None:
+            return
+        kind = find(cls, settings)
+        if kind is not None and issubclass(kind, FieldInterceptor) and not kind.is_finished(buffer):
             return
         guards = self._guards = self._guards or AutomaticGuards(self._spec_option)
         parts = guarded_parts(buffer)

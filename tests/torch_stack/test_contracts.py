@@ -26,12 +26,16 @@ def test_arguments_share_a_device_but_the_result_may_move():
         move(torch.ones(2, device="meta"), torch.ones(2))
 
 
-def test_under_jit_shapes_are_checked_and_values_are_reported_as_not(caplog):
+def test_under_jit_shapes_are_checked_while_tracing():
     jitted = jax.jit(total, static_argnames="keepdims")
     assert jitted(jnp.ones((3, 2))).shape == (3,)
-    assert "not checked for total()" in caplog.text
     with pytest.raises(ValidationError, match="broadcast"):
         jitted(jnp.ones((3, 2)), keepdims=True)
+
+
+def test_values_that_cannot_be_read_are_reported_as_not_checked(caplog):
+    total(torch.ones(3, 2, device="meta"))
+    assert "not checked for total()" in caplog.text
 
 
 def test_a_checked_function_can_be_compiled_by_torch():

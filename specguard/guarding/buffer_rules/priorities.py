@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from specguard.arrays import Array, containers, describe, devices, tf_graph
+from specguard.arrays import Array, containers, describe, devices, tracing
 from specguard.checking import Layout
+from specguard.guarding import traced
 from specguard.report import Report, Violation
 from specguard.report.text import escape
 
@@ -64,15 +65,28 @@ def check(guard: Guard, name: str, given: Any, harms: Harms = proportional) -> b
 
 
 def checked(
-    guard: Guard, name: str, given: Any, write: Callable[[], Any], harms: Harms = proportional
+    guard: Guard,
+    name: str,
+    given: Any,
+    write: Callable[[], Any],
+    harms: Harms = proportional,
+    dropped: Callable[[], Any] = lambda: None,
 ) -> Any:
-    """Return `write()` unless the call is dropped. In a TensorFlow graph, the check runs each time before it."""
-    if not tf_graph.is_symbolic(given):
-        return write() if check(guard, name, given, harms) else None
-    if not guard.runs(NAME) or tf_graph.under_xla():
+    """Return `write()`, or `dropped()` if the call is dropped. A traced program checks each time that it runs."""
+    if (tracer := tracing.of(given)) is None:
+        return write() if check(guard, name, given, harms) else dropped()
+    if not guard.runs(NAME) or not tracer.calls_back():
         return write()
-    verdict = tf_graph.gate(given, lambda values: check(guard, name, values, harms))
-    return tf_graph.when(verdict, write, guard.settings.on_violation == "drop")
+    guard.counters.cover_rule(NAME)
+    drops = guard.settings.on_violation == "drop"
+    on_host = traced.guards_for_runs(guard, drops)
+    verdict = tracer.gate(
+        given,
+        lambda values, run: check(on_host(run), name, values, harms),
+        lambda: ~((given >= 0) & (given < math.inf)).all() if describe(given) else True,
+        drops,
+    )
+    return tracer.when(verdict, write, dropped if drops else None)
 
 
 def _arrays(given: Any) -> Iterator[Any]:

@@ -76,7 +76,7 @@ def test_values_that_cannot_be_read_are_reported_as_not_checked():
     jax.jit(lambda x: reports.append(check(x, Field("float32[2]"))))(jnp.zeros(2))
     assert [len(report.unchecked) for report in reports] == [1, 1]
     with pytest.raises(ValidationError, match="cannot be read"):
-        jax.jit(lambda x: adapt(x, Field("uint8[2]")))(jnp.zeros(2))
+        adapt(torch.zeros(2, device="meta"), Field("uint8[2]"))
     assert jax.jit(lambda x: adapt(x, Field("float32[2]")))(jnp.zeros((1, 2), jnp.uint8)).shape == (2,)
 
 

@@ -3,8 +3,6 @@
 import logging
 
 import cpprb
-import jax
-import jax.numpy as jnp
 import pytest
 import torch
 
@@ -57,11 +55,11 @@ def test_an_object_that_can_be_neither_changed_nor_copied_says_to_guard_its_clas
         guard(cpprb.ReplayBuffer, insert="add")(8, {"rew": {}}).add(rew=float("nan"))
 
 
-def test_validate_says_once_that_it_cannot_read_values_under_jit(caplog):
+def test_validate_says_once_that_it_cannot_read_values_on_the_meta_device(caplog):
     spec = Spec({"traced": "float32[n]"})
     with caplog.at_level(logging.WARNING, "specguard"):
         for size in (2, 3):
-            jax.jit(lambda step: validate(step, spec))({"traced": jnp.full(size, jnp.nan)})
+            validate({"traced": torch.zeros(size, device="meta")}, spec)
     assert ["traced" in record.getMessage() for record in caplog.records if record.name == "specguard"] == [
         True
     ]

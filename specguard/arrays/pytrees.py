@@ -1,0 +1,49 @@
+"""Classes that are containers only because they are registered with JAX. Safe to import without JAX."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+
+def is_registered(cls: type) -> bool:
+    if cls in (tuple, list, type(None)) or callable(vars(cls).get("__array__")):
+        return False
+    is_node = getattr(sys.modules.get("jax.tree_util"), "is_tree_node", None)
+    if is_node is not None:
+        return bool(is_node(cls))
+    return cls in getattr(
+        sys.modules.get("jax._src.tree_util"), "_registry", ()
+    )  # before JAX had that function
+
+
+def children(x: Any) -> dict[str, Any]:
+    return _flattened(x)[0]
+
+
+def rebuilt(x: Any, new: dict[str, Any]) -> Any:
+    old, structure = _flattened(x)
+    return structure.unflatten([new.get(name, child) for name, child in old.items()])
+
+
+def _flattened(x: Any) -> tuple[dict[str, Any], Any]:
+    from jax import tree_util
+
+    pairs, structure = tree_util.tree_flatten_with_path(x, lambda node: node is not x)
+    keys = [path[0] for path, _ in pairs]
+    names = [getattr(key, "name", getattr(key, "key", getattr(key, "idx", key))) for key in keys]
+    if all(isinstance(key, tree_util.FlattenedIndexKey) for key in keys):
+        names = _attribute_names(structure) or names
+    return {str(name): child for name, (_, child) in zip(names, pairs, strict=True)}, structure
+
+
+def _attribute_names(structure: Any) -> list[str] | None:
+    """For a class that was registered without keys: the attribute in which it keeps each child, if each has one."""
+    marks = [object() for _ in range(structure.num_leaves)]
+    try:
+        made = structure.unflatten(marks)
+        slots = (name for base in type(made).__mro__ for name in vars(base).get("__slots__", ()))
+        held = {id(getattr(made, name, None)): name for name in (*getattr(made, "__dict__", ()), *slots)}
+        return [held[id(mark)] for mark in marks]
+    except Exception:  # its constructor takes only arrays, or it keeps them in some other way
+        return None
