@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from specguard.arrays import tracing
 from specguard.arrays.base import Array
 
 _T = TypeVar("_T", covariant=True)
@@ -66,6 +67,8 @@ class Reductions:
 def reductions(array: Array | None) -> Reductions | None:
     """None unless the array lies on an accelerator, and can be reduced there."""
     if array is None or array.device == "cpu" or array.hidden or array.backend.name not in _MODULES:
+        return None
+    if array.backend.name == "JAX" and tracing.is_active():  # a reduction would become part of the trace
         return None
     return _load(array.backend.name)
 

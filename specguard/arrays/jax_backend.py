@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from specguard.arrays import dtypes
 from specguard.arrays.base import Array, Backend, Tracing
 from specguard.arrays.jax_tracing import TRACING
-from specguard.arrays.tracing import UNDER_JAX
 from specguard.arrays.numpy_backend import NUMPY
+from specguard.arrays.tracing import UNDER_JAX
 
 
 class Jax(Backend):

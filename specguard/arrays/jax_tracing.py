@@ -21,7 +21,9 @@ from specguard.report import Path
 from specguard.report.errors import calling_line
 from specguard.report.text import brackets
 
-_SEVERAL_DEVICES = "The program runs on several devices, and was not stopped: the others would wait for this one for ever."
+_SEVERAL_DEVICES = (
+    "The program runs on several devices, and was not stopped: the others would wait for this one for ever."
+)
 _Arrays = list[Any]
 
 
@@ -116,8 +118,7 @@ def _call_where(
         verdicts = host(flags, *select(arrays)) if np.any(flags) else ~np.asarray(flags)
         return jnp.asarray(verdicts) if decides else None
 
-    @custom_vmap
-    def call(flags: Any, arrays: _Arrays) -> Any:
+    def for_one(flags: Any, arrays: _Arrays) -> Any:
         def ask() -> Any:
             if not decides:
                 return jax.debug.callback(host, flags, *select(arrays))
@@ -126,7 +127,6 @@ def _call_where(
 
         return jax.lax.cond(flags.any(), ask, lambda: ~flags if decides else None)
 
-    @call.def_vmap
     def for_all_lanes(size: int, batched: Any, flags: Any, arrays: _Arrays) -> Any:
         if first_lane:
 
@@ -140,6 +140,8 @@ def _call_where(
         of_each = jax.vmap(select, ([0 if has else None for has in batched[1]],), axis_size=size)
         return _call_where(flags, arrays, of_each, host, decides), decides or None
 
+    call = custom_vmap(for_one)
+    call.def_vmap(for_all_lanes)
     return call(flags, arrays)
 
 

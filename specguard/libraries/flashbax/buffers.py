@@ -137,7 +137,7 @@ class Buffer(FieldInterceptor):
         rank = len(states.leading_sizes(records[0], state.experience))
         layout = Layout(("batch", "time")[:rank], ignore=known.ignore)
         if traced.is_traced(records):
-            new = []
+            new: list[Any] = []
             for record in records:
                 extras = traced.Extras(has_data=has_data, counts=not new)
                 new += traced.check_call(
