@@ -57,7 +57,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     for flag, effect in (
         ("no-discover", "but do not look for hand-written buffers"),
-        ("envs", "and guard Gymnasium envs too"),
+        ("envs", "and guard Gymnasium and PettingZoo envs too"),
         ("trace-samples", "and check that each sampled row went in"),
     ):
         group.addoption(f"--specguard-{flag}", action="store_true", help=f"the same, {effect}")

@@ -23,6 +23,8 @@ from specguard.spec.field import child
 FIRST, MID, LAST = 0, 1, 2
 END_FLAGS = ("done", "terminated", "truncated")
 STEP_TYPES = ("step_type", "next_step_type")
+#: Where RLlib and others say, in a group of flags, that the episode has ended for every agent.
+ALL = ("__all__",)
 #: One truth value for each step, as [time, stream].
 Mask = NDArray[np.bool_]
 #: A role, and the path of an array below the role's field.
@@ -71,6 +73,7 @@ def all_agents_have(flags: list[Flags]) -> Mask:
             for path, flag in own.items()
         )
         found.append(np.all([flag.all(axis=2) for flag in either], axis=0))
+        found += [own[ALL].all(axis=2)] if ALL in own else []
     return np.asarray(np.any(found, axis=0))
 
 

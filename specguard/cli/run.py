@@ -29,7 +29,7 @@ from specguard.running.options import Switches, parse_class
     help="Guard a hand-written class through these methods, and raise on its faults. May be repeated.",
 )
 @click.option("--no-discover", is_flag=True, help="Do not look for hand-written buffers.")
-@click.option("--envs", is_flag=True, help="Guard Gymnasium envs too.")
+@click.option("--envs", is_flag=True, help="Guard Gymnasium and PettingZoo envs too.")
 @click.option("--trace-samples", is_flag=True, help="Check that each sampled row went in.")
 @click.option(
     "--deferred", is_flag=True, help="Do not wait for a GPU at each insert; report its faults later."

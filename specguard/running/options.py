@@ -8,7 +8,7 @@ from specguard.report.text import quote
 
 
 class Switches(NamedTuple):
-    #: Whether to look for hand-written buffers, and whether to guard Gymnasium's envs.
+    #: Whether to look for hand-written buffers, and whether to guard Gymnasium's and PettingZoo's envs.
     discover: bool = True
     envs: bool = False
     trace_samples: bool = False

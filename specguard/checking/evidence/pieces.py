@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from specguard.checking.evidence.arithmetic import Arithmetic, suiting
 from specguard.checking.evidence.cuts import Cut, Entry
-from specguard.checking.steps import END_FLAGS
+from specguard.checking.steps import ALL, END_FLAGS
 from specguard.report import Path
 from specguard.spec.roles import Roles
 
@@ -83,7 +83,8 @@ def condense(cut: Cut, given: Sequence[Entry | None], roles: Roles, last_record:
         if place not in arrays and (agents := below(arrays, place).values()):  # a group of flags
             there = np.array([piece.columns["present", path] for path in agents])
             ends = np.array([piece.columns["value", path] != 0 for path in agents])
-            piece.columns["value", place] = (ends | ~there).all(axis=0) & there.any(axis=0)
+            for_all = piece.columns.get(("value", (*place, *ALL)), 0) != 0
+            piece.columns["value", place] = (ends | ~there).all(axis=0) & there.any(axis=0) | for_all
     return piece
 
 

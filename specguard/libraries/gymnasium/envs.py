@@ -14,6 +14,7 @@ import numpy as np
 from specguard.arrays import containers, sketch
 from specguard.checking import Layout, Leading
 from specguard.guarding import Call, Interceptor, intercepts
+from specguard.libraries import _envs
 from specguard.libraries._classes import is_a
 from specguard.libraries._spaces import of_space, strays
 from specguard.libraries.gymnasium import wrappers
@@ -23,23 +24,8 @@ from specguard.spec.editing import changed, map_arrays, map_fields, unbounded, w
 from specguard.spec.field import walk
 from specguard.spec.widening import also, as_float64, widened
 
-#: The name of each role's field in a guard with no spec.
-_NAMES = {
-    "observation": "obs",
-    "next_observation": "next_obs",
-    "action": "action",
-    "reward": "reward",
-    "terminated": "terminated",
-    "truncated": "truncated",
-}
-#: What a spec may hold for the sake of a buffer.
-_ELSEWHERE = ("done", "info", "infos", "episode_start", "value", "log_prob", "advantage", "return", "policy")
-_NUMBERS = (int, float, np.floating, np.integer, np.bool_)
-_FLAG = Field(("bool", "int", "float"))
-_FLOAT64 = np.dtype("float64")
 #: Where an env that resets within a step puts the episode's last observation: from 1.1, and before 1.0.
 _FINAL = ("final_obs", "final_observation")
-_RESULTS = {2: "(obs, info)", 5: "(obs, reward, terminated, truncated, info)"}
 
 
 class Env(Interceptor):
@@ -50,9 +36,7 @@ class Env(Interceptor):
         self.guard.refuse_drop("an environment's step cannot be skipped")
         given, self._vector = self.guard.settings.spec, wrappers.has_wrapper(env, "VectorEnv")
         own: Mapping[str, Field] = (given and given._sized.fields) or {}
-        names = {role: _name(role, given) for role in _NAMES}
-        if given is not None and names["next_observation"] not in own:
-            names["next_observation"] = names["observation"]
+        names = _envs.field_names(given)
         self._obs, self._next_obs, self._action, self._reward, self._terminated, self._truncated = (
             names.values()
         )
@@ -67,13 +51,13 @@ class Env(Interceptor):
             self._next_obs: observation,
             self._action: action,
             self._reward: Field(("float", "int"), getattr(reward_space, "shape", ())),
-            self._terminated: _FLAG,
-            self._truncated: _FLAG,
+            self._terminated: _envs.FLAG,
+            self._truncated: _envs.FLAG,
         }
         declared = {name: field for name, field in spaces.items() if field is not None}
         self._fields = {**declared, **own}
         # A spec need not repeat what the spaces say, and may serve a buffer too.
-        ignored = {name: own[name] for name in (*_ELSEWHERE, *spaces) if name in own}
+        ignored = {name: own[name] for name in (*_envs.ELSEWHERE, *spaces) if name in own}
         compared = {name: field for name, field in declared.items() if given is None or name in own}
         self.guard.declare(Spec({**ignored, **compared}), "the spaces")
         self._resets_itself = self._vector or wrappers.has_wrapper(env, "Autoreset")
@@ -126,7 +110,7 @@ class Env(Interceptor):
             return map_arrays(as_float64(field), with_filler) if self._resets_itself else as_float64(field)
 
         outcome = {self._reward: reward, self._terminated: flag, self._truncated: flag}
-        self._action_layout = self._layout(leading, {self._action: lambda field: _taken(field, action_space)})
+        self._action_layout = self._layout(leading, {self._action: lambda field: _envs.taken(field, action_space)})
         self._reset_layout = self._layout(leading, {self._obs: _same})
         self._step_layout = self._layout(leading, {self._next_obs: _same, **outcome, "info": _same})
         self._final_layout = self._layout((), {self._next_obs: _same})
@@ -159,7 +143,7 @@ class Env(Interceptor):
     @intercepts
     def reset(self, env: Any, call: Call) -> Any:
         result = self._run(env, call, self._obs)
-        if not self._is_tuple(result, 2):
+        if not _envs.is_tuple(self.guard, result, 2, "Gymnasium"):
             return result
         record = {self._obs: wrappers.as_array(result[0])}
         new = self.guard.sample(record, self._reset_layout)
@@ -173,7 +157,7 @@ class Env(Interceptor):
 
     @intercepts
     def step_async(self, env: Any, call: Call, action: Any) -> Any:
-        record = {self._action: action if type(action) is np.ndarray else self._with_arrays(action)}
+        record = {self._action: action if type(action) is np.ndarray else _envs.with_arrays(action, self._action_arrays)}
         return self.guard.insert(
             record,
             self._action_layout,
@@ -184,29 +168,13 @@ class Env(Interceptor):
     def step_wait(self, env: Any, call: Call) -> Any:
         return self._outcome(self._run(env, call, self._next_obs))
 
-    def _with_arrays(self, action: Any) -> Any:
-        """Envs take a list for an array."""
-        for path in self._action_arrays:
-            if type(part := containers.get(action, path)) in (list, tuple):
-                try:
-                    action = containers.replace(action, {path: np.asarray(part)})
-                except (ValueError, TypeError, RuntimeError):  # ragged, or tensors: the check says so
-                    break
-        return action
-
     def _outcome(self, result: Any) -> Any:
-        if not self._is_tuple(result, 5):
+        if not _envs.is_tuple(self.guard, result, 5, "Gymnasium"):
             return result
         obs, reward, terminated, truncated, info = result
-        if isinstance(reward, _NUMBERS):
-            reward = float(reward)
-        elif type(reward) is np.ndarray and reward.dtype is not _FLOAT64 and reward.dtype.kind in "fiub":
-            reward = reward.astype(_FLOAT64)
-        elif hasattr(reward, "__dlpack__") and not isinstance(reward, np.ndarray):
-            reward = np.array(reward.tolist(), _FLOAT64)
         record = {
             self._next_obs: wrappers.as_array(obs),
-            self._reward: reward,
+            self._reward: _envs.as_reward(reward),
             self._terminated: terminated,
             self._truncated: truncated,
         }
@@ -248,35 +216,6 @@ class Env(Interceptor):
                 elif (new := self.guard.sample(record, self._final_layout)) is not record:
                     holder[at] = new[self._next_obs]
 
-    def _is_tuple(self, result: Any, length: int) -> bool:
-        if isinstance(result, tuple | list) and len(result) == length:
-            return True
-        hint = "Fix: return what Gymnasium's API asks for. An env written for the older gym needs porting."
-        fault = Violation("structure", (), _RESULTS[length], sketch(result), hint, None, "the wrong form")
-        self.guard.apply_policy(Report((fault,)), result, Layout(), "sample")
-        return False
-
 
 def _same(field: Field) -> Field:
     return field
-
-
-def _name(role: str, spec: Spec | None) -> str:
-    known = {**roles.by_name(spec.root), **spec.roles} if spec else {}
-    return str(path[0]) if len(path := known.get(role, ())) == 1 else _NAMES[role]
-
-
-def _taken(action: Field, space: Any) -> Field:
-    """The actions that an env takes: numbers of any width, and for a Box any size, since envs clip them."""
-
-    def one(path: Any, field: Field) -> Field:
-        if field.dtype is None or field.dtype == ("string",):
-            return field
-        inner = space
-        for key in path:
-            inner = inner.spaces[int(key) if is_a(inner, "OneOf") else key]
-        if is_a(inner, "Box"):
-            return also(unbounded(field), "float", "int")
-        return also(field, "int", "float", "bool") if is_a(inner, "MultiBinary") else also(field, "int")
-
-    return map_fields(action, one)

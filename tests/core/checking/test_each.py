@@ -262,3 +262,25 @@ def test_the_rules_across_steps_follow_the_agents(roles):
     assert specguard.stats(memory).coverage.rules
     with pytest.raises(ValidationError if roles else specguard.SpecWarning, match="never moved on"):
         play(specguard.guard(Memory(), spec, insert="push"), moves_on=False)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("has_next", [False, True])
+@pytest.mark.parametrize("ending", ["all", "any", "__all__", "mask"])
+def test_the_usual_ways_of_ending_a_teams_episode_are_quiet_with_no_spec(ending, has_next):
+    memory, random = specguard.guard(Memory(), insert="push"), np.random.default_rng(0)
+    for _ in range(60):
+        obs, length = {a: random.normal(size=3) for a in ("a_0", "a_1", "a_2")}, random.integers(8, 40)
+        for t in range(length):
+            new, ends = {a: x + random.normal(size=3) / 50 for a, x in obs.items()}, bool(t == length - 1)
+            loser = random.choice(list(obs))
+            done = {
+                "all": dict.fromkeys(obs, ends),
+                "any": {a: ends and bool(a == loser) for a in obs},
+                "__all__": {**dict.fromkeys(obs, False), "__all__": ends},
+                "mask": dict.fromkeys(obs, 1.0 - ends),
+            }[ending]
+            more = {"next_obs": new} if has_next else {}
+            memory.push({"obs": obs, "reward": random.normal(), "done": done, **more})
+            obs = new
+    assert specguard.stats(memory).warned == 0

@@ -1,0 +1,106 @@
+"""What is expected of each agent, from the env's spaces and the user's spec."""
+
+from __future__ import annotations
+
+import collections
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from specguard.libraries import _envs
+from specguard.libraries._spaces import of_space
+from specguard.report import Path, SpecError
+from specguard.spec import Field, Spec
+from specguard.spec.editing import changed
+from specguard.spec.field import child, walk
+from specguard.spec.widening import also, as_float64
+
+#: An env may make new agents for ever.
+_MOST_REMEMBERED = 8192
+
+
+class Kind:
+    """Agents of which the same is expected. There is one object for each kind, so they compare quickly."""
+
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        #: By role. A role is absent if its space has no counterpart in a spec.
+        self.fields = fields
+        action = fields.get("action")
+        self.action_arrays: list[Path] = [path for path, field in walk(action) if field.shape] if action else []
+
+
+class Agents:
+    """Agents are looked up when they first appear, since an env need not list them beforehand."""
+
+    def __init__(self, spec: Spec | None, names: Mapping[str, str], possible: Iterable[Any]) -> None:
+        own = (spec and spec._sized.fields) or {}
+        self._lenient = spec is None
+        self._written = {role: own[name] for role, name in names.items() if name in own}
+        self._names = set(map(str, possible))
+        self._kinds: dict[tuple[Any, ...], Kind] = {}
+        self._spaces: dict[int, tuple[Any, Field | None]] = {}
+        self.known: dict[Any, Kind] = {}
+
+    def meet(self, env: Any, agent: Any) -> Kind:
+        if len(self.known) >= _MOST_REMEMBERED:
+            self.known, self._spaces, self._kinds = {}, {}, {}
+        written = {role: self._written_for(role, str(agent)) for role in self._written}
+        fields = self.declared(env, agent) | {role: field for role, field in written.items() if field}
+        if "action" in fields:
+            fields["action"] = _envs.taken(fields["action"], _space(env, "action", agent))
+        fields["reward"] = as_float64(fields["reward"])
+        fields |= {role: also(fields[role], "bool") for role in ("terminated", "truncated")}
+        kind = self.known[agent] = self._kinds.setdefault(tuple(fields.items()), Kind(fields))
+        return kind
+
+    def declared(self, env: Any, agent: Any) -> dict[str, Field]:
+        """By role, what the env's spaces say of one agent."""
+        observation, action = (self._field(_space(env, kind, agent)) for kind in ("observation", "action"))
+        fields = {
+            "observation": observation,
+            "next_observation": observation,
+            "action": action,
+            "reward": Field(("float", "int"), getattr(_space(env, "reward", agent), "shape", ())),
+            "terminated": _envs.FLAG,
+            "truncated": _envs.FLAG,
+        }
+        return {role: field for role, field in fields.items() if field is not None}
+
+    def is_keyed(self, role: str, agent: str = "") -> bool:
+        """Whether the spec's field is a group of agents. If not, it describes any one of them."""
+        field = self._written.get(role)
+        if field is None or field.each is not None:
+            return True
+        return any(name == agent or name in self._names for name in field.fields or ())
+
+    def _written_for(self, role: str, agent: str) -> Field | None:
+        field = self._written[role]
+        return child(field, agent) if self.is_keyed(role, agent) else field
+
+    def _field(self, space: Any) -> Field | None:
+        if id(space) not in self._spaces:
+            try:
+                field = None if space is None else of_space(space, self._lenient)
+            except SpecError:
+                field = None
+            self._spaces[id(space)] = space, field  # holding the space keeps its id from being used again
+        return self._spaces[id(space)][1]
+
+
+def _space(env: Any, kind: str, agent: Any) -> Any:
+    """None if the env has none to give. Asking must not warn or fail in a program that itself never asks."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return getattr(env, f"{kind}_space")(agent)
+        except Exception:
+            return None
+
+
+def group_of(fields: Mapping[str, Field], optional: bool = False) -> Field:
+    """A group for these agents. Those of the commonest form go under `each`, so that they may come and go."""
+    if not fields:
+        return Field(fields={})
+    usual = collections.Counter(fields.values()).most_common(1)[0][0]
+    others = {name: field for name, field in fields.items() if field != usual}
+    return Field(fields={n: changed(f, optional=True) for n, f in others.items()} if optional else others, each=usual)

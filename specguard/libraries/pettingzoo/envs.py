@@ -1,0 +1,184 @@
+"""The guard of a parallel environment.
+
+The actions of a step count as an insert, and are checked before the env sees them. What `reset` and `step` return
+counts as a sample. Each field is a group with a key for each agent.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from specguard.checking import Layout
+from specguard.guarding import Call, Interceptor, intercepts
+from specguard.libraries import _envs
+from specguard.libraries._spaces import strays
+from specguard.libraries.pettingzoo.agents import Agents, Kind, group_of
+from specguard.report import Report, Violation
+from specguard.spec import Field, Spec
+from specguard.spec.editing import changed
+
+_OUTCOME = ("next_observation", "reward", "terminated", "truncated")
+#: The agents whose spaces are read when the guard is built, and the layouts that are kept.
+_MOST_DECLARED, _MOST_LAYOUTS = 256, 48
+_ANY_GROUP = Field(fields={}, extra="allow")
+_LEFT_OUT = "Fix: return a value for every agent in env.agents, and for each that has ended in this step."
+_VANISHED = (
+    "A learner never hears that this agent's episode has ended, and bootstraps from its last step.\n"
+    "Fix: set its terminated or truncated in the step in which it leaves env.agents."
+)
+
+
+class ParallelEnv(Interceptor):
+    automatic = False
+
+    def setup(self, env: Any) -> None:
+        self.guard.refuse_drop("an environment's step cannot be skipped")
+        given = self.guard.settings.spec
+        self._names = _envs.field_names(given)
+        listed = getattr(env, "possible_agents", None)
+        possible = list(itertools.islice(() if listed is None else listed, _MOST_DECLARED))
+        self._agents = Agents(given, self._names, possible)
+        #: By the roles of a record and the kind of each key in it; and by the fields, which many such have alike.
+        self._by_keys: dict[Any, Layout] = {}
+        self._by_fields: dict[Any, Layout] = {}
+        self.guard.declare(self._declared(env, possible, given), "the spaces")
+
+    def _declared(self, env: Any, possible: list[Any], given: Spec | None) -> Spec:
+        own = (given and given._sized.fields) or {}
+        # A spec need not repeat what the spaces say, and may serve a buffer too.
+        fields = {name: own[name] for name in (*_envs.ELSEWHERE, *self._names.values()) if name in own}
+        spaces = {str(agent): self._agents.declared(env, agent) for agent in possible}
+        for role, name in self._names.items():
+            found = {agent: known[role] for agent, known in spaces.items() if role in known}
+            if given is None:
+                shared = _envs.FLAG if role in ("terminated", "truncated") else None
+                whole = found and len(found) == len(spaces)
+                fields[name] = group_of(found, optional=True) if whole else Field(each=shared) if shared else _ANY_GROUP
+            elif found and name in own and self._agents.is_keyed(role):
+                members = {agent: changed(field, optional=True) for agent, field in found.items()}
+                fields[name] = Field(fields=members, extra="allow")
+            elif found and name in own:
+                fields[name] = next(iter(found.values()))
+        return Spec(fields, roles=None if given else self._names)
+
+    @intercepts
+    def reset(self, env: Any, call: Call) -> Any:
+        result = call()
+        if not _envs.is_tuple(self.guard, result, 2, "PettingZoo"):
+            return result
+        live, name = _live(env), self._names["observation"]
+        record = {name: result[0]}
+        layout = self._layout(env, ("observation",), record, live)
+        new = self.guard.sample(record, layout)
+        self._warn(list(_left_out(record, live)), record, layout)
+        return result if new is record else (new[name], result[1])
+
+    @intercepts
+    def step(self, env: Any, call: Call, actions: Any) -> Any:
+        live, name = _live(env), self._names["action"]
+        record = {name: self._taken(env, actions, live)}
+
+        def run(new: Any) -> Any:
+            if new is record:
+                return call()
+            mended = {agent: x for agent, x in new[name].items() if x is not record[name][agent]}
+            return call.using(actions={**actions, **mended})
+
+        result = self.guard.insert(record, self._layout(env, ("action",), record, live), run)
+        return self._outcome(env, result, live) if _envs.is_tuple(self.guard, result, 5, "PettingZoo") else result
+
+    def _taken(self, env: Any, actions: Any, live: Collection[Any]) -> Any:
+        """The actions that the env reads. Loops often pass one, or None, for an agent that has ended."""
+        if not isinstance(actions, Mapping):
+            return actions
+        taken = {agent: x for agent, x in actions.items() if x is not None and agent in live}
+        for agent, x in taken.items():
+            if not isinstance(x, np.ndarray | np.generic | int):
+                kind = self._agents.known.get(agent) or self._agents.meet(env, agent)
+                taken[agent] = _envs.with_arrays(x, kind.action_arrays)
+        return taken
+
+    def _outcome(self, env: Any, result: Any, before: dict[Any, None]) -> Any:
+        obs, rewards, terminated, truncated, info = result
+        if isinstance(rewards, Mapping):
+            rewards = {agent: _envs.as_reward(reward) for agent, reward in rewards.items()}
+        names, live = [self._names[role] for role in _OUTCOME], _live(env)
+        record = dict(zip(names, (obs, rewards, terminated, truncated), strict=True))
+        layout = self._layout(env, _OUTCOME, record, before | live)
+        new = self.guard.sample(record, layout)
+        stayed = live if live == before else [agent for agent in live if agent in before]
+        found = [*_left_out(record, stayed), *self._vanished(before, live, terminated, truncated)]
+        self._warn(found, record, layout)
+        if new is record:
+            return result
+        return (*(old if new[n] is record[n] else new[n] for n, old in zip(names, result, strict=False)), info)
+
+    def _vanished(self, before: Collection[Any], live: Collection[Any], *flags: Any) -> Iterator[Violation]:
+        """The agents that have left with neither end flag."""
+        gone = [agent for agent in before if agent not in live]
+        if gone and self.guard.runs("episode_bounds") and all(isinstance(own, Mapping) for own in flags):
+            for agent in gone:
+                if not any(_is_set(own.get(key)) for own in flags for key in (agent, "__all__")):
+                    path, problem = (self._names["terminated"], str(agent)), "no end flag for an agent that has left"
+                    expected = "terminated or truncated"
+                    yield Violation("trajectory", path, expected, "neither", _VANISHED, None, problem, "episode_bounds")
+
+    def _warn(self, found: list[Violation], record: Any, layout: Layout) -> None:
+        if found:
+            title = f"{self.guard.policy.subject} does not keep to PettingZoo's parallel API"
+            self.guard.apply_policy(Report(warnings=tuple(found)), record, layout, "sample", title=title)
+
+    def _layout(self, env: Any, roles: tuple[str, ...], record: dict[str, Any], live: Collection[Any]) -> Layout:
+        """The layout for the agents in this record. Other keys, such as "common" or "__all__", are ignored."""
+        known = self._agents.known
+        for agent in live:
+            if agent not in known:
+                self._agents.meet(env, agent)
+                known = self._agents.known
+        keys = (roles, *(tuple(x) if isinstance(x, Mapping) else None for x in record.values()), len(known))
+        if (layout := self._by_keys.get(keys)) is None:
+            if len(self._by_keys) > 64 * _MOST_LAYOUTS or len(self._by_fields) > _MOST_LAYOUTS:
+                self._by_keys, self._by_fields = {}, {}
+            kinds = [{str(key): known.get(key) for key in own or ()} for own in keys[1:-1]]
+            layout = self._by_keys[keys] = self._layout_of(dict(zip(roles, kinds, strict=True)))
+        return layout
+
+    def _layout_of(self, kinds: Mapping[str, Mapping[str, Kind | None]]) -> Layout:
+        fields, ignored = {}, set()
+        for role, members in kinds.items():
+            name = self._names[role]
+            found = {key: kind.fields[role] for key, kind in members.items() if kind and role in kind.fields}
+            fields[name] = group_of(found)
+            ignored |= {(name, key) for key in members if key not in found}
+            if unknown := [(name, key) for key, kind in members.items() if kind and key not in found]:
+                self.guard.policy.note_unchecked("its space has no counterpart in a spec", unknown)
+        root, ignore = Field(fields=fields), frozenset(ignored)
+        if (root, ignore) not in self._by_fields:
+            observations = self._names["observation"], self._names["next_observation"]
+            doubts = None if self.guard.settings.spec else strays(root, *observations)
+            self._by_fields[root, ignore] = Layout(
+                view=lambda own: changed(root, device=own.device), ignore=ignore, doubts=doubts
+            )
+        return self._by_fields[root, ignore]
+
+
+def _live(env: Any) -> dict[Any, None]:
+    """A copy of the env's agents, which it changes in place. Before the first reset there may be none."""
+    agents = getattr(env, "agents", None)
+    return dict.fromkeys(() if agents is None else agents)
+
+
+def _is_set(flag: Any) -> bool:
+    return bool(flag.any() if hasattr(flag, "any") else flag)
+
+
+def _left_out(record: Mapping[str, Any], agents: Collection[Any]) -> Iterator[Violation]:
+    for name, values in record.items():
+        for agent in agents if isinstance(values, Mapping) else ():
+            if agent not in values:
+                problem = "no value for a live agent"
+                yield Violation("missing_field", (name, str(agent)), "a value", "nothing", _LEFT_OUT, None, problem)
