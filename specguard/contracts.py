@@ -17,7 +17,7 @@ from specguard.conversion import as_spec
 from specguard.report import OK, Path, Report, ValidationError, Violation
 from specguard.report.text import dotted, escape, listing, unknown
 from specguard.spec import Field, Spec
-from specguard.spec.editing import at, changed, map_arrays, unbounded
+from specguard.spec.editing import arrays_in, at, changed, has_each, map_arrays, unbounded
 from specguard.spec.field import KEYS, as_field, walk
 from specguard.spec.spelling import under
 from specguard.validation import Validator
@@ -87,6 +87,7 @@ class _Side:
         )
         self.engine = Engine(Spec(self.root), _LAYOUT)
         self._named = [(p, f.shape) for p, f in walk(self.root) if any(isinstance(d, str) for d in f.shape)]
+        self._keys_vary = has_each(self.root)
         self.names = {dim for _, shape in self._named for dim in shape if isinstance(dim, str)}
 
     def _field(self, form: Any, path: Path) -> Field:
@@ -117,7 +118,8 @@ class _Side:
     def sizes(self, record: Any) -> _Sizes:
         """What the record makes of each axis name."""
         sizes: _Sizes = {}
-        for path, pattern in self._named:
+        named = [(p, f.shape) for p, f in arrays_in(self.root, record)] if self._keys_vary else self._named
+        for path, pattern in named:
             shape = _shape(record, path)
             if shape is not None and len(shape) == len(pattern):
                 for dim, size in zip(pattern, shape, strict=True):

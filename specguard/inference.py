@@ -42,11 +42,8 @@ class _Seen:
 class Inference:
     """Builds a spec from one record after another."""
 
-    def __init__(
-        self, bounds: bool = False, roles: bool = False, values: bool = True, lists: bool = False
-    ) -> None:
-        """With `lists`, a list of numbers that is long, or differs in length, is an array with an open axis."""
-        self._lists = lists
+    def __init__(self, bounds: bool = False, roles: bool = False, values: bool = True) -> None:
+        self._lists = False
         self._bounds, self._roles, self._values = bounds, roles, values
         self._root = _Seen()
         self._ignore: frozenset[Path] = frozenset()
@@ -57,9 +54,14 @@ class Inference:
         #: The paths of what no field can describe, once `spec` has run. Their groups get `extra: allow`.
         self.opaque: list[Path] = []
 
-    def add(self, record: Any, leading: Any = (), ignore: frozenset[Path] = frozenset()) -> None:
-        """Take in a record, less the keys in `ignore`."""
-        self._ignore = ignore
+    def add(
+        self, record: Any, leading: Any = (), ignore: frozenset[Path] = frozenset(), lists: bool = False
+    ) -> None:
+        """Take in a record, less the keys in `ignore`.
+
+        With `lists`, a list of numbers that is long, or differs in length, is an array with an open axis.
+        """
+        self._ignore, self._lists = ignore, lists
         self._add(self._root, record, (), parse_leading(leading), ())
 
     def _add(self, seen: _Seen, value: Any, path: Path, leading: Leading, above: tuple[int, ...]) -> None:
@@ -90,13 +92,13 @@ class Inference:
 
     def _add_list(self, seen: _Seen, value: Any, path: Path, leading: Leading) -> bool:
         """Read a list as an array. False if it may also be a tuple of fields, and is to be read as that too."""
-        rows = ragged.read(value) if ragged.is_list(value) and type(value) is not tuple else None
+        rows = ragged.read(value) if ragged.is_list(value) else None
         if rows is None or len(rows.shape) <= len(leading):
             return False
         # Its items have leading axes of their own if it is a tuple of fields, such as an LSTM's two states.
         parts = [describe(item) for item in value]
         holds_arrays = any(part is not None and part.shape for part in parts)
-        if holds_arrays and type(value) is list and len(value) <= _LONGEST_TUPLE:
+        if holds_arrays and type(value) in (list, tuple) and len(value) <= _LONGEST_TUPLE:
             differ = len({part and (part.shape or ())[: len(leading)] for part in parts}) > 1
             if not differ or len(rows.samples) > 1:
                 return False
@@ -107,7 +109,7 @@ class Inference:
         if rows.samples:
             self._add_rows(seen.listed, rows, shape, path, leading)
         seen.listed.count += 1
-        seen.is_list |= bool(leading) or len(value) > _LONGEST_TUPLE or type(value) is not list
+        seen.is_list |= bool(leading) or len(value) > _LONGEST_TUPLE or isinstance(value, np.ndarray)
         return seen.is_list
 
     def _add_rows(self, seen: _Seen, rows: ragged.Ragged, shape: Shape, path: Path, leading: Leading) -> None:
@@ -211,8 +213,8 @@ def infer(data: Any, leading: Any = (), *, bounds: bool = False, roles: bool = F
     `bounds` adds round bounds around the values, and `roles` gives roles to fields with the usual names.
     NaN and infinity get a `SpecWarning`, and are not written in as allowed.
     """
-    inference = Inference(bounds, roles, lists=True)
-    inference.add(data, leading)
+    inference = Inference(bounds, roles)
+    inference.add(data, leading, lists=True)
     spec = inference.spec()
     for paths, what in (
         (inference.non_finite, "NaN or infinity"),

@@ -80,7 +80,7 @@ def take_in(
                 continue
             layout, latest = source.layout_of(chunk), chunk
             try:
-                inference.add(chunk.record, layout.leading, layout.ignore)
+                inference.add(chunk.record, layout.leading, layout.ignore, layout.lists)
             except ValueError as error:
                 raise SourceError(str(error)) from None
         elif chunk.scope is Scope.TAIL and latest is not None and not is_odd:

@@ -181,7 +181,9 @@ class Session:
         return self._settings if kind is not None and (kind.automatic or self._is_wanted_env(kind)) else None
 
     def _is_wanted_env(self, kind: type[Interceptor]) -> bool:
-        return self._switches.envs and kind.__module__.startswith(("specguard.libraries.gymnasium.", "specguard.libraries.pettingzoo."))
+        return self._switches.envs and kind.__module__.startswith(
+            ("specguard.libraries.gymnasium.", "specguard.libraries.pettingzoo.")
+        )
 
     def _built(self, buffer: Any) -> None:
         from specguard.guarding.fields import FieldInterceptor

@@ -16,7 +16,7 @@ from specguard.sources import flashbax_state, nesting, pickles, rings, tables, u
 from specguard.sources.base import Chunk, Request, Source, SourceError
 from specguard.sources.columns import Column, presented
 from specguard.spec import Field
-from specguard.spec.field import MAX_FIELDS, MAX_LEVELS, children
+from specguard.spec.field import MAX_FIELDS, MAX_LEVELS, child
 
 Unwrap = Callable[[Any], Any]
 #: Settings that a memory often keeps beside its data. They are ignored, like everything else, uncalled.
@@ -202,7 +202,7 @@ def list_of_steps(
         request.spec,
         len(rows),
         chunks(),
-        Layout(order=Order.stored(ordered)),
+        Layout(order=Order.stored(ordered), lists=True),
         skipped=skipped,
         assumed=not request.leading,
     )
@@ -210,11 +210,10 @@ def list_of_steps(
 
 def _named(value: Any, field: Field | None) -> Any:
     """`value` with the spec's names, in the spec's order, on the tuples that stand for its groups."""
-    inner = {} if field is None else children(field)
-    if isinstance(value, tuple) and field is not None and field.fields and len(value) == len(inner):
-        value = dict(zip(inner, value, strict=True))
+    if isinstance(value, tuple) and field is not None and field.fields and len(value) == len(field.fields):
+        value = dict(zip(field.fields, value, strict=True))
     if isinstance(value, dict):
-        return {key: _named(item, inner.get(key)) for key, item in value.items()}
+        return {key: _named(item, field and child(field, key)) for key, item in value.items()}
     if isinstance(value, tuple):
-        return tuple(_named(item, inner.get(position)) for position, item in enumerate(value))
+        return tuple(_named(item, field and child(field, position)) for position, item in enumerate(value))
     return presented(value) if isinstance(value, np.ndarray) else value

@@ -274,12 +274,17 @@ class Excerpt:
     def flag(self, role: str) -> Mask | None:
         """A guessed flag must have two values at most. It may be a mask, which is 0 at an episode's end."""
         x = self.value(role)
-        if x is None or role in self.written:
-            return None if x is None else np.asarray(x != 0)
-        is_set = np.asarray(x != 0)
-        if len(np.unique(x[is_set])) > 1:
+        if x is None:
             return None
-        return ~is_set if role != "first" and self._is_mask(is_set) else is_set
+        is_set = np.asarray(x != 0)
+        if role not in self.written:
+            if len(np.unique(x[is_set])) > 1:
+                return None
+            if role != "first" and self._is_mask(is_set):
+                return ~is_set
+        # Some loops reset as soon as one agent has ended.
+        some = self.column("some", self.roles[role]) if self.has_next else None
+        return is_set if some is None else np.asarray(is_set | (some & following(self.breaks)))
 
     def _is_mask(self, is_set: Mask) -> bool:
         """Episodes of one step are common in card games, so the observations decide where they can."""

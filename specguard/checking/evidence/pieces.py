@@ -22,7 +22,8 @@ _MEASURED = 2048
 #: An array of more elements is handled as an image is: as a whole.
 _WIDE = 512
 #: A column's kind, and the path of its array or () for none. Each column is [time, stream, ...]. The kinds:
-#: "present"; "hash"; "value", for a single number; "size", where that varies; "blank", for an image of one colour;
+#: "present"; "hash"; "value", for a single number;
+#: "some", for a group of flags of which any is set; "size", where that varies; "blank", for an image of one colour;
 #: "observation" and "next_observation", some of their elements; "distance", between the two in all elements;
 #: and for each step, "linked" (there was no gap before it), "record" (its record's number) and "time" (in that).
 Key = tuple[str, Path]
@@ -85,6 +86,7 @@ def condense(cut: Cut, given: Sequence[Entry | None], roles: Roles, last_record:
             ends = np.array([piece.columns["value", path] != 0 for path in agents])
             for_all = piece.columns.get(("value", (*place, *ALL)), 0) != 0
             piece.columns["value", place] = (ends | ~there).all(axis=0) & there.any(axis=0) | for_all
+            piece.columns["some", place] = (ends & there).any(axis=0)
     return piece
 
 

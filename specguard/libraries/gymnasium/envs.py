@@ -11,16 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from specguard.arrays import containers, sketch
 from specguard.checking import Layout, Leading
 from specguard.guarding import Call, Interceptor, intercepts
 from specguard.libraries import _envs
 from specguard.libraries._classes import is_a
 from specguard.libraries._spaces import of_space, strays
 from specguard.libraries.gymnasium import wrappers
-from specguard.report import Report, SpecError, Violation
-from specguard.spec import Field, Spec, roles
-from specguard.spec.editing import changed, map_arrays, map_fields, unbounded, without_leading
+from specguard.report import SpecError
+from specguard.spec import Field, Spec
+from specguard.spec.editing import changed, map_arrays, unbounded, without_leading
 from specguard.spec.field import walk
 from specguard.spec.widening import also, as_float64, widened
 
@@ -110,7 +109,9 @@ class Env(Interceptor):
             return map_arrays(as_float64(field), with_filler) if self._resets_itself else as_float64(field)
 
         outcome = {self._reward: reward, self._terminated: flag, self._truncated: flag}
-        self._action_layout = self._layout(leading, {self._action: lambda field: _envs.taken(field, action_space)})
+        self._action_layout = self._layout(
+            leading, {self._action: lambda field: _envs.taken(field, action_space)}
+        )
         self._reset_layout = self._layout(leading, {self._obs: _same})
         self._step_layout = self._layout(leading, {self._next_obs: _same, **outcome, "info": _same})
         self._final_layout = self._layout((), {self._next_obs: _same})
@@ -157,7 +158,11 @@ class Env(Interceptor):
 
     @intercepts
     def step_async(self, env: Any, call: Call, action: Any) -> Any:
-        record = {self._action: action if type(action) is np.ndarray else _envs.with_arrays(action, self._action_arrays)}
+        record = {
+            self._action: action
+            if type(action) is np.ndarray
+            else _envs.with_arrays(action, self._action_arrays)
+        }
         return self.guard.insert(
             record,
             self._action_layout,

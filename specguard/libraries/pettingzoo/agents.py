@@ -26,7 +26,9 @@ class Kind:
         #: By role. A role is absent if its space has no counterpart in a spec.
         self.fields = fields
         action = fields.get("action")
-        self.action_arrays: list[Path] = [path for path, field in walk(action) if field.shape] if action else []
+        self.action_arrays: list[Path] = (
+            [path for path, field in walk(action) if field.shape] if action else []
+        )
 
 
 class Agents:
@@ -103,4 +105,6 @@ def group_of(fields: Mapping[str, Field], optional: bool = False) -> Field:
         return Field(fields={})
     usual = collections.Counter(fields.values()).most_common(1)[0][0]
     others = {name: field for name, field in fields.items() if field != usual}
-    return Field(fields={n: changed(f, optional=True) for n, f in others.items()} if optional else others, each=usual)
+    return Field(
+        fields={n: changed(f, optional=True) for n, f in others.items()} if optional else others, each=usual
+    )

@@ -57,7 +57,9 @@ class ParallelEnv(Interceptor):
             if given is None:
                 shared = _envs.FLAG if role in ("terminated", "truncated") else None
                 whole = found and len(found) == len(spaces)
-                fields[name] = group_of(found, optional=True) if whole else Field(each=shared) if shared else _ANY_GROUP
+                fields[name] = (
+                    group_of(found, optional=True) if whole else Field(each=shared) if shared else _ANY_GROUP
+                )
             elif found and name in own and self._agents.is_keyed(role):
                 members = {agent: changed(field, optional=True) for agent, field in found.items()}
                 fields[name] = Field(fields=members, extra="allow")
@@ -89,7 +91,11 @@ class ParallelEnv(Interceptor):
             return call.using(actions={**actions, **mended})
 
         result = self.guard.insert(record, self._layout(env, ("action",), record, live), run)
-        return self._outcome(env, result, live) if _envs.is_tuple(self.guard, result, 5, "PettingZoo") else result
+        return (
+            self._outcome(env, result, live)
+            if _envs.is_tuple(self.guard, result, 5, "PettingZoo")
+            else result
+        )
 
     def _taken(self, env: Any, actions: Any, live: Collection[Any]) -> Any:
         """The actions that the env reads. Loops often pass one, or None, for an agent that has ended."""
@@ -115,7 +121,10 @@ class ParallelEnv(Interceptor):
         self._warn(found, record, layout)
         if new is record:
             return result
-        return (*(old if new[n] is record[n] else new[n] for n, old in zip(names, result, strict=False)), info)
+        return (
+            *(old if new[n] is record[n] else new[n] for n, old in zip(names, result, strict=False)),
+            info,
+        )
 
     def _vanished(self, before: Collection[Any], live: Collection[Any], *flags: Any) -> Iterator[Violation]:
         """The agents that have left with neither end flag."""
@@ -123,27 +132,35 @@ class ParallelEnv(Interceptor):
         if gone and self.guard.runs("episode_bounds") and all(isinstance(own, Mapping) for own in flags):
             for agent in gone:
                 if not any(_is_set(own.get(key)) for own in flags for key in (agent, "__all__")):
-                    path, problem = (self._names["terminated"], str(agent)), "no end flag for an agent that has left"
+                    path, problem = (
+                        (self._names["terminated"], str(agent)),
+                        "no end flag for an agent that has left",
+                    )
                     expected = "terminated or truncated"
-                    yield Violation("trajectory", path, expected, "neither", _VANISHED, None, problem, "episode_bounds")
+                    yield Violation(
+                        "trajectory", path, expected, "neither", _VANISHED, None, problem, "episode_bounds"
+                    )
 
     def _warn(self, found: list[Violation], record: Any, layout: Layout) -> None:
         if found:
             title = f"{self.guard.policy.subject} does not keep to PettingZoo's parallel API"
             self.guard.apply_policy(Report(warnings=tuple(found)), record, layout, "sample", title=title)
 
-    def _layout(self, env: Any, roles: tuple[str, ...], record: dict[str, Any], live: Collection[Any]) -> Layout:
+    def _layout(
+        self, env: Any, roles: tuple[str, ...], record: dict[str, Any], live: Collection[Any]
+    ) -> Layout:
         """The layout for the agents in this record. Other keys, such as "common" or "__all__", are ignored."""
         known = self._agents.known
         for agent in live:
             if agent not in known:
                 self._agents.meet(env, agent)
                 known = self._agents.known
-        keys = (roles, *(tuple(x) if isinstance(x, Mapping) else None for x in record.values()), len(known))
+        members = [tuple(x) if isinstance(x, Mapping) else () for x in record.values()]
+        keys = (roles, len(known), *members)
         if (layout := self._by_keys.get(keys)) is None:
             if len(self._by_keys) > 64 * _MOST_LAYOUTS or len(self._by_fields) > _MOST_LAYOUTS:
                 self._by_keys, self._by_fields = {}, {}
-            kinds = [{str(key): known.get(key) for key in own or ()} for own in keys[1:-1]]
+            kinds = [{str(key): known.get(key) for key in own} for own in members]
             layout = self._by_keys[keys] = self._layout_of(dict(zip(roles, kinds, strict=True)))
         return layout
 
@@ -181,4 +198,6 @@ def _left_out(record: Mapping[str, Any], agents: Collection[Any]) -> Iterator[Vi
         for agent in agents if isinstance(values, Mapping) else ():
             if agent not in values:
                 problem = "no value for a live agent"
-                yield Violation("missing_field", (name, str(agent)), "a value", "nothing", _LEFT_OUT, None, problem)
+                yield Violation(
+                    "missing_field", (name, str(agent)), "a value", "nothing", _LEFT_OUT, None, problem
+                )

@@ -284,3 +284,13 @@ def test_the_usual_ways_of_ending_a_teams_episode_are_quiet_with_no_spec(ending,
             memory.push({"obs": obs, "reward": random.normal(), "done": done, **more})
             obs = new
     assert specguard.stats(memory).warned == 0
+
+
+def test_checked_ties_an_axis_name_to_the_members():
+    @specguard.checked(obs=Field(each="float32[size]"), returns="float32[size]")
+    def widen(obs):
+        return np.zeros(3, np.float32)
+
+    widen(step("a", size=3)["obs"])
+    with pytest.raises(ValidationError, match="size"):
+        widen(step("a")["obs"])

@@ -1,12 +1,16 @@
 """Lists that stand for arrays with an open axis, as tokens do."""
 
+import pickle
+
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
 import specguard
 from specguard import Field, Spec, SpecWarning, ValidationError
+from specguard.cli import main
 from tests.support.generated import verdict
 
 SPEC = Spec({"tokens": Field("int32[t]", min=0, max=99), "log_probs": Field("float32[t]", max=0)})
@@ -125,3 +129,21 @@ def test_a_guard_reads_them(adapt):
     assert type(memory.steps[0][0]) is (np.ndarray if adapt else list)
     with pytest.raises(ValidationError, match="bounds"):
         memory.push([1, 100], [-0.5, -0.5])
+
+
+def test_the_commands_read_them_in_a_pickled_list_of_steps(tmp_path, monkeypatch):
+    def run(*arguments, last):
+        steps = [{"tokens": [1] * size, "log_probs": [-0.5] * size} for size in (2, 0, 90)]
+        steps[2]["log_probs"][70] = last
+        (tmp_path / "steps.pkl").write_bytes(pickle.dumps(steps))
+        return CliRunner().invoke(main, [*arguments, "steps.pkl"], catch_exceptions=False)
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "spec.yaml").write_text(specguard.dumps(SPEC))
+    assert specguard.loads(run("infer", last=0.0).stdout) == Spec(
+        {"tokens": "int[null]", "log_probs": "float[null]"}
+    )
+    for command in (("check", "--report", "page.html", "spec.yaml"), ("audit", "--report", "page.html")):
+        assert run(*command, last=0.0).exit_code == 0
+        result = run(*command, last=np.nan)
+        assert result.exit_code == 1 and "nan at index [70]" in result.output and "row 2" in result.output
