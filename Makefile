@@ -30,13 +30,14 @@ test-pythons:
 test-install:
 	@$(IN) torch -m pytest -q tests/install
 
-# The oldest supported version of each library. Both environments run, even if the first fails.
+# The oldest supported version of each library. Every environment runs, even if an earlier one fails.
 # Stable-Baselines3 2.3 has no n-step returns, so the run with three steps is left out.
 SUITES := tests/torch_stack/libraries
 test-oldest:
 	@$(IN) oldest -m pytest -q $(SUITES)/test_torchrl_conformance.py $(SUITES)/test_gymnasium.py \
 		$(foreach name,conformance contrib storing training,$(SUITES)/test_sb3_$(name).py) \
 		tests/oldest/test_gymnasium_0_29.py -k "not (same_weights and three)"; first=$$?; \
+	$(IN) oldest-isaac -m pytest -q tests/oldest/test_isaac_lab_2.py || first=1; \
 	$(IN) oldest-tianshou -m pytest -q $(SUITES)/test_tianshou_conformance.py tests/oldest/test_gymnasium_0_28.py \
 		&& exit $$first
 
@@ -58,6 +59,7 @@ bench:
 	@$(IN) tf -m benchmarks.buffers
 	@$(IN) torch -m benchmarks.training
 	@$(IN) torch -m benchmarks.jax_loop
+	@$(IN) torch -m benchmarks.isaac
 
 bench-scan:
 	@$(IN) datasets benchmarks/scan.py; first=$$?; $(IN) datasets -m benchmarks.audit && exit $$first

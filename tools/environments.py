@@ -25,6 +25,7 @@ ENVIRONMENTS = {
     "prioritized": ("prioritized.txt", ("3.11", "3.12", "3.13")),
     "oldest": ("oldest.txt", ("3.11", "3.12")),
     "oldest-tianshou": ("oldest-tianshou.txt", ("3.11", "3.12")),
+    "oldest-isaac": ("oldest-isaac.txt", ("3.11", "3.12")),
     "datasets": ("datasets.txt", ("3.11", "3.12", "3.13")),
     "py310": ("core.txt", ("3.10",)),
     "py313": ("core.txt", ("3.13",)),

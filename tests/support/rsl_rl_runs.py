@@ -57,7 +57,7 @@ def _distillation():
 def _sac(**more):
     sizes = {"replay_buffer_capacity": 400, "num_warmup_transitions": 32, "batch_size": 16, "num_updates": 2}
     return runners.OffPolicyRunner, {
-        "algorithm": {"class_name": "SAC", **sizes, **more},
+        "algorithm": {"class_name": "SAC", "critic_loss_type": "mse", **sizes, **more},
         "actor": _model(distribution="SquashedGaussianDistribution"),
         "critic": _model("QMLPModel"),
         "obs_groups": {"actor": ["policy"], "critic": ["critic"]},

@@ -12,12 +12,13 @@ import weakref
 from typing import Any
 
 from specguard.arrays import containers, memory
+from specguard.arrays.devices import is_capturing
 from specguard.checking import Layout, rules
 from specguard.guarding import Guard
 from specguard.report import Path, Report, Violation
 
 _FIELD = "observations"
-#: The inserts that are compared, each at the cost of one wait for the device; and how many must differ.
+#: The inserts that are compared, each at the cost of waiting for the device; and how many must differ.
 _INSERTS, _NEEDED = 8, 2
 #: A program may go on acting and never insert, as in an evaluation.
 _MOST_ASSIGNMENTS, _MOST_COPIES = 64, 4
@@ -26,12 +27,6 @@ _HINT = (
     "observation t+1.\nFix: have the env return a new tensor from step() and get_observations():\n"
     '    return TensorDict({"policy": self.obs_buf.clone()}, batch_size=[self.num_envs])'
 )
-
-
-def is_capturing() -> bool:
-    """Whether a CUDA graph is being captured. Tensors then hold no values yet, and nothing may wait for them."""
-    cuda = sys.modules["torch"].cuda
-    return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
 
 
 class _Assignments:
@@ -115,16 +110,14 @@ class Overwriting:
 
 def _changed(observation: Any, pairs: list[tuple[Any, Any]]) -> list[Path]:
     """The parts of the observation that differ from their copies. NaN that was there before is no change."""
-    flags = [
-        (path, ((tensor != copy) & (copy == copy)).any())
+    return [
+        path
         for path, leaf in containers.leaves(observation, (_FIELD,))
-        for tensor, copy in pairs
-        if memory.region(leaf) == memory.region(tensor)
+        if any(
+            memory.region(leaf) == memory.region(tensor) and ((tensor != copy) & (copy == copy)).any()
+            for tensor, copy in pairs
+        )
     ]
-    if not flags:
-        return []
-    differ = sys.modules["torch"].stack([flag.to(flags[0][1].device) for _, flag in flags]).tolist()
-    return list(dict.fromkeys(path for (path, _), differs in zip(flags, differ, strict=True) if differs))
 
 
 def _is_tensor(leaf: Any) -> bool:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from specguard.arrays.devices import is_capturing
 from specguard.checking import Layout, Order
 from specguard.guarding import Call, Interceptor, intercepts
 from specguard.guarding.guard import NO_ADAPTERS
 from specguard.libraries.rsl_rl import transitions
-from specguard.libraries.rsl_rl.overwriting import Overwriting, is_capturing
+from specguard.libraries.rsl_rl.overwriting import Overwriting
 from specguard.spec import Field
 from specguard.spec.editing import changed, map_arrays, map_fields
 

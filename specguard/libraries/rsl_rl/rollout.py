@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from specguard.arrays import containers
+from specguard.arrays.devices import is_capturing
 from specguard.checking import Layout
 from specguard.guarding import Call, Interceptor, intercepts
 from specguard.guarding.guard import NO_ADAPTERS
@@ -13,7 +14,7 @@ from specguard.libraries import _slots
 from specguard.libraries._classes import overrides
 from specguard.libraries._unwritten import check_full
 from specguard.libraries.rsl_rl import transitions
-from specguard.libraries.rsl_rl.overwriting import Overwriting, is_capturing
+from specguard.libraries.rsl_rl.overwriting import Overwriting
 from specguard.libraries.rsl_rl.transitions import COMPUTED, HIDDEN, LATER
 from specguard.report import Report
 from specguard.report.text import escape
@@ -50,9 +51,9 @@ class Rollout(Interceptor):
     def _read_arrays(self, buffer: Any, step: dict[str, Any] | None = None) -> None:
         """Describe the storage, with the arrays that `step` is about to make it allocate."""
         arrays = transitions.arrays(buffer)
-        coming = {name: _slots.field_of(step.get(name), 1) for name in LATER} if step else {}
+        coming = {name: _slots.field_of(step.get(name), 1) for name in LATER if step and name not in arrays}
         allocated = {name: _slots.field_of(array) for name, array in arrays.items()}
-        stored = {name: field for name, field in {**allocated, **coming, **allocated}.items() if field}
+        stored = {name: field for name, field in (allocated | coming).items() if field}
         if params := stored.get("distribution_params"):  # the logit of a masked action is minus infinity
             stored["distribution_params"] = map_arrays(params, lambda x: changed(x, finite=ALLOW_INF))
         if getattr(self, "_slots", None) is None or stored != self._slots.stored:

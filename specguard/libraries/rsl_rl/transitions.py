@@ -30,6 +30,8 @@ _NETWORKS = {
 def arrays(storage: Any) -> dict[str, Any]:
     """What a rollout storage has allocated, by field. Each array leads with time and env."""
     found = {name: _first(storage, names) for name, names in _ARRAYS.items()}
+    if not hasattr(storage, "training_type"):  # before 2.3, a transition had another name for these
+        found["critic_observations"] = found.pop("privileged_observations")
     saved = {network: _first(storage, names) for network, names in _NETWORKS.items()}
     found[HIDDEN] = {
         network: tuple(state.transpose(1, 2) if state.ndim == 4 else state for state in states)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -101,7 +102,7 @@ class Memory(Interceptor):
             self.guard.policy.note_unchecked("add_samples of this subclass has a form of its own")
         if call.args or not given:
             return call()
-        slots, self._advice = self._ready_slots(buffer), ""
+        slots = self._ready_slots(buffer)
         leading, order, streams = _placing(buffer, given)
         record = {name: x for name, x in given.items() if name in slots.stored and x is not None}
         self._unused |= {name for name, x in given.items() if x is None} - self._written
@@ -164,9 +165,9 @@ class Memory(Interceptor):
             tensor, leading = tensor[: buffer.memory_index], (buffer.memory_index, buffer.num_envs)
         if math.prod(shape) > 1 or shape == whole:  # one number is meant to fill the tensor
             record = {name: tensor}
-            self._advice = f"It was given to set_tensor_by_name. {_fullness(buffer)}".strip()
-            if not self.guard.check(record, slots.layout(record, leading, Order.NONE, autograd=False)):
-                return None
+            with self._advising(f"It was given to set_tensor_by_name. {_fullness(buffer)}".strip()):
+                if not self.guard.check(record, slots.layout(record, leading, Order.NONE, autograd=False)):
+                    return None
         result = call()
         self._written.add(name)
         self._unused.discard(name)
@@ -184,7 +185,7 @@ class Memory(Interceptor):
         if buffer.filled or not len(buffer) or overrides(buffer, "skrl", call.name):
             return self._check_batches(buffer, batches, names, call.name)
         check_full(self.guard, buffer.memory_index, buffer.memory_size, _NOT_FULL)
-        slots, self._advice = self._ready_slots(buffer), ""
+        slots = self._ready_slots(buffer)
         self.guard.sample(*_rows_in_use(buffer, slots, self._wanted(names)), NO_ADAPTERS)
         return batches
 
@@ -207,14 +208,24 @@ class Memory(Interceptor):
         axes = getattr(records[0][wanted[0]], "ndim", 0) - len(slots.stored[wanted[0]].shape)
         leading = ("batch", *[None] * (axes - 1)) if axes else ()
         is_guess = self.guard.settings.spec is None and overrides(buffer, "skrl", method)
-        self._advice = _fullness(buffer)
-        checked = self.guard.sample_steps(records, slots.stored_layout(records[0], leading, is_guess))
+        with self._advising("" if method == "sample" else _fullness(buffer)):
+            checked = self.guard.sample_steps(records, slots.stored_layout(records[0], leading, is_guess))
         if all(new is old for new, old in zip(checked, records, strict=True)):
             return batches
         return [
             [new.get(name, x) for name, x in zip(names, batch, strict=True)]
             for new, batch in zip(checked, batches, strict=True)
         ]
+
+    @contextlib.contextmanager
+    def _advising(self, advice: str) -> Iterator[None]:
+        """Add `advice` to a NaN that is found within. An earlier insert's deferred fault comes first, without it."""
+        self.guard.counters.backlog.read()
+        try:
+            self._advice = advice
+            yield
+        finally:
+            self._advice = ""
 
     def _explain(self, direction: str, report: Report) -> str:
         names = [fault.path[0] for fault in report.violations if fault.code == "non_finite" and fault.path]
