@@ -120,4 +120,8 @@ def is_capturing() -> bool:
 @functools.lru_cache(maxsize=32)
 def weights(count: int) -> NDArray[np.uint64]:
     """Odd numbers that look random, by which the words of a row are multiplied for its fingerprint."""
-    return np.random.default_rng(0).integers(2**63, size=count, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
+    # SplitMix64, since importing `numpy.random` takes longer than a review.
+    x = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
+    return x | np.uint64(1)

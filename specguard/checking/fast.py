@@ -6,7 +6,9 @@ The source holds nothing but this file's own text and counters: keys, dtypes and
 
 from __future__ import annotations
 
+import functools
 import math
+import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -83,7 +85,7 @@ class Writer:
             f"def accepts({parameters}):\n    try:\n{body}\n    except Exception:\n        return False\n"
         )
         namespace = {"__name__": __name__, **self.constants}
-        exec(compile(source, "<specguard fast path>", "exec"), namespace)
+        exec(_compiled(source), namespace)
         plain = (
             c for c in self.constants.values() if isinstance(c, type | np.dtype | str | frozenset | tuple)
         )
@@ -341,3 +343,9 @@ def _span(kind: type, dtype: str) -> tuple[float, float]:
         raise Unsupported
     edge = dtypes.FLOAT_MAX[dtype] if kind is float else _EXACT_INTEGERS[dtype]
     return -edge, edge
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(source: str) -> types.CodeType:
+    """Each share of a scan asks for the same code again."""
+    return compile(source, "<specguard fast path>", "exec")
