@@ -28,23 +28,25 @@ class Rows:
     """Steps in order. Each array is [row] or [row, element]."""
 
     def __init__(
-        self, values: dict[Path, NDArray[Any]], repeats: dict[Path, Mask], about: NDArray[np.intp]
+        self, values: dict[Path, NDArray[Any]], repeats: dict[Path, Mask], about: Sequence[NDArray[np.intp]]
     ) -> None:
         self.values = values
         #: For each wide array, whether all of it is as in the row before.
         self.repeats = repeats
-        #: [3, row]: the episode's position in the share's list, the step, and the row's number in the source.
+        #: For each row: the episode's position in the share's list, the step, and the row's number in the source.
         self.about = about
         self.episode, self.step, self.number = about
 
     def __len__(self) -> int:
-        return self.about.shape[1]
+        return len(self.number)
 
     def __getitem__(self, rows: slice) -> Rows:
+        if rows.indices(len(self)) == (0, len(self), 1):
+            return self
         values, repeats = (
             {path: x[rows] for path, x in part.items()} for part in (self.values, self.repeats)
         )
-        return Rows(values, repeats, self.about[:, rows])
+        return Rows(values, repeats, [x[rows] for x in self.about])
 
     @classmethod
     def join(cls, parts: Sequence[Rows]) -> Rows:
@@ -52,7 +54,13 @@ class Rows:
             return parts[0]
         values = {path: np.concatenate([part.values[path] for part in parts]) for path in parts[0].values}
         repeats = {path: np.concatenate([part.repeats[path] for part in parts]) for path in parts[0].repeats}
-        return cls(values, repeats, np.concatenate([part.about for part in parts], axis=1))
+        return cls(
+            values, repeats, list(map(np.concatenate, zip(*(part.about for part in parts), strict=True)))
+        )
+
+    @property
+    def form(self) -> dict[Path, tuple[Any, ...]]:
+        return {path: (x.shape[1], x.dtype, path in self.repeats) for path, x in self.values.items()}
 
     @cached_property
     def follows(self) -> Mask:
@@ -102,8 +110,8 @@ class Splitter:
         if chunk.episodes is not None:
             episode, step = self._as_stored(chunk, before)
         else:
-            episode, step = self._by_flags(chunk, Rows(values, repeats, np.stack([number] * 3)))
-        rows = Rows(values, repeats, np.stack([episode, step, number]))
+            episode, step = self._by_flags(chunk, Rows(values, repeats, (number,) * 3))
+        rows = Rows(values, repeats, (episode, step, number))
         is_alike = self._waiting and _shapes(self._waiting[0]) == _shapes(rows)
         rest = int(np.searchsorted(episode, self._waiting[0].episode[0], "right")) if is_alike else 0
         self._waiting += [rows[:rest]] if rest else []
@@ -153,7 +161,7 @@ class Splitter:
             self._block, self._block_start, self.knows_episodes = chunk.episodes, len(self.ids), True
             self.ids += chunk.episodes.ids
             self.first_rows += (chunk.episodes.starts + before - chunk.origin[0]).tolist()
-        at, step = chunk.episodes.locate(np.arange(chunk.rows) + chunk.origin[0])
+        at, step = chunk.episodes.locate_run(chunk.origin[0], chunk.origin[0] + chunk.rows)
         return at + self._block_start, step
 
     def _by_flags(self, chunk: Chunk, rows: Rows) -> tuple[Any, Any]:
@@ -198,6 +206,17 @@ def _some_elements(x: NDArray[Any]) -> NDArray[Any]:
 
 def _shapes(rows: Rows) -> dict[Path, tuple[int, bool]]:
     return {path: (x.shape[1], path in rows.repeats) for path, x in rows.values.items()}
+
+
+def are_zero(arrays: list[NDArray[Any]]) -> Mask:
+    """The rows that are zero in all the arrays."""
+    widest = max(arrays, key=lambda x: x.shape[1])
+    at = np.flatnonzero(widest[:, 0] == 0)
+    for x in arrays if len(at) else ():
+        at = at[~x[at].any(axis=1)]
+    zero = np.zeros(len(widest), bool)
+    zero[at] = True
+    return zero
 
 
 def run_lengths(marked: Mask) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

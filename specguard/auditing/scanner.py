@@ -33,6 +33,7 @@ from specguard.spec.field import walk
 _OF_VALUES = ("non_finite", "bounds")
 #: The stretches of a source that are reviewed. One of large steps is shorter.
 _STRETCHES, _STRETCH_ELEMENTS, _LEAST_STRETCH = 3, 2**23, 2_048
+_LONG_CHUNK = 1_024
 _BLOCKED = "a field that they need is missing or of the wrong kind"
 
 
@@ -91,7 +92,10 @@ class Scanner:
             layout = layout._replace(reviewed=False)
             self._finish_reviews()
         verdict = checker.check(
-            chunk.record, layout, values, starts=_episode_starts(chunk) if has_steps else None
+            chunk.record,
+            layout,
+            values,
+            starts=_episode_starts(chunk, layout.reviewed) if has_steps else None,
         )
         checker.commit(verdict.history)
         if has_steps and layout.reviewed:
@@ -215,10 +219,14 @@ class Scanner:
         return True
 
 
-def _episode_starts(chunk: Chunk) -> Mask | None:
+def _episode_starts(chunk: Chunk, is_reviewed: bool) -> Mask | None:
     if chunk.episodes is None or len(chunk.episodes.ids) < 2 or not chunk.shape:
-        return None
-    return np.asarray(chunk.episodes.locate(np.arange(chunk.shape[0]) + chunk.origin[0])[1] == 0)
+        # Given any mask, the reviewer condenses the chunk at once, which spares joining it to the next.
+        is_long = chunk.leading == ("time",) and chunk.rows >= _LONG_CHUNK and is_reviewed
+        return np.zeros(chunk.rows, bool) if is_long else None
+    starts, firsts = np.zeros(chunk.shape[0], bool), chunk.episodes.starts - chunk.origin[0]
+    starts[firsts[(firsts >= 0) & (firsts < len(starts)) & (chunk.episodes.first_steps == 0)]] = True
+    return starts
 
 
 def _rows_with(fault: Violation, leaf: Leaf, rank: int) -> NDArray[np.intp]:

@@ -49,16 +49,14 @@ def scan(
     jobs: Jobs | None = None,
 ) -> Audit:
     """Check one source against `request.spec` or, with none, against its own. An unreadable one gives an error."""
-    audit, has_spec = Audit(location), request.spec is not None
+    audit, has_spec = Audit(location, spec=request.spec), request.spec is not None
+    audit.against = label(request.spec) if request.spec else audit.against
     try:
-        audit.spec, audit.against = (
-            (request.spec, label(request.spec)) if request.spec else specs.own(location, request)
-        )
-        request = dataclasses.replace(request, spec=audit.spec)
-        with open_source(location, request) as source:
+        with specs.opened(location, request) as (source, spec, name):
+            audit.spec, audit.against, request = spec, name, dataclasses.replace(request, spec=spec)
             audit.kind, own = source.kind, shares(source)
             if not has_spec and source.dataset is not None and specs.schema_of(source) is None:
-                audit.skipped |= specs.left_open(audit.spec)
+                audit.skipped |= specs.left_open(spec)
             if jobs is None or jobs.are_one or (len(own) == 1 and not jobs.dask):
                 outcomes = (scan_share(source, share, has_spec, profile, progress) for share in own)
             else:

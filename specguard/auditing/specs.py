@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -14,31 +15,50 @@ from specguard.report import Path
 from specguard.report.text import dotted
 from specguard.sources import Chunk, Request, Source, SourceError, datasets, open_source
 from specguard.sources.base import Scope
+from specguard.sources.failures import explained
 from specguard.sources.recognition import explaining
 from specguard.spec import Field, Spec
 from specguard.spec.editing import at, changed, map_fields, unbounded
 from specguard.spec.field import walk
+from specguard.spec.model import label
 
 #: The parts of a dataset whose forms are compared, and the chunks of each.
 _PARTS, _CHUNKS = 3, 200
 Form = frozenset[tuple[Path, str, tuple[Any, ...]]]
 
 
-def own(location: str, request: Request) -> tuple[Spec, str]:
-    """The spec, and what messages call it. A live table's items are not read for this."""
-    with open_source(location, dataclasses.replace(request, frames=0, sample=0)) as source:
-        if schema := schema_of(source):
-            return schema, "its own schema"
-        inference = Inference(values=False)
-        if source.dataset is None:
-            take_in(source, _enough_of(source.chunks), inference)
-        else:
-            sample = list(_sample(source))
-            take_in(source, sample, inference, _usual_form(sample))
-        try:
-            return inference.spec(), "the form of its data"
-        except ValueError as error:
-            raise SourceError(str(error)) from None
+@contextlib.contextmanager
+def opened(location: str, request: Request) -> Iterator[tuple[Source, Spec, str]]:
+    """The source, opened for the request's spec or else for its own; that spec; and what messages call it."""
+    spec, name = request.spec, label(request.spec) if request.spec else ""
+    if spec is None:
+        # A live table's items are not read for this.
+        with open_source(location, dataclasses.replace(request, frames=0, sample=0)) as first:
+            spec, name = _own(first)
+            request = dataclasses.replace(request, spec=spec)
+            if first.dataset is not None and first.dataset.reopen is not None:
+                with explained():
+                    source = datasets.source(first.dataset.reopen(request), request)
+                yield dataclasses.replace(source, chunks=explaining(source.chunks)), spec, name
+                return
+        del first  # a pickle is held whole
+    with open_source(location, request) as source:
+        yield source, spec, name
+
+
+def _own(source: Source) -> tuple[Spec, str]:
+    if schema := schema_of(source):
+        return schema, "its own schema"
+    inference = Inference(values=False)
+    if source.dataset is None:
+        take_in(source, _enough_of(source.chunks), inference)
+    else:
+        sample = list(_sample(source))
+        take_in(source, sample, inference, _usual_form(sample))
+    try:
+        return inference.spec(), "the form of its data"
+    except ValueError as error:
+        raise SourceError(str(error)) from None
 
 
 def left_open(spec: Spec) -> dict[str, str]:
@@ -113,11 +133,12 @@ def _enough_of(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 
 def _sample(source: Source) -> Iterator[Chunk]:
     """Stand-ins for the first chunks of some parts, from all over the dataset."""
-    assert source.dataset is not None
-    count = len(source.dataset.sizes)
-    for part in range(0, count, max(count // _PARTS, 1)):
-        chunks = itertools.islice(explaining(datasets.chunks(source.dataset, None, [part])), _CHUNKS)
-        for chunk in chunks:
+    dataset = source.dataset
+    assert dataset is not None
+    parts = range(0, len(dataset.sizes), max(len(dataset.sizes) // _PARTS, 1))
+    for blocks in [dataset.sample()] if dataset.sample else map(dataset.read, parts):
+        most = _CHUNKS * (_PARTS if dataset.sample else 1)
+        for chunk in itertools.islice(explaining(datasets.chunks_of(dataset, None, blocks)), most):
             if chunk.scope is Scope.OUTLINE:
                 yield dataclasses.replace(chunk, scope=Scope.VALUES, record=_without_ignored(chunk, source))
             elif chunk.scope is Scope.ALL:

@@ -19,6 +19,7 @@ from specguard.sources import Chunk
 from specguard.spec import Spec
 
 _NO_STEPS = "they need one axis of steps, in order"
+_ENOUGH_ROWS = 8_192
 
 
 class Survey:
@@ -30,11 +31,12 @@ class Survey:
         self._lengths: dict[int, int] = {}
         self._returns: dict[int, float] = {}
         self._has_seen_rows = False
+        self._gathered, self._gathered_rows = list[Rows](), 0
 
     def take(self, chunk: Chunk, before: int) -> None:
         """A chunk with one axis, of steps in order. `before` is the number of its first row."""
         for rows in self.splitter.take(chunk, before):
-            self._show(rows)
+            self._gather(rows)
         self._for_each(lambda rule: rule.take_whole(chunk.record))
 
     def take_frames(self, chunk: Chunk) -> None:
@@ -43,7 +45,8 @@ class Survey:
 
     def finish(self) -> EpisodeList:
         for rows in self.splitter.flush():
-            self._show(rows)
+            self._gather(rows)
+        self._show_gathered()
         ids, lengths, returns = self.splitter.ids, self._lengths, self._returns
         self._lengths, self._returns, known = {}, {}, self.splitter.knows_episodes
         self.splitter = Splitter(self._about.roles)  # what is sent to another process stays small
@@ -51,6 +54,20 @@ class Survey:
             return EpisodeList()
         rewarded = [returns.get(at, np.nan) for at in lengths] if "reward" in self._about.roles else []
         return EpisodeList([ids[at] for at in lengths], list(lengths.values()), rewarded)
+
+    def _gather(self, rows: Rows) -> None:
+        """A chunk of large steps has few rows, and a rule costs as much for ten of them as for a thousand."""
+        if self._gathered and (len(rows) >= _ENOUGH_ROWS or rows.form != self._gathered[0].form):
+            self._show_gathered()
+        self._gathered.append(rows)
+        self._gathered_rows += len(rows)
+        if self._gathered_rows >= _ENOUGH_ROWS:
+            self._show_gathered()
+
+    def _show_gathered(self) -> None:
+        gathered, self._gathered, self._gathered_rows = self._gathered, [], 0
+        if gathered:
+            self._show(Rows.join(gathered))
 
     def _show(self, rows: Rows) -> None:
         self._has_seen_rows, known = True, self.splitter.knows_episodes

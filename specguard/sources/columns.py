@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ _TORCH_DTYPES = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, eq=False)
 class Column:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -34,10 +34,16 @@ class Column:
     cells: bool = False
     #: How many rows are stored as one block, which costs as much to read in part as whole.
     grain: int = 1
+    #: All of it, where that is in memory. A copy with another `read` does not inherit this.
+    held: NDArray[Any] | None = field(default=None, init=False)
 
     @classmethod
-    def of(cls, array: NDArray[Any]) -> Column:
-        return cls(array.shape, array.dtype, lambda key: array[(*key, ...)])  # type: ignore[arg-type]
+    def of(cls, array: NDArray[Any], dtype: np.dtype[Any] | None = None) -> Column:
+        """A column of text has the `dtype` of text, though it is read as objects."""
+        dtype = array.dtype if dtype is None else dtype
+        column = cls(array.shape, dtype, lambda key: array[(*key, ...)])  # type: ignore[arg-type]
+        column.held = array
+        return column
 
     @classmethod
     def of_cells(cls, items: Sequence[Any], convert: Callable[[Any], Any] = lambda item: item) -> Column:

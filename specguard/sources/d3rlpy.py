@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import re
@@ -14,10 +13,11 @@ import numpy as np
 from specguard.report import Path
 from specguard.report.text import escape
 from specguard.sources import episode_arrays, hdf5_walk, reader_faults
-from specguard.sources.base import Request, SourceError
+from specguard.sources.base import SourceError
 from specguard.sources.columns import Column
 from specguard.sources.episode_arrays import Columns
 from specguard.sources.hdf5_episodes import Contents, Episode
+from specguard.spec import Spec
 from specguard.spec.editing import at
 
 #: A column, an episode, and for an observation that is a tuple the position in it.
@@ -26,7 +26,7 @@ _METADATA = ("columns", "num_episodes", "version")
 _MOST_LISTED = 1000
 
 
-def contents(root: Any, request: Request) -> Iterator[Contents | None]:
+def contents(root: Any) -> Iterator[Contents | None]:
     """Yields None after each read, and last of all the contents, if the file is d3rlpy's."""
     counted = _values(root, "num_episodes")
     listed = None if counted is None else _values(root, "columns")
@@ -60,11 +60,9 @@ def contents(root: Any, request: Request) -> Iterator[Contents | None]:
             reader_faults.miscounted(f"{claimed:,} episodes, as num_episodes says", f"{len(members):,}")
         )
     episodes = [Episode(number, f"episode {number}", members[number]) for number in sorted(members)]
-    rewards = request.spec and at(request.spec._sized, ("rewards",))
-    arrange = functools.partial(_arranged, reward_shape=(1,) if rewards and rewards.shape == (1,) else ())
-    ignore = frozenset[Path]({("terminated",)} if request.spec else ())
+    added = frozenset[Path]({("terminated",)})
     skipped = dict.fromkeys(outside, "not part of an episode")
-    yield Contents("d3rlpy dataset", episodes, findings, skipped, None, arrange, ignore, outside)
+    yield Contents("d3rlpy dataset", episodes, findings, skipped, None, _arranged, added, outside)
 
 
 def _values(root: Any, name: str) -> Any:
@@ -73,11 +71,11 @@ def _values(root: Any, name: str) -> Any:
     return column.read(()) if column and math.prod(column.shape) <= _MOST_LISTED else None
 
 
-def _arranged(stored: Columns, reward_shape: tuple[int, ...]) -> Columns:
+def _arranged(stored: Columns, spec: Spec | None) -> Columns:
     """With the episode's one `terminated` as a flag on its last step."""
-    columns = dict(stored)
+    columns, declared = dict(stored), spec and at(spec._sized, ("rewards",))
     if (rewards := columns.get(("rewards",))) and rewards.shape and rewards.shape[1:] in ((), (1,)):
-        columns["rewards",] = rewards.reshaped(1, reward_shape)
+        columns["rewards",] = rewards.reshaped(1, (1,) if declared and declared.shape == (1,) else ())
     if (ended := columns.get(("terminated",))) and not ended.shape and ended.dtype.kind in "biuf":
         flags = np.zeros(episode_arrays.step_count(columns), bool)
         flags[-1:] = ended.read(())

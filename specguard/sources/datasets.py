@@ -37,7 +37,10 @@ def source(dataset: Dataset, request: Request) -> Source:
 
 
 def chunks(dataset: Dataset, spec: Spec | None, parts: Iterable[int]) -> Iterator[Chunk]:
-    blocks = itertools.chain.from_iterable(map(dataset.read, parts))
+    return chunks_of(dataset, spec, itertools.chain.from_iterable(map(dataset.read, parts)))
+
+
+def chunks_of(dataset: Dataset, spec: Spec | None, blocks: Iterable[Block]) -> Iterator[Chunk]:
     for block in _joined(blocks) if dataset.joins else blocks:
         if 0 in block.lengths:
             pairs = zip(block.episodes, block.lengths, strict=True)
@@ -72,11 +75,9 @@ def _joined(blocks: Iterable[Block]) -> Iterator[Block]:
     """The blocks, with each run of small ones of one form as a single block."""
     run, form, size, rows = list[tuple[Block, list[Any]]](), None, 0, 0
     for block in blocks:
-        own, own_size = (
-            _form(block),
-            sum(math.prod(c.shape) * c.dtype.itemsize for c in block.columns.values()),
-        )
-        own_size += sum(frames.pixels.nbytes for frames in block.frames)
+        own, own_size = _form(block), sum(frames.pixels.nbytes for frames in block.frames)
+        for c in block.columns.values():
+            own_size += math.prod(c.shape) * c.dtype.itemsize
         own = own if own_size < CHUNK_BYTES / 4 else None
         if run and (own != form or size + own_size > CHUNK_BYTES or rows + sum(block.lengths) > CHUNK_ROWS):
             yield _join(run)
@@ -85,7 +86,10 @@ def _joined(blocks: Iterable[Block]) -> Iterator[Block]:
             yield block
             continue
         # The reader may close its file before the next block.
-        arrays = [c.read((slice(0, c.shape[0]),)) for c in (*block.columns.values(), *block.last.values())]
+        arrays = [
+            c.read((slice(0, c.shape[0]),)) if c.held is None else c.held
+            for c in (*block.columns.values(), *block.last.values())
+        ]
         run.append((block, arrays))
         form, size, rows = own, size + own_size, rows + sum(block.lengths)
     if run:
@@ -96,9 +100,10 @@ def _form(block: Block) -> list[Any] | None:
     """None for a block that cannot be joined to others."""
     form = []
     for columns, rows in ((block.columns, sum(block.lengths)), (block.last, len(block.lengths))):
-        if any(column.cells or column.shape[:1] != (rows,) for column in columns.values()):
-            return None
-        form.append([(path, column.dtype, column.shape[1:]) for path, column in columns.items()])
+        for path, column in columns.items():
+            if column.cells or column.shape[:1] != (rows,):
+                return None
+            form.append((columns is block.last, path, column.dtype, column.shape[1:]))
     return form
 
 
@@ -106,9 +111,8 @@ def _join(run: list[tuple[Block, list[Any]]]) -> Block:
     blocks = [block for block, _ in run]
     parts = zip(*(arrays for _, arrays in run), strict=True)
     joined = (np.concatenate(own, dtype=None if own[0].dtype.isnative else own[0].dtype) for own in parts)
-    # A column of text has the dtype of text, though it is read as objects.
     firsts = (*blocks[0].columns.values(), *blocks[0].last.values())
-    columns = (dataclasses.replace(Column.of(x), dtype=c.dtype) for x, c in zip(joined, firsts, strict=True))
+    columns = (Column.of(x, c.dtype) for x, c in zip(joined, firsts, strict=True))
     return Block(
         {path: next(columns) for path in blocks[0].columns},
         [episode for block in blocks for episode in block.episodes],

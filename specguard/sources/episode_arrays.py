@@ -6,10 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from specguard.report import Path
 from specguard.report.text import dotted
@@ -53,8 +51,8 @@ class Storage:
         for path, column in steps.items() if longer else ():
             if path in longer and (rows := _rows(column)):
                 steps[path], last[path] = column.between(0, rows - 1), column.between(rows - 1, rows)
-        counts = Counter(column.shape[0] for column in steps.values() if column.shape)
-        return Block(steps, [episode], [max(counts, key=counts.__getitem__, default=0)], last)
+        counts = [column.shape[0] for column in steps.values() if column.shape]
+        return Block(steps, [episode], [max(dict.fromkeys(counts), key=counts.count, default=0)], last)
 
 
 class Survey:
@@ -135,6 +133,8 @@ def has_filler_row(columns: Columns) -> bool:
 
 def read_through(columns: Columns) -> Columns:
     """Read every value now, so that damage shows while it can be put down to this episode."""
+    if all(column.held is not None for column in columns.values()):
+        return columns
     if sum(math.prod(c.shape) * c.dtype.itemsize for c in columns.values()) <= _LOADED_BYTES:
         return {path: _loaded(column) for path, column in columns.items()}
     for column in columns.values():
@@ -145,27 +145,21 @@ def read_through(columns: Columns) -> Columns:
     return columns
 
 
-def batches(sizes: Sequence[int], most: int | None = None) -> list[range]:
-    """Runs of episodes, given their sizes in bytes, that are each worth one part."""
+def batches(sizes: Sequence[int], scale: int = 1, most_bytes: int = _PART_BYTES) -> list[range]:
+    """Runs of episodes, given their sizes in bytes, that are each worth one part. `scale` allows for more episodes."""
     runs, start, held = [], 0, 0
     for position, size in enumerate(sizes):
         held += size
-        if held >= _PART_BYTES or position + 1 in (start + (most or _PART_EPISODES), len(sizes)):
+        if held >= most_bytes or position + 1 in (start + scale * _PART_EPISODES, len(sizes)):
             runs.append(range(start, position + 1))
             start, held = position + 1, 0
     return runs
 
 
-def in_memory(values: NDArray[Any], dtype: np.dtype[Any]) -> Column:
-    """A column of text has the dtype of text, though it is read as objects."""
-    column = Column.of(values)
-    return column if dtype == values.dtype else Column(column.shape, dtype, column.read)
-
-
 def _loaded(column: Column) -> Column:
     if column.cells:
         return column
-    return in_memory(column.read((slice(0, column.shape[0]),) if column.shape else ()), column.dtype)
+    return Column.of(column.read((slice(0, column.shape[0]),) if column.shape else ()), column.dtype)
 
 
 def _rows(column: Column) -> int:

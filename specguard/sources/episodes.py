@@ -14,6 +14,7 @@ from specguard.report import Path, Violation
 from specguard.spec import Spec
 
 if TYPE_CHECKING:
+    from specguard.sources.base import Request
     from specguard.sources.columns import Column
 
 #: What people would call an episode to leave it out: its number, or else the name of its file or group.
@@ -83,6 +84,10 @@ class Dataset:
     findings: Sequence[Found] = ()
     #: What is left unchecked, and why. It may grow while the parts are read.
     skipped: dict[str, str] = field(default_factory=dict)
+    #: Gives what opening it for another request would, without reading its metadata again.
+    reopen: Callable[[Request], Dataset] | None = None
+    #: Some episodes from all over it, where reading a few whole parts would cost much more.
+    sample: Callable[[], Iterator[Block]] | None = None
 
 
 class EpisodeRows(NamedTuple):
@@ -98,3 +103,9 @@ class EpisodeRows(NamedTuple):
         """The position in `ids` and the step, of one row or an array of them."""
         at = np.searchsorted(self.starts, rows, "right") - 1
         return at, rows - self.starts[at] + self.first_steps[at]
+
+    def locate_run(self, start: int, stop: int) -> tuple[Any, Any]:
+        """The same of the rows from `start` to `stop`, without a search for each."""
+        counts = np.diff(self.starts.clip(start, stop), append=stop)
+        at = np.repeat(np.arange(len(counts)), counts)
+        return at, np.arange(start, stop) - np.repeat(self.starts - self.first_steps, counts)

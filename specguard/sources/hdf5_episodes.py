@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,12 @@ from specguard.sources import episode_arrays, hdf5_trial, hdf5_walk, reader_faul
 from specguard.sources.base import Request, SourceError
 from specguard.sources.episode_arrays import Columns
 from specguard.sources.episodes import Block, Dataset, EpisodeId, Found
+from specguard.spec import Spec
+
+#: A child process is started for each part, which costs as much as reading some dozens of small episodes.
+_PART_SCALE = 4
+#: The sample of a file is this many runs, each of this many episodes.
+_RUNS, _RUN = 16, 8
 
 
 @dataclass
@@ -36,18 +43,20 @@ class Contents:
     #: The group in which the episodes' members lie, unless that is the root.
     group: str | None = None
     #: Turns an episode's arrays as they are stored into its fields.
-    arrange: Callable[[Columns], Columns] = lambda columns: columns
+    arrange: Callable[[Columns, Spec | None], Columns] | None = None
+    #: The fields that a spec need not declare.
     ignore: frozenset[Path] = frozenset()
     #: The bytes of the arrays that are part of no episode, by the name of their group or dataset.
     outside: dict[str, int] = field(default_factory=dict)
 
 
 def dataset(path: pathlib.Path, contents: Contents, request: Request) -> Dataset:
+    listed, contents = contents, dataclasses.replace(contents, skipped=dict(contents.skipped))
     episodes, skipped = contents.episodes, contents.skipped
     if not episodes:
         raise SourceError(f"the {contents.kind} has no episodes, so nothing was checked")
     survey, first = episode_arrays.Survey(), episodes[: episode_arrays.SAMPLE]
-    with _opened(path, contents, first) as columns_at:
+    with _opened(path, contents, first, request.spec) as columns_at:
         for position in range(len(first)):
             with contextlib.suppress(Exception):  # reported when its part is read
                 survey.add(columns_at(position))
@@ -55,7 +64,8 @@ def dataset(path: pathlib.Path, contents: Contents, request: Request) -> Dataset
     if survey.lengths and not unread.is_allowed(request.spec):
         advice = f"move it into the episodes, or to a file of its own; {unread.ALLOW_EXTRA}"
         unread.require_most(survey.usual_bytes * len(episodes), contents.outside, "not in an episode", advice)
-    parts = episode_arrays.batches([path.stat().st_size // len(episodes)] * len(episodes))
+    size = path.stat().st_size // len(episodes)
+    parts = episode_arrays.batches([size] * len(episodes), _PART_SCALE)
     usual = max(survey.lengths, default=1)
 
     def block_of(episode: Episode, read: Callable[[], Columns]) -> Block:
@@ -73,21 +83,35 @@ def dataset(path: pathlib.Path, contents: Contents, request: Request) -> Dataset
             block.findings = [reader_faults.miscounted(expected, f"{steps:,}", episode.id)]
         return block
 
-    def read(part: int) -> Iterator[Block]:
-        own = [episodes[n] for n in parts[part]]
-        with _opened(path, contents, own) as columns_at:
+    def read(positions: Sequence[int]) -> Iterator[Block]:
+        own = [episodes[n] for n in positions]
+        with _opened(path, contents, own, request.spec) as columns_at:
             for position, episode in enumerate(own):
                 yield block_of(episode, functools.partial(columns_at, position))
 
     sizes = [sum(max(episodes[n].claimed or usual, 0) for n in part) for part in parts]
     return Dataset(
-        contents.kind, sizes, read, ignore=contents.ignore, findings=contents.findings, skipped=skipped
+        contents.kind,
+        sizes,
+        lambda part: read(parts[part]),
+        ignore=contents.ignore if request.spec else frozenset(),
+        findings=contents.findings,
+        skipped=skipped,
+        reopen=functools.partial(dataset, path, listed),
+        # The parts of large episodes hold few, and are a sample as they are.
+        sample=(lambda: read(_spread(len(episodes)))) if len(parts[0]) >= _RUNS * _RUN / 4 else None,
     )
+
+
+def _spread(count: int) -> Sequence[int]:
+    if count <= _RUNS * _RUN:
+        return range(count)
+    return [run * (count - _RUN) // (_RUNS - 1) + n for run in range(_RUNS) for n in range(_RUN)]
 
 
 @contextlib.contextmanager
 def _opened(
-    path: pathlib.Path, contents: Contents, episodes: Sequence[Episode]
+    path: pathlib.Path, contents: Contents, episodes: Sequence[Episode], spec: Spec | None
 ) -> Iterator[Callable[[int], Columns]]:
     """A function that gives the columns of the episode at a position, once a child process has survived them."""
 
@@ -96,10 +120,10 @@ def _opened(
         return contextlib.nullcontext({own: hdf5_walk.child(group, name) for own, name in names})
 
     def columns(position: int) -> Columns:
-        if position in loaded:
-            return contents.arrange(loaded.pop(position))
-        with members(position) as items:
-            return contents.arrange(hdf5_trial.columns(items, contents.skipped))
+        if (stored := loaded.pop(position, None)) is None:
+            with members(position) as items:
+                stored = hdf5_trial.columns(items, contents.skipped)
+        return contents.arrange(stored, spec) if contents.arrange else stored
 
     with hdf5_walk.root_of(path) as root:
         group = root if contents.group is None else hdf5_walk.child(root, contents.group)

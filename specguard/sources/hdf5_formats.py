@@ -25,12 +25,13 @@ def describes_the_file(request: Request) -> bool:
 
 def find(path: pathlib.Path, request: Request) -> Dataset | None:
     require("h5py", "hdf5", "HDF5")
-    hdf5_walk.refuse_after(child_process.failure(_contents(path, request)))
-    found = list(filter(None, _contents(path, request)))
+    failure, found = child_process.outcome(_contents(path))
+    hdf5_walk.refuse_after(failure)
+    found = list(filter(None, _contents(path))) if found is None else found
     return hdf5_episodes.dataset(path, found[0], request) if found else None
 
 
-def _contents(path: pathlib.Path, request: Request) -> Iterator[Contents | None]:
+def _contents(path: pathlib.Path) -> Iterator[Contents | None]:
     with hdf5_walk.root_of(path) as root:
         for reader in (robomimic, d3rlpy):
-            yield from reader.contents(root, request)
+            yield from reader.contents(root)

@@ -13,6 +13,8 @@ import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from specguard.report import Path
 from specguard.sources import child_process, episode_arrays, hdf5_walk
 from specguard.sources.columns import Column
@@ -36,7 +38,7 @@ def run(
             position, arrays, own_skipped = pickle.loads(
                 shared.read(size)
             )  # written by `_steps`, not by the file
-            loaded[position] = {path: episode_arrays.in_memory(*array) for path, array in arrays.items()}
+            loaded[position] = {path: _unpacked(*array) for path, array in arrays.items()}
             skipped.update(own_skipped)
     return None, loaded
 
@@ -58,6 +60,18 @@ def _steps(episodes: Sequence[Opener], shared: mmap.mmap) -> Iterator[None]:
         yield
 
 
+def _packed(column: Column) -> tuple[Any, ...]:
+    """Plain numbers travel as bytes, which takes a fraction of the time that pickling an array does."""
+    x = column.read(())
+    if x.dtype.kind in "biuf" and not x.dtype.metadata:
+        return x.tobytes(), x.dtype.str, x.shape
+    return x, column.dtype, None
+
+
+def _unpacked(data: Any, dtype: Any, shape: tuple[int, ...] | None) -> Column:
+    return Column.of(data, dtype) if shape is None else Column.of(np.ndarray(shape, dtype, data))
+
+
 def _hand_back(position: int, members: Mapping[Path, Any], shared: mmap.mmap) -> bool:
     with contextlib.suppress(Exception):
         skipped: dict[str, str] = {}
@@ -68,7 +82,7 @@ def _hand_back(position: int, members: Mapping[Path, Any], shared: mmap.mmap) ->
             for c in found.values()
         )
         if sum(sizes) <= _EPISODE_BYTES:
-            arrays = {path: (c.read(()), c.dtype) for path, c in episode_arrays.read_through(found).items()}
+            arrays = {path: _packed(c) for path, c in episode_arrays.read_through(found).items()}
             data = pickle.dumps((position, arrays, skipped), pickle.HIGHEST_PROTOCOL)
             shared.write(len(data).to_bytes(8, "little") + data)  # raises if there is no room
             return True

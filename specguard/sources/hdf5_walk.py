@@ -22,6 +22,8 @@ _SMALL_BYTES = 1 << 20
 _MOST_AT_ONCE = 32 << 20
 _CACHE_BYTES = 1 << 20
 _TRIAL_ROWS = 256
+_TYPES: dict[bytes, tuple[np.dtype[Any], Any]] = {}
+_MOST_TYPES = 256
 
 
 @contextlib.contextmanager
@@ -58,12 +60,19 @@ def names_in(group: Any) -> list[str]:
 
 def child(group: Any, name: str) -> Any:
     """The group or dataset of that name, or None if there is none in this file."""
+    raw = name.encode(errors="surrogateescape")
+    return _follow(group, raw, group.links.get_info(raw).type) if group.links.exists(raw) else None
+
+
+def _links_in(group: Any) -> list[tuple[bytes, int]]:
+    links = list[tuple[bytes, int]]()
+    group.links.iterate(lambda name, info: links.append((name, info.type)), info=True)
+    return links
+
+
+def _follow(group: Any, raw: bytes, kind: int) -> Any:
     import h5py
 
-    raw = name.encode(errors="surrogateescape")
-    if not group.links.exists(raw):
-        return None
-    kind = group.links.get_info(raw).type
     if kind == h5py.h5l.TYPE_HARD:
         return h5py.h5o.open(group, raw)
     with contextlib.suppress(KeyError):  # a link that leads nowhere
@@ -104,10 +113,12 @@ def datasets(item: Any, skipped: dict[str, str], path: Path = ()) -> Iterator[tu
         elif item in above or len(here) >= MAX_LEVELS:
             skipped[dotted(here)] = "a group that contains itself, or lies too deep"
         else:
-            names = names_in(item)
-            if (met := met + len(names)) > MAX_FIELDS:
+            links = _links_in(item)
+            if (met := met + len(links)) > MAX_FIELDS:
                 raise SourceError(f"an episode has more than {MAX_FIELDS:,} arrays and groups")
-            waiting += [((*here, name), child(item, name), (*above, item)) for name in reversed(names)]
+            for raw, kind in reversed(links):
+                name = raw.decode(errors="surrogateescape")
+                waiting.append(((*here, name), _follow(item, raw, kind), (*above, item)))
 
 
 def bytes_in(item: Any) -> int:
@@ -121,16 +132,30 @@ def columns(item: Any, skipped: dict[str, str], path: Path = ()) -> dict[Path, C
 
     found, room = dict[Path, Column](), _MOST_AT_ONCE
     for here, dataset in datasets(item, skipped, path):
-        shape, dtype = dataset.shape, dataset.dtype
+        shape, (dtype, in_memory) = dataset.shape, _types(dataset)
         if shape is None or _lies_elsewhere(dataset):
             skipped[dotted(here)] = "no data in this file"
         elif dtype.kind in "biuf" and (size := math.prod(shape) * dtype.itemsize) <= min(_SMALL_BYTES, room):
-            dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, values := np.empty(shape, dtype))
+            dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, values := np.empty(shape, dtype), in_memory)
             found[here], room = Column.of(values), room - size
         else:
             members = hdf5.column(h5py.Dataset(dataset)).members()
             found.update({(*here, *inner): column for inner, column in members.items()})
     return found
+
+
+def _types(dataset: Any) -> tuple[np.dtype[Any], Any]:
+    """The dtype and, for numbers, HDF5's type for them in memory. Working these out takes longer than a small read."""
+    import h5py
+
+    stored = dataset.get_type()
+    if stored.get_class() not in (h5py.h5t.INTEGER, h5py.h5t.FLOAT, h5py.h5t.ENUM):
+        return stored.dtype, None
+    if (types := _TYPES.get(key := stored.encode())) is None:
+        if len(_TYPES) >= _MOST_TYPES:
+            _TYPES.clear()
+        types = _TYPES[key] = stored.dtype, h5py.h5t.py_create(stored.dtype)
+    return types
 
 
 def risky_reads(item: Any) -> Iterator[None]:

@@ -92,16 +92,22 @@ def _matches(pattern: str, request: Request) -> Source:
 
 
 def _folder(path: pathlib.Path, request: Request) -> Source:
+    # Asking the libraries imports them all, which takes longer than scanning a small dataset.
+    if lerobot.find(path) is not None:
+        return lerobot.read(path, request)
+    names = os.listdir(path)
+    if names and all(name.endswith(".npy") for name in names):
+        return npy.read_folder(path, request)
     if source := read_by_library("folder", path, request):
         return source
-    for reader in (lerobot, minari_dataset, quarantined):
+    for reader in (minari_dataset, quarantined):
         if (found := reader.find(path)) is not None:
             return reader.read(found, request)
     if any(path.glob("*.npy")) or any(path.glob("*/*.npy")):
         return npy.read_folder(path, request)
     if store := zarr_files.in_folder(path):
         return zarr_store.read(store, request)
-    paths = [os.path.join(path, name) for name in os.listdir(path)]
+    paths = [os.path.join(path, name) for name in names]
     if any(map(episode_files.is_episode, paths)) and not rlds.is_dataset(path):
         return episode_files.read(paths, request)
     if (version := rlds.find(path)) is not None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from specguard.report import Path
 from specguard.report.text import dotted
-from specguard.sources import episode_arrays, rlds_images, tfrecord
+from specguard.sources import rlds_images, tfrecord
 from specguard.sources.base import SourceError
 from specguard.sources.columns import Column
 from specguard.sources.episodes import Block, EpisodeId, Found, Frames
@@ -47,7 +47,7 @@ def block(record: bytes, episode: EpisodeId, features: Mapping[Path, Feature], f
         elif isinstance(flat, np.ndarray):
             columns[path] = Column.of(_shaped(_as_declared(flat, feature.dtype), feature.shape, steps))
         elif feature.encoding == "none":
-            columns[path] = episode_arrays.in_memory(
+            columns[path] = Column.of(
                 _shaped(np.array(list(flat), object), feature.shape, steps), np.dtype("S1")
             )
         else:

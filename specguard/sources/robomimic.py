@@ -9,7 +9,6 @@ from typing import Any
 
 from specguard.report.text import escape
 from specguard.sources import episode_arrays, hdf5_walk, reader_faults
-from specguard.sources.base import Request
 from specguard.sources.episode_names import episode_ids, in_natural_order
 from specguard.sources.episodes import Found
 from specguard.sources.hdf5_episodes import Contents, Episode
@@ -18,7 +17,7 @@ _DEMO = re.compile("demo_([0-9]{1,18})")
 _MOST_LISTED = 1000
 
 
-def contents(root: Any, request: Request) -> Iterator[Contents | None]:
+def contents(root: Any) -> Iterator[Contents | None]:
     """Yields None after each read, and last of all the contents, if the file is robomimic's."""
     data = hdf5_walk.child(root, "data")
     names = hdf5_walk.names_in(data) if hdf5_walk.is_group(data) else []

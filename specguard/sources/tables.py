@@ -190,6 +190,8 @@ class Table:
             step = max(step // widest.grain, 1) * widest.grain
         elif size:
             step = max(step, _LARGEST_CHUNK // size)
+        if run.stop - run.start <= 1.5 * step and step * size <= CHUNK_BYTES:  # spares a short second chunk
+            step = run.stop - run.start
         for start in range(run.start, run.stop, step):
             yield (
                 (slice(start, min(start + step, run.stop)),),

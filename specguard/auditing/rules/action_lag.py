@@ -32,7 +32,7 @@ class ActionLag(SourceRule):
 
     def __init__(self, about: About) -> None:
         super().__init__(about)
-        #: Some steps, as [step, element]: the observation, its change, and the actions before, at and after it.
+        #: Some steps, as [step, element]: the observation, the next one, and the actions before, at and after it.
         self._steps: list[NDArray[Any]] = []
         self._sizes = (0, 0)
         self._first_actions_are_zero = True
@@ -58,12 +58,14 @@ class ActionLag(SourceRule):
         has_next = all(
             path in rows.values and rows.values[path].shape == x.shape for path, x in after.items()
         )
-        reached = _side_by_side([rows.values[path] for path in after])[at] if has_next else state[at + 1]
-        steps = np.hstack([state[at], reached - state[at], action[at - 1], action[at], action[at + 1]])
+        reached = _side_by_side([rows.values[path] for path in after]) if has_next else state
+        pairs = (state, 0), (reached, not has_next), (action, -1), (action, 0), (action, 1)
+        steps = np.hstack([x.take(at + shift, axis=0) for x, shift in pairs])
         if not self._steps or self._sizes == (state.shape[1], action.shape[1]):
-            self._steps.append(steps[np.isfinite(steps).all(axis=1)])
+            is_finite = np.isfinite(steps)
+            self._steps.append(steps if is_finite.all() else steps[is_finite.all(axis=1)])
             self._sizes = state.shape[1], action.shape[1]
-            self._first_actions_are_zero &= not action[rows.step == 0].any()
+            self._first_actions_are_zero &= not action[rows.starts[rows.step[rows.starts] == 0]].any()
 
     def merge(self, later: Any) -> None:
         if sum(map(len, self._steps)) < _MOST_STEPS and (not self._steps or self._sizes == later._sizes):
@@ -73,12 +75,13 @@ class ActionLag(SourceRule):
     def findings(self) -> Iterator[Finding]:
         if self.why_idle():
             return
-        state, change, *actions = np.split(
-            np.concatenate(self._steps), np.cumsum(np.repeat(self._sizes, 2)), axis=1
-        )
+        steps = np.asfortranarray(np.concatenate(self._steps), np.float64)  # NumPy is slow along a short axis
+        state, reached, *actions = np.split(steps, np.cumsum(np.repeat(self._sizes, 2)), axis=1)
+        change = reached - state
         size = np.abs(change) / (np.abs(change).mean(axis=0) + 1e-30)
         usual = size.max(axis=1) < 10  # a reset with no flag would outweigh all other steps
-        state, change, actions = state[usual], change[usual], [action[usual] for action in actions]
+        if not usual.all():
+            state, change, actions = state[usual], change[usual], [action[usual] for action in actions]
         if len(state) < _LEAST_STEPS / 2 or not change.std(axis=0).any():
             return
         before, own, after = (np.log(_unexplained(change, state, action)) for action in actions)
@@ -111,7 +114,8 @@ def _lead(own: NDArray[Any], other: NDArray[Any]) -> float:
 
 
 def _side_by_side(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    return np.hstack([x[:, :_MOST_ELEMENTS] for x in arrays])[:, :_MOST_ELEMENTS].astype(np.float64)
+    parts = [x[:, :_MOST_ELEMENTS] for x in arrays]
+    return np.hstack(parts)[:, :_MOST_ELEMENTS] if parts[1:] else parts[0]
 
 
 def _unexplained(target: NDArray[Any], *inputs: NDArray[Any]) -> NDArray[Any]:

@@ -13,6 +13,7 @@ from specguard.auditing.rows import Rows
 from specguard.auditing.rules.base import NO_EPISODES, About, Finding, Ids, SourceRule, Stretch, is_rich
 from specguard.report import Path
 from specguard.report.text import escape
+from specguard.sources.episodes import EpisodeId
 
 _SHORTEST, _EVERY = 3, 8
 _COUNTERS = ("episode_id", "step_index", "timestamp")
@@ -27,12 +28,13 @@ class DuplicateEpisode(SourceRule):
 
     def __init__(self, about: About) -> None:
         super().__init__(about)
-        #: Each episode that has real values or images, with their fingerprint.
-        self._episodes: list[tuple[int, Stretch]] = []
+        #: Each episode that has real values or images, in four lists: its fingerprint, length, first row and id.
+        self._prints, self._lengths, self._first_rows = list[int](), list[int](), list[int]()
+        self._ids: list[EpisodeId] = []
         self._why_idle: str | None = NO_EPISODES
 
     def why_idle(self) -> str | None:
-        return None if self._episodes else self._why_idle
+        return None if self._ids else self._why_idle
 
     def take(self, rows: Rows, ids: Ids) -> None:
         if ids is None:
@@ -44,35 +46,42 @@ class DuplicateEpisode(SourceRule):
         if not any(map(is_rich, arrays.values())):
             return
         # Real values that agree at some steps agree at all.
-        some = np.flatnonzero((rows.step % _EVERY == 0) | rows.is_last | ~rows.follows)
-        mixed, starts = _mixed([x[some] for x in arrays.values()]), np.flatnonzero(~rows.follows[some])
-        moves = np.logical_or.reduceat(rows.follows[some] & (mixed != np.roll(mixed, 1)), starts)
-        prints = np.add.reduceat(mixed * (2 * rows.step[some] + 1).astype(np.uint64), starts)
         lengths = np.diff(rows.starts, append=len(rows))
+        counts = (lengths + 2 * _EVERY - 2) // _EVERY
+        starts = np.cumsum(counts) - counts
+        steps = (np.arange(starts[-1] + counts[-1]) - np.repeat(starts, counts)) * _EVERY
+        steps[starts + counts - 1] = lengths - 1
+        some = steps + np.repeat(rows.starts, counts)
+        mixed = _mixed([x.take(some, axis=0) for x in arrays.values()])
+        moves = np.minimum.reduceat(mixed, starts) != np.maximum.reduceat(mixed, starts)
+        prints = np.add.reduceat(mixed * (2 * steps + 1).astype(np.uint64), starts)
         kept = moves & (lengths >= _SHORTEST) & (rows.step[rows.starts] == 0)
-        columns = (prints, rows.episode[rows.starts], rows.number[rows.starts], lengths)
-        self._episodes += [
-            (fingerprint, Stretch(ids[episode], 0, number, length))
-            for fingerprint, episode, number, length in zip(*(x[kept].tolist() for x in columns), strict=True)
-        ]
+        self._prints += prints[kept].tolist()
+        self._lengths += lengths[kept].tolist()
+        self._first_rows += rows.number[rows.starts[kept]].tolist()
+        self._ids += map(ids.__getitem__, rows.episode[rows.starts[kept]].tolist())
 
     def merge(self, later: Any) -> None:
-        self._episodes += later._episodes
+        self._prints += later._prints
+        self._lengths += later._lengths
+        self._first_rows += later._first_rows
+        self._ids += later._ids
         self._why_idle = later._why_idle
 
     def findings(self) -> Iterator[Finding]:
-        firsts = dict[tuple[int, int], Stretch]()
-        pairs = [
-            (own, firsts.setdefault((fingerprint, own.length), own)) for fingerprint, own in self._episodes
-        ]
-        if copies := [(own, first) for own, first in pairs if own is not first]:
+        firsts = dict[tuple[int, int], int]()
+        keys = enumerate(zip(self._prints, self._lengths, strict=True))
+        if copies := {at: first for at, key in keys if (first := firsts.setdefault(key, at)) != at}:
             actual = "episode {} as a copy of episode {}".format(
-                *(escape(each.episode) for each in copies[0])
+                *(escape(self._ids[at]) for at in next(iter(copies.items())))
             )
             violation = self.violation(
                 (), "an episode that is there twice", "each episode once", actual, _HINT
             )
-            yield Finding(violation, [own for own, _ in copies])
+            yield Finding(
+                violation,
+                [Stretch(self._ids[at], 0, self._first_rows[at], self._lengths[at]) for at in copies],
+            )
 
 
 def _mixed(arrays: Sequence[NDArray[Any]]) -> NDArray[np.uint64]:

@@ -53,14 +53,19 @@ class FrozenField(SourceRule):
             if path in rows.repeats:
                 self._follow(rows, ids, (path, None), rows.repeats[path] & rows.follows)
             elif x.dtype.kind == "f" and (same := x[1:] == x[:-1]).any():
-                same = np.concatenate([np.zeros_like(same[:1]), same]) & rows.follows[:, None]
-                whole = np.asarray(same.all(axis=1))
+                elements = np.zeros(x.shape[::-1], bool)  # NumPy is slow along a short axis
+                np.logical_and(same.T, rows.follows[1:], out=elements[:, 1:])
+                whole = np.asarray(elements.all(axis=0))
                 self._follow(rows, ids, (path, None), whole)
-                for element in np.flatnonzero(same.any(axis=0)).tolist() if x.shape[1] > 1 else ():
-                    self._follow(rows, ids, (path, element), same[:, element] & ~whole)
+                for element in np.flatnonzero(elements.any(axis=1)).tolist() if x.shape[1] > 1 else ():
+                    self._follow(rows, ids, (path, element), elements[element] & ~whole)
 
     def _follow(self, rows: Rows, ids: Ids, key: tuple[Path, int | None], same: Mask) -> None:
-        record, (starts, lengths) = self._records[key], run_lengths(same)
+        record = self._records[key]
+        if (count := int(np.count_nonzero(same))) < _RUN:
+            record.pauses += count
+            return
+        starts, lengths = run_lengths(same)
         long = lengths >= _RUN
         record.pauses += int(lengths[~long].sum())
         record.runs += int(long.sum())

@@ -14,6 +14,8 @@ from specguard.auditing.rules.base import About, Finding, SourceRule
 from specguard.report import Path
 
 _MOST_ELEMENTS = 4096
+#: Values are summed in pieces of this many columns and rows, which stay in the cache.
+_WIDTH, _TERMS = 1024, 96
 #: In standard deviations of the data.
 _TOLERANCE = 0.1
 _FIX = "Fix: leave out any bad episodes, and compute the statistics again."
@@ -28,7 +30,7 @@ class Statistics(SourceRule):
         self._sums: dict[Path, NDArray[Any]] = {}
         #: Sums are taken about the stored mean, so that rounding does not swamp a small spread.
         self._centres = {
-            path: np.nan_to_num(np.ravel(stored["mean"]).astype(np.float64), posinf=0, neginf=0)
+            path: _centre(stored["mean"])
             for path, stored in about.statistics.items()
             if "mean" in stored and np.size(stored["mean"]) <= _MOST_ELEMENTS and path[:1] not in about.added
         }
@@ -40,10 +42,7 @@ class Statistics(SourceRule):
         for path, centre in self._centres.items():
             x = containers.get(record, path)
             if isinstance(x, np.ndarray) and x.dtype.kind in "iuf" and x.size == len(x) * centre.size > 0:
-                with np.errstate(all="ignore"):
-                    x = np.subtract(x.reshape(len(x), -1).T, centre[:, None], order="C")
-                    count, squares = np.full(len(x), x.shape[1]), np.einsum("er,er->e", x, x)
-                    self._add(path, np.stack([count, x.sum(axis=1), squares, x.min(axis=1), x.max(axis=1)]))
+                self._add(path, _sums(x.reshape(len(x), -1), centre))
 
     def _add(self, path: Path, new: NDArray[Any]) -> None:
         if (old := self._sums.get(path)) is not None:
@@ -93,3 +92,34 @@ class Statistics(SourceRule):
                     element=at,
                 )
         return None
+
+
+def _centre(mean: NDArray[Any]) -> NDArray[Any]:
+    """Near the mean, and exact in float32."""
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(np.ravel(mean).astype(np.float32), posinf=0, neginf=0).astype(np.float64)
+
+
+def _sums(x: NDArray[Any], centre: NDArray[Any]) -> NDArray[Any]:
+    """[5, element], about the centre. NumPy is slow along a short axis, so several rows are laid side by side."""
+    side = min(max(_WIDTH // len(centre), 1), len(x))
+    whole = len(x) - len(x) % side
+    rows, parts = x[:whole].reshape(-1, side * len(centre)), []
+    # Sums of a few dozen values are exact enough in float32, unless they overflow.
+    centres = np.tile(centre.astype(np.float32) if x.dtype == np.float32 else centre, side)
+    for start in range(0, len(rows), _TERMS):
+        d = rows[start : start + _TERMS] - centres
+        parts.append((d.sum(0), np.einsum("re,re->e", d, d), d.min(0), d.max(0)))
+    total, squares, low, high = np.array(parts, float).swapaxes(0, 1)
+    if x.dtype == np.float32 and np.isinf(squares).any():
+        return _sums(x.astype(float), centre)
+    rest = x[whole:] - centre
+    sums = [np.full(len(centre), len(x))]
+    for own, more, how in (
+        (total, rest, np.add),
+        (squares, rest**2, np.add),
+        (low, rest, np.minimum),
+        (high, rest, np.maximum),
+    ):
+        sums.append(how.reduce(np.concatenate([how.reduce(own).reshape(side, -1), more])))
+    return np.stack(sums)

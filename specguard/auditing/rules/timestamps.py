@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.auditing.rows import Rows
+from specguard.auditing.rows import Rows, are_zero
 from specguard.auditing.rules.base import Finding, Ids, SourceRule, Stretch, stretches
+from specguard.checking.evidence.excerpt import median
 from specguard.checking.rules.base import NO_ROLE
 
 #: In seconds. LeRobot refuses to load a dataset whose timestamps are further from its frame rate.
@@ -35,6 +36,10 @@ class Timestamps(SourceRule):
             if x is None or x.dtype == bool or not rows.follows.any():
                 continue
             x = x.astype(np.int64) if x.dtype.kind == "u" else x
+            if self.about.fps:
+                self._check_starts(role, rows, ids, x)
+                if self._keeps_the_rate(role, rows, x):
+                    continue
             gaps = np.diff(x, prepend=x[:1]).astype(np.float64)
             inside = rows.follows & np.isfinite(gaps)
             if not self.about.in_episodes and role == "step_index":  # an episode may have ended with no flag
@@ -43,8 +48,8 @@ class Timestamps(SourceRule):
                 elapsed = x - np.repeat(x[rows.starts], np.diff(rows.starts, append=len(rows)))
                 inside &= (gaps >= 0) | ((ids is not None) & (elapsed > -gaps))
             wrong, usual = self._judge(role, x, gaps, inside)
-            if self.about.fps:
-                self._check_starts(role, rows, ids, x)
+            if wrong.any() and not self.about.in_episodes:  # an unfilled tail is left to `unwritten_rows`
+                wrong &= ~are_zero(list(rows.values.values())) | (gaps != 0)
             if wrong.any():
                 at = int(np.argmax(wrong))
                 problem = f"a {'clock' if role == 'timestamp' else 'counter'} that jumps or repeats"
@@ -54,6 +59,15 @@ class Timestamps(SourceRule):
                 actual = _both(x[at - 1], x[at])
                 violation = self.violation(self.about.roles[role], problem, expected, actual, _HINT)
                 self.found.append(Finding(violation, stretches(rows, ids, wrong)))
+
+    def _keeps_the_rate(self, role: str, rows: Rows, x: NDArray[Any]) -> bool:
+        """A quick test that accepts nothing that `_judge` would not."""
+        if role == "timestamp" and x.dtype.kind != "f":
+            return False
+        usual, room = (1 / (self.about.fps or 1), _TOLERANCE) if role == "timestamp" else (1, 0)
+        gaps = x[1:] - x[:-1]
+        gaps[rows.starts[1:] - 1] = usual
+        return bool(usual - room <= gaps.min().item() and gaps.max().item() <= usual + room)
 
     def _check_starts(self, role: str, rows: Rows, ids: Ids, x: NDArray[Any]) -> None:
         """With a declared rate, frames are looked up by these values, which count from the episode's start."""
@@ -78,7 +92,7 @@ class Timestamps(SourceRule):
         if self.about.fps and role == "step_index":
             return inside & (gaps != 1), 1
         some = gaps[inside][:2048]
-        usual = float(np.median(some)) if len(some) else 0.0
+        usual = float(median(some)) if len(some) else 0.0
         # A real clock jitters. One that is never steady, as in shuffled rows, has no rate to hold it to.
         if not usual > 0 or np.mean(np.abs(some - usual) < usual / 4) < 0.75:
             return np.zeros_like(inside), usual

@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from specguard.auditing.rows import Rows
+from specguard.auditing.rows import Rows, are_zero
 from specguard.auditing.rules.base import About, Finding, Ids, SourceRule, Stretch, is_rich, stretches
-from specguard.checking.steps import END_FLAGS, Mask
+from specguard.checking.steps import END_FLAGS
 from specguard.report import Path
 from specguard.report.text import dotted, plural
 
@@ -45,9 +44,9 @@ class UnwrittenRows(SourceRule):
         fields = [x for path, x in arrays.items() if not self._is_bookkeeping(path, x)]
         self._is_rich = self._is_rich or any(x.shape[1] > 1 and is_rich(x) for x in fields)
         self._rows, self._end = self._rows + len(rows), int(rows.number[-1]) + 1
-        if not fields or len(self._runs) >= _MOST_RUNS or not (zero := _are_zero(fields)).any():
+        if not fields or len(self._runs) >= _MOST_RUNS or not (zero := are_zero(fields)).any():
             return
-        runs = stretches(rows, ids, zero & _are_zero(counters) if counters else zero)
+        runs = stretches(rows, ids, zero & are_zero(counters) if counters else zero)
         if counters and self._is_rich:
             # An episode may well begin at rest, with its clock running.
             ends = set(rows.number[rows.is_last].tolist())
@@ -80,16 +79,6 @@ class UnwrittenRows(SourceRule):
         if runs and count < self._rows and not self.why_idle():
             actual = f"{plural(count, 'row')} of zeros in every field that a step fills"
             yield Finding(self.violation((), "rows that were never written", "steps", actual, _HINT), runs)
-
-
-def _are_zero(arrays: list[NDArray[Any]]) -> Mask:
-    widest = max(arrays, key=lambda x: x.shape[1])
-    at = np.flatnonzero(widest[:, 0] == 0)
-    for x in arrays if len(at) else ():
-        at = at[~x[at].any(axis=1)]
-    zero = np.zeros(len(widest), bool)
-    zero[at] = True
-    return zero
 
 
 def _end(run: Stretch) -> int:

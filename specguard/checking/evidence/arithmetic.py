@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from specguard.arrays import describe, devices
 
 _HOST_TYPES = {np.ndarray, type(None), bool, int, float}
-#: NumPy is slow along an axis that is shorter than this.
-_SHORT = 16
+#: NumPy is slow along an axis that is shorter than the first, and at its best along the second.
+_SHORT, _LONG = 16, 512
 
 
 class Arithmetic:
@@ -34,12 +34,23 @@ class Arithmetic:
         )
 
     def pick(self, x: Any, elements: NDArray[Any]) -> Any:
-        return x[..., elements]
+        return x.take(elements, axis=-1)
 
     def ranges(self, rows: Any) -> tuple[Any, Any]:
         """The least and the greatest of each column of a table."""
-        rows = np.ascontiguousarray(rows.T) if rows.shape[1] < _SHORT else rows.T
-        return rows.min(axis=1), rows.max(axis=1)
+        count, width = rows.shape
+        side = _LONG // width
+        if side < 2 or count < 2 * _LONG:
+            rows = np.ascontiguousarray(rows.T) if width < _SHORT else rows.T
+            return rows.min(axis=1), rows.max(axis=1)
+        # Several rows are laid side by side. The last of them overlap, which does no harm.
+        wide, rest = rows[: count - count % side].reshape(-1, side * width), rows[-side:].ravel()
+        low, high = np.minimum(wide.min(axis=0), rest), np.maximum(wide.max(axis=0), rest)
+        return low.reshape(side, width).min(axis=0), high.reshape(side, width).max(axis=0)
+
+    def finite(self, x: Any) -> Any:
+        """With 0 for NaN and infinity."""
+        return x if np.isfinite(x).all() else np.nan_to_num(x, posinf=0, neginf=0)
 
     def distance(self, a: Any, b: Any) -> Any:
         move = np.subtract(a, b, dtype=np.float32)
@@ -74,6 +85,9 @@ class _OnDevice(Arithmetic):
 
     def ranges(self, rows: Any) -> tuple[Any, Any]:
         return self.xp.amin(rows, 0), self.xp.amax(rows, 0)
+
+    def finite(self, x: Any) -> Any:
+        return self.xp.nan_to_num(x, posinf=0, neginf=0)
 
     def distance(self, a: Any, b: Any) -> Any:
         return abs(self.as_float32(a) - self.as_float32(b)).sum(2)

@@ -42,6 +42,12 @@ def following(x: NDArray[Any]) -> NDArray[Any]:
     return previous(x, -1)
 
 
+def median(x: NDArray[Any]) -> Any:
+    """NumPy's own imports `numpy.ma`, which takes longer than a review."""
+    middle = (x.size - 1) // 2, x.size // 2
+    return np.partition(x, middle, axis=None)[[*middle]].mean()
+
+
 def runs(counts: Mask, interrupts: Mask) -> NDArray[Any]:
     """At each step, how many steps have counted since the last that interrupted."""
     total = np.cumsum(counts, axis=0)
@@ -162,7 +168,7 @@ class Excerpt:
     @cached_property
     def has_few_states(self) -> bool:
         first = self.observation[:2048, 0]
-        return len(np.unique(first)) < len(first) / 2
+        return len(set(first.tolist())) < len(first) / 2
 
     @cached_property
     def linked(self) -> Mask:
@@ -214,7 +220,8 @@ class Excerpt:
         for move in moves:
             rows = np.sort(_some(move), axis=0)
             usual = rows[len(rows) * 3 // 4]
-            leaps |= (move > np.where(usual > 0, _LEAP * usual, np.inf)).any(axis=2)
+            far = np.flatnonzero(move > np.where(usual > 0, _LEAP * usual, np.inf))
+            leaps.reshape(-1)[far // move.shape[2]] = True  # `any` is slow along a short axis
         if self.elements is not None and self.elements[0].shape[2] == 1 and self.has_few_states:
             # A state's number says nothing of distance, but on a grid the same few differences come all the time.
             difference = (self.elements[1] - self.elements[0])[..., 0]
@@ -247,7 +254,7 @@ class Excerpt:
             spread = _some(self.elements[0]).std(axis=0)
             scale = np.where(spread > 0, 1 / spread, 0)
             given, promised = (np.abs(x - self.elements[0][0]) @ scale for x in self.elements)
-            returns |= (promised < 0.3 * np.median(given)) & (given > 3 * promised)
+            returns |= (promised < 0.3 * median(given)) & (given > 3 * promised)
         return np.asarray(returns)
 
     # The episodes.
@@ -278,7 +285,7 @@ class Excerpt:
             return None
         is_set = np.asarray(x != 0)
         if role not in self.written:
-            if len(np.unique(x[is_set])) > 1:
+            if len(values := x[is_set]) and (values != values[0]).any() and not np.isnan(values).all():
                 return None
             if role != "first" and self._is_mask(is_set):
                 return ~is_set

@@ -129,11 +129,11 @@ def _add_observations(piece: Piece, arrays: dict[Path, Any], roles: Roles, ops: 
             x = ops.xp.concatenate(small, axis=2) if small[1:] else small[0]
             if x.shape[2] > _KEPT:
                 x = ops.pick(x, np.linspace(0, x.shape[2] - 1, _KEPT).astype(int))
-            piece.columns[role, ()] = ops.xp.nan_to_num(x, posinf=0, neginf=0)
+            piece.columns[role, ()] = ops.finite(x)
     pairs = (
         [(a, b) for a, b in zip(*sides.values(), strict=True) if a.shape == b.shape] if len(sides) > 1 else []
     )
     if pairs:
         some = (np.s_[..., :: a.shape[2] // _MEASURED | 1] for a, _ in pairs)
         distances = [ops.distance(a[at], b[at]) for (a, b), at in zip(pairs, some, strict=True)]
-        piece.columns["distance", ()] = ops.xp.nan_to_num(sum(distances[1:], distances[0]), posinf=0)
+        piece.columns["distance", ()] = ops.finite(sum(distances[1:], distances[0]))

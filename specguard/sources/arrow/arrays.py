@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -83,9 +82,8 @@ class Converter:
                 self._skipped[dotted(path)] = str(reason)
                 self._left_out.update([name] if field is None else [])
                 continue
-            columns[name] = Column.of(values)
-            if values.dtype == object:  # text, which is not to be taken for cells of any kind
-                columns[name] = dataclasses.replace(columns[name], dtype=np.dtype("U1"))
+            # Objects are text, which is not to be taken for cells of any kind.
+            columns[name] = Column.of(values, np.dtype("U1") if values.dtype.hasobject else None)
             for found in own:
                 if found.violation.code == "missing_field" and self._may_be_absent(path):
                     self._skipped[f"nulls in {dotted(path)}"] = "the spec does not require the field"

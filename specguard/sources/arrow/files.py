@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from specguard.report.text import escape, quote
 from specguard.sources.base import SourceError, require
@@ -13,6 +14,8 @@ from specguard.spec.field import MAX_FIELDS, MAX_LEVELS, TOO_DEEP
 
 _PARQUET, _IPC_FILE, _IPC_STREAM = b"PAR1", b"ARROW1\0\0", b"\xff\xff\xff\xff"
 _BATCH_BYTES = 8 << 20
+#: A file up to this size is fetched with one read.
+_SMALL_FILE = 1 << 20
 _BATCH_ROWS = 1 << 16
 MOST_VALUES_IN_A_ROW = 1 << 26
 #: No real data shrinks more than this. A few bytes of Parquet can stand for any number of equal rows.
@@ -39,13 +42,13 @@ def matches(head: bytes) -> bool:
 @contextlib.contextmanager
 def opened(path: str | os.PathLike[str], extra: str) -> Iterator[ArrowFile]:
     """`extra` is the one to name if pyarrow is missing."""
-    pa = require("pyarrow", extra, "Parquet and Arrow")
-    if tuple(map(int, pa.__version__.split(".")[:2])) < (15, 0):  # up to 14.0.0, a file could run code
+    pa = sys.modules.get("pyarrow") or require("pyarrow", extra, "Parquet and Arrow")
+    if int(pa.__version__.partition(".")[0]) < 15:  # up to 14.0.0, a file could run code
         raise SourceError("reading Parquet and Arrow needs pyarrow 15 or later; upgrade it")
     # Not mapped, so that a file that is rewritten meanwhile gives an error and no crash.
     with pa.OSFile(os.fspath(path)) as file:
         with _blaming_the_file():
-            table = ArrowFile(file)
+            table = ArrowFile(pa.BufferReader(file.read_buffer()) if file.size() <= _SMALL_FILE else file)
         yield table
 
 
@@ -78,6 +81,9 @@ class Rows(Protocol):
 
 
 class ArrowFile:
+    #: The latest schema, and what `_columns_in` says of it. The files of a dataset mostly share one.
+    _latest: ClassVar[tuple[Any, list[str], int] | None] = None
+
     def __init__(self, file: Any) -> None:
         import pyarrow.parquet as pq
 
@@ -86,22 +92,19 @@ class ArrowFile:
         if self._head.startswith(_PARQUET):
             if size < 12 or file.read_at(4, size - 4) != _PARQUET:
                 raise Damaged("the Parquet file has no footer, as when its writer was not closed")
-            self._parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            self._parquet = pq.ParquetFile(
+                file, buffer_size=_SMALL_FILE * (size > _SMALL_FILE), pre_buffer=False
+            )
         elif not self._head.startswith((_IPC_FILE, _IPC_STREAM)):
             raise Damaged(
                 "it does not begin as a Parquet or Arrow file does" if size else "the file is empty"
             )
         self.kind = "Arrow" if self._parquet is None else "Parquet"
         self.schema = self._ipc_reader().schema if self._parquet is None else self._parquet.schema_arrow
-        self.names: list[str] = self.schema.names
-        if len(self.names) > MAX_FIELDS:
-            raise SourceError(f"it has more than {MAX_FIELDS:,} columns")
-        if len(set(self.names)) < len(self.names):
-            twice = next(name for name in self.names if self.names.count(name) > 1)
-            raise SourceError(f"two of its columns are called {quote(twice)}")
-        self._row_values = sum(map(_values_in, self.schema.types))
-        if self._row_values > MOST_VALUES_IN_A_ROW:
-            raise SourceError(f"a row has more than {MOST_VALUES_IN_A_ROW:,} values")
+        latest = ArrowFile._latest
+        if latest is None or not self.schema.equals(latest[0]):
+            latest = ArrowFile._latest = self.schema, *_columns_in(self.schema)
+        _, self.names, self._row_values = latest
         self._most_rows = max(_ALWAYS_PLAUSIBLE_ROWS, size * _MOST_ROWS_TO_A_BYTE)
         if self._parquet is not None:
             self._check_rows(self._parquet.metadata.num_rows)
@@ -173,6 +176,19 @@ class ArrowFile:
             table = pa.Table.from_batches([batch]).select(names)
             for start in range(0, batch.num_rows, _BATCH_ROWS):
                 yield table.slice(start, min(_BATCH_ROWS, batch.num_rows - start))
+
+
+def _columns_in(schema: Any) -> tuple[list[str], int]:
+    """Their names, and the values in one row."""
+    names = schema.names
+    if len(names) > MAX_FIELDS:
+        raise SourceError(f"it has more than {MAX_FIELDS:,} columns")
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise SourceError(f"two of its columns are called {quote(twice)}")
+    if (values := sum(map(_values_in, schema.types))) > MOST_VALUES_IN_A_ROW:
+        raise SourceError(f"a row has more than {MOST_VALUES_IN_A_ROW:,} values")
+    return names, values
 
 
 def _values_in(kind: Any, level: int = 1) -> int:

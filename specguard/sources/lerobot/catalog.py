@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from specguard.report.text import quote
@@ -38,11 +40,9 @@ class Episode(NamedTuple):
 def episodes(folder: Folder, info: Info) -> list[Episode]:
     if info.totals.get("total_episodes") == 0 and not folder.listed("data/*/*.parquet"):
         raise SourceError("it has no episodes, as when a recording stops before the first is saved")
-    found = []
-    for episode in _of_v3(folder, info) if info.is_v3 else _of_v2(folder, info):
-        found.append(episode)
-        if len(found) > MOST_EPISODES:
-            raise SourceError(f"it lists more than {MOST_EPISODES:,} episodes")
+    found = list(itertools.islice((_of_v3 if info.is_v3 else _of_v2)(folder, info), MOST_EPISODES + 1))
+    if len(found) > MOST_EPISODES:
+        raise SourceError(f"it lists more than {MOST_EPISODES:,} episodes")
     if not found:
         raise SourceError("its metadata lists no episodes, so nothing was checked")
     return found
@@ -63,26 +63,41 @@ def _of_v3(folder: Folder, info: Info) -> Iterator[Episode]:
         raise SourceError("meta/episodes/ is missing or empty, as when a recording is not finalized")
     of_videos = [[f"videos/{camera.name}/{key}" for key in _V3_VIDEO] for camera in info.videos]
     wanted = [*_V3_COLUMNS, *_V3_RANGE, *(column for columns in of_videos for column in columns)]
+
+    @functools.cache
+    def data_file(chunk: int, file: int) -> str:
+        return info.data_path.fill({"chunk_index": chunk, "file_index": file})
+
     for name in names:
-        for row in _rows(folder, name, wanted):
-            number, length, chunk, file, start, stop = (
-                whole_number(row[key], f"{key} in {name}") for key in (*_V3_COLUMNS, *_V3_RANGE)
+        for columns in _batches(folder, name, wanted):
+            numbers, lengths, chunks, parts, starts, stops = (
+                _whole_numbers(columns[key], f"{key} in {name}") for key in (*_V3_COLUMNS, *_V3_RANGE)
             )
-            data = info.data_path.fill({"chunk_index": chunk, "file_index": file})
-            clips = (_clip(info, c.name, row, keys) for c, keys in zip(info.videos, of_videos, strict=True))
-            yield Episode(number, length, data, tuple(clips), (start, stop))
+            clips = [
+                [_clip(info, camera.name, row) for row in zip(*map(columns.__getitem__, keys), strict=True)]
+                for camera, keys in zip(info.videos, of_videos, strict=True)
+            ]
+            by_episode = zip(*clips, strict=True) if clips else itertools.repeat(())
+            ranges = zip(starts, stops, strict=True)
+            yield from map(Episode, numbers, lengths, map(data_file, chunks, parts), by_episode, ranges)
 
 
-def _clip(info: Info, camera: str, row: Mapping[str, Any], columns: list[str]) -> Clip:
+def _whole_numbers(values: list[Any], what: str) -> list[int]:
+    if set(map(type, values)) == {int} and min(values) >= 0 and max(values) < 2**53:
+        return values
+    return [whole_number(value, what) for value in values]
+
+
+def _clip(info: Info, camera: str, values: tuple[Any, ...]) -> Clip:
     """With no file, where the episode was recorded and its video never encoded."""
-    chunk, file, start, stop = values = [row[column] for column in columns]
+    chunk, file, start, stop = values
     if not all(type(value) in (int, float) and abs(value) < 2**53 for value in values):
         return Clip("")
     keys = {"video_key": camera, "chunk_index": int(chunk), "file_index": int(file)}
     return Clip(info.video_path.fill(keys), (start, stop))
 
 
-def _rows(folder: Folder, name: str, columns: list[str]) -> Iterator[dict[str, Any]]:
+def _batches(folder: Folder, name: str, columns: list[str]) -> Iterator[dict[str, list[Any]]]:
     if (path := folder.locate(name)) is None:
         raise SourceError(f"{quote(name, 200)} is missing")
     if is_pointer(path):
@@ -93,6 +108,6 @@ def _rows(folder: Folder, name: str, columns: list[str]) -> Iterator[dict[str, A
             if needed := [column for column in absent if not column.startswith("videos/")]:
                 raise SourceError(f"{quote(name, 200)} has no column {needed[0]}")
             for table in file.batches([column for column in columns if column not in absent]):
-                yield from (row | absent for row in table.to_pylist())
+                yield table.to_pydict() | {column: [None] * table.num_rows for column in absent}
     except files.Damaged as error:
         raise SourceError(f"{quote(name, 200)} is damaged or cut short ({error.cause})") from None

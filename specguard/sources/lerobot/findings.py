@@ -111,8 +111,10 @@ def _of_index(block: Block, firsts: list[int]) -> Iterator[BadRows]:
 
 def _of_labels(block: Block, info: Info) -> Iterator[BadRows]:
     numbers = None if info.is_v3 else _integers(block, "episode_index")
-    if numbers is not None and len(rows := (numbers != block.episodes[0]).nonzero()[0]):
-        yield BadRows(_mismatch(("episode_index",), str(block.episodes[0]), str(numbers[rows[0]])), rows)
+    if numbers is not None:
+        listed = np.repeat(block.episodes, block.lengths)
+        if len(rows := (numbers != listed).nonzero()[0]):
+            yield BadRows(_mismatch(("episode_index",), str(listed[rows[0]]), str(numbers[rows[0]])), rows)
     tasks, total = _integers(block, "task_index"), info.totals.get("total_tasks")
     if tasks is not None and total and len(rows := ((tasks < 0) | (tasks >= total)).nonzero()[0]):
         yield BadRows(

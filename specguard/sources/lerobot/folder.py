@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import pathlib
@@ -25,17 +26,18 @@ class Template:
         if not isinstance(text, str) or not 0 < len(text) <= _LONGEST_TEMPLATE:
             raise SourceError(f"meta/info.json has no valid {key}")
         pieces = _PLACEHOLDER.split(text)
-        self._texts, self._names, self._widths = pieces[::3], pieces[1::3], pieces[2::3]
-        if any(mark in piece for piece in self._texts for mark in "{}") or set(self._names) - set(known):
+        texts, names, widths = pieces[::3], pieces[1::3], [int(width or 0) for width in pieces[2::3]]
+        self._start, self._rest = texts[0], list(zip(names, widths, texts[1:], strict=True))
+        if any(mark in piece for piece in texts for mark in "{}") or set(names) - set(known):
             raise SourceError(
                 f"{key} in meta/info.json is {quote(text, 100)}; it may use only {listing(known)}"
             )
 
     def fill(self, values: Mapping[str, object]) -> str:
-        filled = (
-            str(values[name]).zfill(int(n or 0)) for name, n in zip(self._names, self._widths, strict=True)
-        )
-        return self._texts[0] + "".join(a + b for a, b in zip(filled, self._texts[1:], strict=True))
+        text = self._start
+        for name, width, after in self._rest:
+            text += str(values[name]).zfill(width) + after
+        return text
 
 
 class Folder:
@@ -54,20 +56,22 @@ class Folder:
         if above not in self._real_folders:
             self._real_folders[above] = os.path.realpath(self._path / above)
         real = os.path.join(self._real_folders[above], last)
-        real = os.path.realpath(real) if os.path.islink(real) else real
+        try:
+            mode = os.lstat(real).st_mode
+        except (FileNotFoundError, NotADirectoryError):
+            mode = 0
+        real = os.path.realpath(real) if stat.S_ISLNK(mode) else real
         if not real.startswith(self._roots):
             raise SourceError(
                 f"{quote(name, 200)} is a link that leads out of the folder, and is not followed"
             )
         try:
-            return real if stat.S_ISREG(os.stat(real).st_mode) else None
+            return real if stat.S_ISREG(os.stat(real).st_mode if stat.S_ISLNK(mode) else mode) else None
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     def listed(self, pattern: str) -> list[str]:
-        skip = len(os.path.join(self._path, ""))
-        names = (str(path)[skip:].replace(os.sep, "/") for path in self._path.glob(pattern))
-        return sorted(name for name in names if "/." not in name)
+        return sorted(name.replace(os.sep, "/") for name in glob.iglob(pattern, root_dir=self._path))
 
     def read_json(self, name: str) -> dict[str, Any]:
         with open(self._required(name), "rb") as file:
