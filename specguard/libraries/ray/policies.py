@@ -13,6 +13,7 @@ from specguard.guarding.settings import Settings
 from specguard.libraries._nans import check_for_nan
 from specguard.libraries.ray.views import View
 from specguard.report.text import escape, quote
+from specguard.spec.field import children
 
 #: RLlib's name for the only policy.
 DEFAULT = "default_policy"
@@ -53,7 +54,7 @@ class PerPolicy(Interceptor):
     def key(self, policy: str, columns: Iterable[str], multi_agent: bool) -> str | None:
         """`policy` if the spec is divided by policy, or None if it names the columns themselves."""
         spec = self.guard.settings.spec
-        fields = spec.root.fields if spec is not None and multi_agent else None
+        fields = children(spec.root) if spec is not None and multi_agent else None
         divided = fields and all(field.kind == "group" for field in fields.values())
         return policy if divided and (fields or {}).keys().isdisjoint(columns) else None
 

@@ -43,8 +43,8 @@ class View(NamedTuple):
     def __call__(self, root: Field) -> Field:
         if self.policy is None:
             return self._columns(root)
-        own = (root.fields or {}).get(self.policy)
-        return changed(root, fields={} if own is None else {self.policy: self._columns(own)})
+        own = (root.fields or {}).get(self.policy, root.each)
+        return changed(root, each=None, fields={} if own is None else {self.policy: self._columns(own)})
 
     def path(self, column: str) -> Path:
         return (column,) if self.policy is None else (self.policy, column)

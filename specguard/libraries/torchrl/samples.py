@@ -63,6 +63,7 @@ def _check_stored(
     layout = Layout(
         leading,
         view,
+        ignore=views.ADDED,
         partial=partial,
         form=storages.form(buffer.storage),
         lists=storages.is_list(buffer.storage),

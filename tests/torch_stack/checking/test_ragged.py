@@ -3,10 +3,17 @@
 import pytest
 import torch
 from tensordict import TensorDict, lazy_stack
-from torchrl.data import LazyStackStorage, ListStorage, ReplayBuffer
+from torchrl.data import (
+    LazyStackStorage,
+    LazyTensorStorage,
+    ListStorage,
+    ReplayBuffer,
+    TensorDictReplayBuffer,
+)
 
 import specguard
 from specguard import Field, Spec, SpecWarning, ValidationError
+from tests.support.devices import on_each_device
 from tests.support.generated import verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
@@ -159,3 +166,30 @@ def test_torchrl_keeps_lists_of_tokens_in_a_list_storage():
     buffer.sample(4)
     with pytest.raises(ValidationError, match="bounds"):
         buffer.add({"tokens": [1, 10]})
+
+
+def test_the_keys_that_torchrl_adds_are_no_members_of_an_each():
+    spec = Spec(Field(each={"fields": {"obs": "float32[2]"}}))
+    buffer = specguard.guard(TensorDictReplayBuffer(storage=LazyTensorStorage(10)), spec)
+    buffer.extend(TensorDict({team: {"obs": torch.zeros(3, 2)} for team in ("red", "blue")}, [3]))
+    assert "index" in buffer.sample(2)
+
+
+@on_each_device
+@pytest.mark.parametrize("values", [True, "deferred"])
+def test_rows_on_an_accelerator_are_reduced_there(place, values):
+    def record(value):
+        parts = [place(torch.zeros(3)), place(torch.tensor([0, value]))]
+        is_real = type(parts[0]) is torch.Tensor  # the stand-in cannot be nested
+        return {"x": torch.nested.nested_tensor(parts, layout=torch.jagged) if is_real else parts}
+
+    spec, good, bad = Spec({"x": "float32[n, t]"}), record(0.0), record(torch.nan)
+    memory = specguard.guard(Memory(), spec, insert="push", values=values)
+    memory.push(good)
+    with place.waits() as waits:
+        assert specguard.check(good, spec).ok
+    assert len(waits) == 1
+    with pytest.raises(ValidationError) as caught:
+        memory.push(bad)
+        specguard.stats(memory)
+    assert verdict(caught.value.report) == [("non_finite", ("x",), (1, 1))]

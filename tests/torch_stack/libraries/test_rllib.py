@@ -386,3 +386,16 @@ def test_a_rejected_state_changes_nothing(kind, make):
 def test_a_class_of_the_same_name_elsewhere_in_ray_is_not_taken_for_a_buffer():
     with pytest.raises(TypeError, match="insert="):
         specguard.guard(type("ReplayBuffer", (), {"__module__": "ray.data.internal"}))
+
+
+def test_each_describes_every_policy():
+
+    def batch(value):
+        return MultiAgentBatch({p: SampleBatch({"obs": np.full((3, 2), value, np.float32)}) for p in "pq"}, 3)
+
+    spec = Spec(Field(each={"fields": {"obs": "float32[2]"}}))
+    buffer = specguard.guard(rl.MultiAgentReplayBuffer(10), spec)
+    buffer.add(batch(1))
+    buffer.sample(2)
+    with pytest.raises(ValidationError, match=r"p\.obs"):
+        buffer.add(batch(np.nan))
