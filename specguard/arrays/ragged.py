@@ -111,7 +111,7 @@ class _Rows(Ragged):
             raise ValueError("too many axes")
         if value is None and has_gaps:
             self.gaps = [*self.gaps, place]
-        elif (rows := _rows_of(value)) is None:
+        elif (rows := rows_of(value)) is None:
             array = describe(value)
             if array is None or array.shape is None or None in array.shape:
                 raise ValueError("something other than numbers")
@@ -176,14 +176,14 @@ class _Rows(Ragged):
         return index
 
 
-def _rows_of(value: Any) -> Sequence[Any] | None:
+def rows_of(value: Any) -> Sequence[Any] | None:
     """The rows along the first axis of anything that is not an ordinary array."""
     if type(value) in (list, tuple):
         return list(value)
     if isinstance(value, Unstacked):
         if not value.axis:
             return value.rows
-        inner = [None if row is None else _rows_of(row) or list(row) for row in value.rows]
+        inner = [None if row is None else rows_of(row) or list(row) for row in value.rows]
         count = max(len(row or ()) for row in inner)
         return [Unstacked([row and row[at] for row in inner], value.axis - 1) for at in range(count)]
     if type(value) is np.ndarray and value.dtype == object and value.ndim:

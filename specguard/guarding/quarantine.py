@@ -2,7 +2,7 @@
 
 The member `specguard.json` is UTF-8 JSON with `format`, `message`, `violations`, the layout as `context`, and
 `record`: a tree whose nodes are {"group": {...}}, {"tuple": [...]}, {"list": [...]}, {"scalar": value},
-{"array": member, "dtype": name}, {"object": type name} or null.
+{"array": member, "dtype": name}, {"object": type name} or null. Rows that differ in size are saved as a list.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specguard.arrays import PYTHON, containers, describe
+from specguard.arrays import PYTHON, containers, describe, ragged
 from specguard.arrays.numpy_backend import Bfloat16
 from specguard.checking import Layout, parse_leading
 from specguard.report import Report
@@ -44,6 +44,7 @@ class Unsaved:
 
 def save(folder: str, record: Any, layout: Layout, report: Report, message: str) -> str:
     writer = _Writer()
+    tree = writer.node(record, ())
     manifest = {
         "format": FORMAT,
         "message": message,
@@ -53,8 +54,9 @@ def save(folder: str, record: Any, layout: Layout, report: Report, message: str)
             "ignore": sorted(layout.ignore, key=str),
             "scalars": {kind.__name__: dtype for kind, dtype in layout.scalars},
             "partial": layout.partial,
+            "lists": layout.lists or writer.has_rows,
         },
-        "record": writer.node(record, ()),
+        "record": tree,
     }
     writer.arrays[_MANIFEST] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
     os.makedirs(folder, exist_ok=True)
@@ -68,6 +70,7 @@ class _Writer:
     def __init__(self) -> None:
         self.arrays: dict[str, Any] = {}
         self._nodes = 0
+        self.has_rows = False
 
     def node(self, value: Any, above: tuple[int, ...]) -> Any:
         self._nodes += 1
@@ -76,6 +79,9 @@ class _Writer:
             return None
         if array is not None and array.backend is PYTHON and not isinstance(value, bytes | complex):
             return {"scalar": value}
+        if array is not None and array.backend is ragged.BACKEND:
+            self.has_rows = True
+            return {"list": [self.node(row, above) for row in ragged.rows_of(value) or ()]}
         if array is not None and not array.hidden:
             values, member = array.numpy(), f"a{len(self.arrays)}"
             if values.dtype.hasobject:
@@ -122,6 +128,7 @@ def load(path: str | os.PathLike[str]) -> Quarantined:
                 scalars=tuple((_SCALARS[kind], dtype) for kind, dtype in saved["scalars"].items()),
                 ignore=frozenset(map(tuple, saved["ignore"])),
                 partial=bool(saved["partial"]),
+                lists=bool(saved.get("lists")),
             )
             return Quarantined(
                 _value(manifest["record"], members), layout, manifest["violations"], manifest["message"]

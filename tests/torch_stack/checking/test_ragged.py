@@ -13,6 +13,7 @@ from torchrl.data import (
 
 import specguard
 from specguard import Field, Spec, SpecWarning, ValidationError
+from specguard.guarding import quarantine
 from tests.support.devices import on_each_device
 from tests.support.generated import verdict
 
@@ -146,6 +147,9 @@ def test_a_guard_finds_nan(form, spec, recwarn, tmp_path):
     steps[1]["logits"][7, 1] = torch.nan
     with pytest.raises(ValidationError, match="non_finite"):
         memory.push(form(steps))
+    saved = quarantine.load(next(tmp_path.iterdir()))
+    assert saved.layout.lists or spec is None
+    assert check(saved.record) == [("non_finite", ("logits",), (1, 7, 1))]
     assert len(memory.steps) == 6
     assert not [str(w.message) for w in recwarn if issubclass(w.category, SpecWarning)]
 
