@@ -20,7 +20,7 @@ import h5py
 import lerobot_doctor.cli
 import pyarrow.parquet as pq
 
-from benchmarks import robot_data
+from benchmarks import robot_data, scan
 from specguard import audit
 
 FORMATS = ("lerobot-v3.0", "lerobot-v2.1", "robomimic")
@@ -68,6 +68,7 @@ WORK = {
 
 def measure(work, path):
     """Runs in the child process."""
+    scan.import_what_a_scan_may_need()
     start = time.perf_counter()
     WORK[work](pathlib.Path(path))
     peak = int(pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

@@ -1,11 +1,12 @@
 """How `specguard check` scales with the size of a source: `python benchmarks/scan.py [--megabytes 400 4000]`.
 
 For each format and size it writes a file, then times a scan and a plain read of the same arrays, each in a
-process of its own and with the page cache equally warm. It needs h5py, Linux, and disk for the largest size.
-The exit status is 1 if a target is missed.
+process of its own, after its imports and with the page cache equally warm. It needs h5py, Linux, and disk for the
+largest size. The exit status is 1 if a target is missed.
 """
 
 import argparse
+import importlib
 import json
 import pathlib
 import subprocess
@@ -20,6 +21,7 @@ import numpy as np
 
 import specguard
 from specguard.auditing import scan
+from specguard.guarding.library import libraries, library
 from specguard.sources import Request
 
 FORMATS = ("npz", "hdf5", "hdf5-chunked", "memmap")
@@ -102,8 +104,17 @@ def anonymous_megabytes():
     return int(status.partition("RssAnon:")[2].split()[0]) * 1024 / 1e6
 
 
+def import_what_a_scan_may_need():
+    """Imports are not timed, and a scan puts these off until it needs them."""
+    for name in ("numpy.ma", "concurrent.futures.thread", "concurrent.futures.process"):
+        importlib.import_module(name)
+    for name in libraries():
+        library(name)
+
+
 def measure(job, kind, path):
     """Runs in the child process."""
+    import_what_a_scan_may_need()
     spec, peak = specguard.loads(SPEC), [anonymous_megabytes()]
 
     def watch():

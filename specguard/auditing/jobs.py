@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -61,9 +62,7 @@ def _processes(count: int) -> Iterator[concurrent.futures.Executor]:
     """A fork starts at once, finds the source open, and does not run the caller's script again."""
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     others = set(multiprocessing.active_children())
-    pool = concurrent.futures.ProcessPoolExecutor(
-        count, context, signal.signal, (signal.SIGINT, signal.SIG_IGN)
-    )
+    pool = concurrent.futures.ProcessPoolExecutor(count, context, _start_worker)
     try:
         yield pool
     except BaseException:
@@ -72,6 +71,11 @@ def _processes(count: int) -> Iterator[concurrent.futures.Executor]:
         raise
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.freeze()  # a collection would have the kernel copy every page of the parent's objects
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import glob
 import os
 import pathlib
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 from specguard.report.text import plural
 from specguard.sources import (
@@ -48,7 +48,7 @@ def open_source(location: str, request: Request) -> Iterator[Source]:
         with contextlib.ExitStack() as resources:
             with explained():
                 source = _open(location, dataclasses.replace(request, resources=resources))
-            source.chunks = explaining(source.chunks)
+            source.chunks = resources.enter_context(contextlib.closing(explaining(source.chunks)))
             yield source
     except MemoryError:
         raise SourceError(NO_MEMORY) from None
@@ -58,7 +58,7 @@ def open_source(location: str, request: Request) -> Iterator[Source]:
     require_unchanged()
 
 
-def explaining(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def explaining(chunks: Iterable[Chunk]) -> Generator[Chunk, None, None]:
     with explained():
         yield from chunks
 

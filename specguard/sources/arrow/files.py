@@ -1,4 +1,4 @@
-"""A Parquet or Arrow file, read a few megabytes at a time."""
+"""A Parquet or Arrow file, read in batches."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from specguard.sources.base import SourceError, require
 from specguard.spec.field import MAX_FIELDS, MAX_LEVELS, TOO_DEEP
 
 _PARQUET, _IPC_FILE, _IPC_STREAM = b"PAR1", b"ARROW1\0\0", b"\xff\xff\xff\xff"
-_BATCH_BYTES = 8 << 20
+#: An episode that lies in two batches has both copied. Pictures are read a column at a time, several side by side.
+_BATCH_BYTES, _COLUMN_BYTES = 64 << 20, 8 << 20
 #: A file up to this size is fetched with one read.
 _SMALL_FILE = 1 << 20
-_BATCH_ROWS = 1 << 16
+_BATCH_ROWS = 1 << 18
 MOST_VALUES_IN_A_ROW = 1 << 26
 #: No real data shrinks more than this. A few bytes of Parquet can stand for any number of equal rows.
 _MOST_ROWS_TO_A_BYTE = 5000
@@ -135,7 +136,8 @@ class ArrowFile:
 
         assert self._parquet is not None
         metadata = self._parquet.metadata
-        rows = max(min(_BATCH_BYTES // self._row_bytes(metadata), _BATCH_ROWS), 1)
+        size = _BATCH_BYTES if len(names) > 1 else _COLUMN_BYTES
+        rows = max(min(size // self._row_bytes(metadata), _BATCH_ROWS), 1)
         columns = None if len(names) == len(self.names) else list(names)
         if metadata.num_rows <= rows:
             tables = iter([self._parquet.read(columns, use_threads=False)])

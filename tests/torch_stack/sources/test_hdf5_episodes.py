@@ -192,3 +192,10 @@ def test_more_outside_the_episodes_than_in_them_is_no_pass(tmp_path, name, size,
         file[name] = np.ones(size)
     assert ("not in an episode" in Checked(tmp_path, SPEC, source).err) == is_refused
     assert Checked(tmp_path, "extra: allow\n" + SPEC, source).outcome == 26
+
+
+def test_the_usual_form_is_taken_from_all_over_a_large_file(tmp_path):
+    with h5py.File(source := robomimic(tmp_path / "demos.hdf5", 300), "a") as file:
+        for number in range(100):
+            del file[f"data/demo_{number}/rewards"]
+    assert findings(source) == {("missing_field", "rewards"): list(range(100))}
