@@ -17,7 +17,7 @@ from specguard.sources.episodes import Block, Dataset, EpisodeId
 
 SUFFIXES = (".parquet", ".arrow", ".feather")
 #: As Hugging Face, Spark, Dask and pyarrow name the pieces of a table.
-_SHARD = re.compile(r"[0-9]-of-[0-9]|(^|/)(part|shard)[-_.]?[0-9]")
+_SHARD = re.compile(r"[0-9]-of-[0-9]|^(part|shard)[-_.]?[0-9]")
 
 
 class _Facts(NamedTuple):
@@ -57,7 +57,11 @@ def read(named: Sequence[EpisodeFile], request: Request, skipped: dict[str, str]
     if not (sound := [own for own in facts if own.cause is None]):
         raise SourceError(f"none of its files can be read; {quote(named[0].name)}: {facts[0].cause}")
     contents = plain.Contents.of(_Joined(sound), request)
-    if not any(own.column for own in sound) and all(_SHARD.search(file.name) for file in named):
+    # In "episode=3/part-0.parquet" it is the folder that counts, and the file is a whole episode.
+    are_shards = all(_SHARD.search(f.path.name) for f in named) and len({f.path.name for f in named}) == len(
+        named
+    )
+    if are_shards and not any(own.column for own in sound):
         return plain.as_table(_one_table(facts), contents, request, skipped)
     if request.leading not in (None, ("time",)):
         raise SourceError("each file is read as episodes, along time; to use --leading, name each of them")

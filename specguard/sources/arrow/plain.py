@@ -21,8 +21,8 @@ from specguard.spec.roles import NAMES
 
 EXTRA = "parquet"
 _EPISODE_COLUMNS = (*NAMES["episode_id"], "episode", "episode_idx", "collector.traj_ids", "traj_ids")
-#: What pandas calls an index that has no name.
-_PANDAS_INDEX = "__index_level_0__"
+#: What pandas and Dask call an index that has no name.
+_INDEXES = ("__index_level_0__", "__null_dask_index__")
 
 
 def read(path: pathlib.Path, request: Request) -> Source:
@@ -52,7 +52,7 @@ class Contents(NamedTuple):
     def of(cls, file: files.Rows, request: Request) -> Contents:
         encoded = [field.name for field in file.schema if holds_pictures(field.type)]
         seen = [cameras.declared(name, request.spec) or Camera(name, (name,), None) for name in encoded]
-        names = [name for name in file.names if name not in (*encoded, _PANDAS_INDEX)]
+        names = [name for name in file.names if name not in (*encoded, *_INDEXES)]
         if not names:
             raise SourceError("it holds no arrays")
         _refuse_if_all_ignored(file, names, request)

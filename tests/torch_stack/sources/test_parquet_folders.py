@@ -1,5 +1,6 @@
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 
@@ -93,3 +94,11 @@ def test_a_file_with_no_rows_gets_a_note_and_one_array_file_beside_them_is_left_
 def test_damaged_files_end_with_a_verdict(tmp_path):
     folder = saved(tmp_path, [table([n], [n]) for n in range(3)])
     assert statuses_when_damaged(tmp_path, SPEC, folder) <= {0, 1, 2}
+
+
+def test_a_folder_for_each_episode_as_pyarrow_partitions_a_table(tmp_path):
+    pyarrow.dataset.write_dataset(
+        WHOLE, tmp_path / "set", format="parquet", partitioning=["episode_id"], partitioning_flavor="hive"
+    )
+    result = specguard.audit(tmp_path / "set/*/*.parquet").to_dict()
+    assert [fault["first"] for fault in result["violations"]] == [[{"episode": 3, "step": 2}]]
