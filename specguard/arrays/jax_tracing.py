@@ -66,7 +66,10 @@ class JaxTracing(Tracing):
     def when(self, verdict: Any, write: Callable[[], Any], dropped: Callable[[], Any] | None) -> Any:
         if dropped is None or verdict is True:
             return write()
-        return jax.lax.cond(verdict, write, dropped)
+        try:
+            return jax.lax.cond(verdict, write, dropped)
+        except TypeError:  # under `shard_map`, only what was written may vary by device. This costs a copy
+            return jax.tree.map(lambda new, old: jnp.where(verdict, new, old), write(), dropped())
 
 
 def _taken_apart(record: Any) -> tuple[list[Path], _Arrays, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def is_registered(cls: type) -> bool:
-    if cls in (tuple, list, type(None)) or callable(vars(cls).get("__array__")):
+    if cls in (tuple, list, type(None)) or hasattr(cls, "__array__"):
         return False
     is_node = getattr(sys.modules.get("jax.tree_util"), "is_tree_node", None)
     if is_node is not None:

@@ -81,9 +81,9 @@ def _outside(xp: Any, limits: Limits, x: Any, edge: float | None) -> Iterator[An
     low, high = limits.low, limits.high
     if low is not None and high is not None and x.shape[x.ndim - low.ndim :] == low.shape:
         if edge is None or (low.astype(float) > -edge).any():
-            yield x < low
+            yield x < xp.broadcast_to(low, x.shape)
         if edge is None or (high.astype(float) < edge).any():
-            yield x > high
+            yield x > xp.broadcast_to(high, x.shape)
         if limits.impossible is not None:
             yield xp.broadcast_to(limits.impossible, x.shape)
     if limits.allowed is not None:
@@ -97,7 +97,7 @@ def _contradicting_flags(xp: Any, plan: Plan, names: set[str], record: Any, leve
         array = describe(containers.get(record, plan.roles[role])) if role in plan.roles else None
         if array is None or array.shape is None or math.prod(size or 0 for size in array.shape[rank:]) != 1:
             return None
-        return xp.reshape(xp.asarray(array.value), array.shape[:rank]) != 0
+        return xp.reshape(xp.asarray(array.value), array.shape[:rank]).astype(bool)
 
     def runs(name: str, role: str) -> bool:
         return name in names and not _is_ignored(levels, "trajectory", plan.roles[role], name)

@@ -78,10 +78,12 @@ def check_call(
         dropped = extras.dropped if alone else lambda: None
     on_host = guards_for_runs(guard, dropped is not None or not inserting)
 
+    line, number = extras.place  # the program keeps `judge`, which must hold no traced value
+
     def judge(values: Any, run: Run) -> bool:
         if not alone:  # the program writes after this has returned, so nothing here can wait for the store
             return bool(guard._check_call([values[0]], layout, direction, adapters, lambda *_: True, bool))
-        own = on_host(run.noting(extras.place[0].format(values[1])))
+        own = on_host(run.noting(line.format(values[1])))
         return _judge_alone(own, expected, values[0], layout, direction, adapters)
 
     def suspect() -> Any:
@@ -93,7 +95,7 @@ def check_call(
         return flag is not False and flag & extras.has_data
 
     rows = mended.records
-    verdict = tracer.gate((record, extras.place[1]), judge, suspect, dropped is not None)
+    verdict = tracer.gate((record, number), judge, suspect, dropped is not None)
     if dropped is not None and not mended.report.ok:
         return verdict
     result = tracer.when(verdict, lambda: use(tracer.after(verdict, rows), mended.split), dropped)

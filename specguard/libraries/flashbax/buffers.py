@@ -8,7 +8,7 @@ import sys
 import weakref
 from collections.abc import Callable, Hashable
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from specguard.arrays import containers, tracing
 from specguard.checking import Layout
@@ -121,6 +121,9 @@ class Buffer(FieldInterceptor):
         return _checked_priorities(
             self.guard, priorities, lambda: set_them(state, indices, priorities), state
         )
+
+    def contents(self, buffer: Any) -> NoReturn:
+        raise TypeError("a flashbax buffer holds no steps; they are in the experience of its state")
 
     def _position(self, state: Any) -> Any:
         return state.current_index

@@ -37,8 +37,11 @@ def schedule(
 ) -> None:
     """Add the reviews to the program. `sizes` are the envs and the steps of the call that makes `new` of `old`."""
     spec, (envs, steps) = guard.spec, sizes
-    if spec is None or not guard.settings.values or (axes.of_items and axes.has_batch and axes.has_time):
+    if spec is None or not guard.settings.values:
         return
+    if axes.of_items and axes.has_batch and axes.has_time:
+        # What `scan` has stacked has time first. The other way round, the steps are found not to be in order.
+        envs, steps = steps, envs
     # Items lie in one row, env after env.
     width = envs if axes.of_items else 1
     capacity = states.size(new.experience)[1] // max(width, 1)
@@ -71,7 +74,8 @@ def schedule(
             return
         reviewed.add(last == length)
         record = containers.map_leaves(experience, lambda _, x: x[:, first:last] if _has_steps(x) else x)
-        starts = (np.arange(first, last) - start) % steps == 0 if steps > 1 else None
+        # A call with a sequence for each env may well hold a whole episode, which follows nothing.
+        starts = (np.arange(first, last) - start) % steps == 0 if steps > 1 and not axes.of_items else None
         checker = Checker(spec, rules.TRAJECTORY, pace=Pace.STORED)
         verdict = checker.check(record, layout, starts=starts)
         checker.commit(verdict.history)

@@ -1,5 +1,6 @@
 """Guarded flashbax buffers, called as programs call them."""
 
+import functools
 import pickle
 import subprocess
 import sys
@@ -251,6 +252,45 @@ def test_the_rules_across_steps_read_the_state_of_a_compiled_loop(make):
         SpecWarning, match="(?s)steps in TrajectoryBuffer show the signs of a mistake.*next_obs"
     ):
         finished(jax.jit(jax.vmap(walk(buffer, forgets=True)))(keys))
+
+
+@pytest.mark.parametrize("time_first", [True, False])
+def test_rollouts_that_are_added_as_items_are_reviewed_if_time_comes_first(time_first):
+    def refill(buffer, forgets):
+        rows = jax.jit(walk(fbx.make_flat_buffer(8 * 160, 1, 4, add_batch_size=8), forgets, 160))
+        by_env = rows(jax.random.key(0))[0].experience
+        add, state = jax.jit(buffer.add), buffer.init(jax.tree.map(lambda x: x[0, 0], by_env))
+        for start in range(0, 160, 10):
+            part = jax.tree.map(lambda x, start=start: np.asarray(x)[:, start : start + 10], by_env)
+            state = add(state, jax.tree.map(lambda x: x.swapaxes(0, int(time_first)), part))
+        finished(state)
+
+    buffer = guard(fbx.make_item_buffer(4000, 1, 4, add_sequences=True, add_batches=True))
+    refill(buffer, forgets=False)
+    assert ("continuity" in stats(buffer).coverage.rules) == time_first
+    if time_first:
+        with pytest.warns(SpecWarning, match="signs of a mistake"):
+            refill(guard(buffer), forgets=True)
+
+
+def test_gradients_flow_through_a_guard_and_no_tracer_leaks():
+    def total(buffer, batches):
+        return loop(buffer)(batches)[1].experience["obs"].sum()
+
+    make, batches = BUFFERS["item"][0], steps(6)
+    for action in ("raise", "drop"):
+        buffer = guard(make(), on_violation=action)
+        with jax.checking_leaks():
+            jax.make_jaxpr(functools.partial(total, buffer))(batches)
+        slopes = jax.jit(jax.grad(functools.partial(total, buffer)))(batches)
+        np.testing.assert_allclose(slopes["obs"], jax.grad(total, 1)(make(), batches)["obs"], rtol=1e-5)
+
+
+def test_the_record_of_a_compiled_insert_is_quarantined(tmp_path):
+    buffer = guard(BUFFERS["item"][0](), quarantine=tmp_path)
+    with stops("The record is saved in"):
+        finished(jax.jit(loop(buffer))(steps(6, nan_at=2)))
+    assert len(list(tmp_path.iterdir())) == 1
 
 
 def test_eager_inserts_have_roles_too():

@@ -109,7 +109,8 @@ LIMITS = [
 def test_the_test_on_the_device_agrees_with_the_host(field, good, bad, host_calls):
     program = jax.jit(lambda x: (validate(x, field), x)[1])
     good, bad = (jnp.array(values, field.dtype[0]) for values in (good, bad))
-    finished(program(good))
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        finished(program(good))
     assert not host_calls
     (fault,) = check(bad, field).violations
     with stops(fault.code):
@@ -259,6 +260,11 @@ programs = (
     jax.jit(jax.shard_map(lambda x: step(x[0]), mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P(), check_vma=False)),
     lambda x: jax.jit(jax.vmap(step, axis_name="i"))(jax.device_put(x, split)),
 )
+typed = jax.shard_map(
+    lambda x: dropping.add(dropping.init(jnp.zeros(3)), x[0]).experience,
+    mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i"),
+)
+assert jax.jit(typed)(good).sum() == 6
 for program in programs:
     assert (program(good) == 8).all() and not jnp.isfinite(program(good.at[1, 0].set(jnp.nan))).any()
     jax.effects_barrier()
