@@ -36,7 +36,7 @@ class Extras(NamedTuple):
     place: tuple[str, Any] = ("", None)
     #: A traced boolean, false where the record holds no data.
     has_data: Any = True
-    #: False for the further records of one call.
+    #: False for all but the last record of one call.
     counts: bool = True
 
 

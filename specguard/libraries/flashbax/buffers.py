@@ -142,7 +142,7 @@ class Buffer(FieldInterceptor):
         if traced.is_traced(records):
             new: list[Any] = []
             for record in records:
-                extras = traced.Extras(has_data=has_data, counts=not new)
+                extras = traced.Extras(has_data=has_data, counts=len(new) == len(records) - 1)
                 new += traced.check_call(
                     guard, record, layout, "sample", UNSPLIT, lambda rows, _: rows, extras
                 )

@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 from specguard import Field, Spec, SpecError, SpecWarning, ValidationError, guard, stats
+from specguard.running.pages import PASSED
 from tests.support.jax_runs import assert_same_bits, finished, stops
 from tests.support.sessions import guarding
 
@@ -324,6 +325,7 @@ def test_a_session_guards_each_buffer_once_and_leaves_it_bare():
         buffers = [jitted(make()) for make, _ in BUFFERS.values()]
         item, trajectory = BUFFERS["item"][0](), BUFFERS["trajectory"][0]()
         assert b"specguard" not in pickle.dumps(trajectory)
+        finished(buffers[0].sample(buffers[0].init(EXAMPLE), jax.random.key(0)))
         with stops("non_finite"):
             finished(buffers[1].add(buffers[1].init(EXAMPLE), steps(2, nan_at=0)))
         with warnings.catch_warnings(record=True):
@@ -332,6 +334,7 @@ def test_a_session_guards_each_buffer_once_and_leaves_it_bare():
             own.add(own.init(EXAMPLE), steps(nan_at=0))
     assert sum(row.buffers for row in rows if not row.count("aside")) == len(BUFFERS) + 3
     assert sum(row.count("rejected insert") for row in rows) == 1
+    assert [row.count("sample state") for row in rows if row.count("sample")] == [PASSED]
     assert item.add(item.init(EXAMPLE), steps(nan_at=0)).current_index == 1
 
 
