@@ -7,11 +7,10 @@ import tempfile
 import tracemalloc
 
 import numpy as np
-import torch
 from dm_env import specs as dm
 
 import specguard
-from benchmarks.timing import at_most, compare, faster, row
+from benchmarks.timing import at_most, compare, faster, row, target
 from specguard import Field, Spec, Validator
 
 BOUNDS = {
@@ -51,15 +50,17 @@ def small_steps():
     step, done = small_step(), {"done": dm.Array((), bool)}
     bounded = {name: dm.BoundedArray(SHAPES[name], np.float32, *BOUNDS[name]) for name in BOUNDS} | done
     ours, theirs = compare(passing(Validator(SMALL), step), dm_env_loop(bounded, step))
-    faster("small NumPy step, with bounds and NaN", ours, "dm_env", theirs, 4)
+    faster("small NumPy step, with bounds and NaN", ours, "dm_env", theirs, target(25, 6))
     plain = {name: dm.Array(SHAPES[name], np.float32) for name in BOUNDS} | done
     ours, theirs = compare(passing(Validator(SMALL, values=False), step), dm_env_loop(plain, step))
     faster("small NumPy step, structure only", ours, "dm_env", theirs, 1.5)
 
 
 def torch_steps():
+    import torch
     from tensordict import TensorDict
 
+    torch.set_num_threads(1)
     tensors = {name: torch.from_numpy(value) for name, value in small_step().items()}
     composite, tensordict = specguard.export(SMALL, "torchrl"), TensorDict(tensors)
     assert composite.is_in(tensordict)
@@ -79,10 +80,10 @@ def peak(call):
 
 def batches():
     frames = RNG.random((256, 84, 84, 4), "f")
-    target = np.zeros_like(frames)
+    copy = np.zeros_like(frames)
     check = passing(Validator(Field("float32[84, 84, 4]", min=0, max=1), ("batch",)), frames)
-    ours, theirs = compare(check, lambda: np.copyto(target, frames))
-    at_most("float32[256, 84, 84, 4], with values", ours, "np.copyto", theirs, 1.25)
+    ours, theirs = compare(check, lambda: np.copyto(copy, frames))
+    at_most("float32[256, 84, 84, 4], with values", ours, "np.copyto", theirs, target(0.7, 0.9))
     print(f"  temporaries: {peak(check):,} bytes at the most, for a batch of {frames.nbytes:,}")
     validator = Validator(Field("uint8[84, 84, 4]", min=0, max=255), ("batch",))
     many, one = compare(*(passing(validator, np.zeros((rows, 84, 84, 4), "B")) for rows in (256, 1)))
@@ -148,7 +149,6 @@ def imports():
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
     for part in (small_steps, torch_steps, batches, scaling, imports):
         if not sys.argv[1:] or part.__name__ in sys.argv[1:]:
             part()

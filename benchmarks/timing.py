@@ -4,6 +4,12 @@ import statistics
 import time
 import timeit
 
+from specguard.arrays import compiled
+
+
+def target(with_module, pure):
+    return with_module if compiled.MODULE else pure
+
 
 def compare(*calls, rounds=15, seconds=0.02):
     """The median time of each call in microseconds, over rounds in which they take turns."""

@@ -1,17 +1,17 @@
-"""SB3 training on CartPole with the default guard, beside the bare run.
+"""SB3 training on CartPole with the default guard, beside the bare run and a bare twin, which shows the noise.
 
-The two models have one seed, so they do the same work. They train in short turns, which cancels the drift of a
-shared machine: that is larger than the difference being measured.
+The models have one seed, so they do the same work. They train in short turns, which cancels the drift of a shared
+machine: that is larger than the difference being measured. All turns count, from the first step on, so reviews do too.
 """
 
-import statistics
+import sys
 import time
 
 import torch
 from stable_baselines3 import DQN, PPO
 
 import specguard
-from benchmarks.timing import at_most
+from benchmarks.timing import at_most, row, target
 
 
 def turn(model, steps):
@@ -21,24 +21,22 @@ def turn(model, steps):
 
 
 def measure(algorithm, steps, turns):
-    bare, guarded = (algorithm("MlpPolicy", "CartPole-v1", seed=0, device="cpu") for _ in range(2))
-    specguard.guard(guarded)
-    times = {bare: [], guarded: []}
-    for number in range(turns + 1):
-        for model in (bare, guarded) if number % 2 else (guarded, bare):
-            model.set_random_seed(number)
-            times[model].append(turn(model, steps))
-    ratio = statistics.median(
-        ours / theirs for ours, theirs in zip(times[guarded][1:], times[bare][1:], strict=True)
-    )
-    theirs = statistics.median(times[bare][1:])
-    assert specguard.stats(guarded).inserts == steps * (turns + 1)
-    at_most(
-        f"SB3 {algorithm.__name__} on CartPole, per env step", theirs * ratio, "the bare run", theirs, 1.03
-    )
+    models = [algorithm("MlpPolicy", "CartPole-v1", seed=0, device="cpu") for _ in range(3)]
+    specguard.guard(models[0])
+    turn(algorithm("MlpPolicy", "CartPole-v1", device="cpu"), steps)  # torch's first calls are slow
+    times = [0.0] * 3
+    for number in range(turns):
+        for at in ((number + offset) % 3 for offset in range(3)):
+            models[at].set_random_seed(number)
+            times[at] += turn(models[at], steps) / turns
+    assert specguard.stats(models[0]).inserts == steps * turns
+    guarded, bare, twin = times
+    at_most(f"SB3 {algorithm.__name__} on CartPole, per env step", guarded, "the bare run", bare, target(1.01, 1.03))
+    row("  a bare twin", twin, "the bare run", bare, f"{twin / bare:.3f}x the time")
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    measure(DQN, steps=200, turns=100)
-    measure(PPO, steps=2048, turns=20)
+    for algorithm, steps, turns in ((DQN, 100, 501), (PPO, 2048, 24)):
+        if not sys.argv[1:] or algorithm.__name__ in sys.argv[1:]:
+            measure(algorithm, steps, turns)

@@ -43,7 +43,7 @@ class Validator:
         pace = Pace.AT_ONCE if guessed.keys() - {"action", "reward"} else None
         self._checker = Checker(self.spec, rules.ALL if self.values else (), pace=pace)
         self._plan = self._checker.plan(self._layout, self.values)
-        self._engine = self._plan.engine
+        self._engine, self._has_no_rules = self._plan.engine, not self._plan.rules
         self._clean = Report(coverage=self._checker.coverage(self._layout, self.values))
         self._said: set[str] = set()
 
@@ -53,7 +53,7 @@ class Validator:
     @tf_graph.unconverted
     def check(self, data: Any) -> Report:
         """Every fault of `data`."""
-        if not self._plan.rules and self._engine.accepts(data):
+        if self._has_no_rules and self._engine.accepts(data):
             return self._clean
         return self._apply_rules(data, None)
 
@@ -67,7 +67,9 @@ class Validator:
     @tf_graph.unconverted
     def validate(self, data: Any) -> None:
         """Raise `ValidationError` unless `data` conforms. Traced values are checked when the program runs."""
-        report = self.check(data)
+        if self._has_no_rules and self._engine.accepts(data):
+            return
+        report = self._apply_rules(data, None)
         if report is self._clean:
             return
         title = f"the data does not match {label(self.spec)}"

@@ -30,6 +30,7 @@ ENVIRONMENTS = {
     "py310": ("core.txt", ("3.10",)),
     "py313": ("core.txt", ("3.13",)),
 }
+BUILT_FROM = ("pyproject.toml", "setup.py", "specguard/arrays/_compiled.c")
 
 
 def find_python(versions: tuple[str, ...]) -> str | None:
@@ -60,9 +61,9 @@ def obstacle(name: str, python: str | None) -> str | None:
 def build(name: str, python: str) -> Path:
     folder, pins = ROOT / ".venvs" / name, ROOT / "requirements" / ENVIRONMENTS[name][0]
     alone = [path for path in [pins.with_stem(f"{pins.stem}-alone")] if path.exists()]
-    inputs = b"".join(path.read_bytes() for path in (pins, *alone, ROOT / "pyproject.toml")) + os.fsencode(
-        ROOT
-    )
+    inputs = b"".join(
+        path.read_bytes() for path in (pins, *alone, *(ROOT / file for file in BUILT_FROM))
+    ) + os.fsencode(ROOT)
     stamp, wanted, own = folder / "built", hashlib.sha256(inputs).hexdigest(), folder / "bin" / "python"
     if not stamp.exists() or stamp.read_text() != wanted:
         print(f"Building .venvs/{name} from requirements/{pins.name}; this takes a few minutes.", flush=True)

@@ -19,6 +19,7 @@ _T = TypeVar("_T", covariant=True)
 _U = TypeVar("_U")
 CAPTURED = "values in a CUDA graph"
 _MODULES = {"torch": "torch_reductions", "JAX": "jax_reductions"}
+_has_seen_cuda = False
 
 
 class Reductions:
@@ -109,11 +110,18 @@ def settle(pending: Sequence[Later[_U]]) -> list[_U]:
     return [later.finish(*(fetched.get(id(part), part) for part in later.parts)) for later in pending]
 
 
-def is_capturing() -> bool:
-    """Whether this thread is recording a CUDA graph. A wait for the device would then be an error."""
+def is_capturing(is_cuda: bool = False) -> bool:
+    """Whether this thread is recording a CUDA graph. A wait for the device would then be an error.
+
+    Until a call says that it `is_cuda`, that is for a tensor on such a device, torch is not asked.
+    """
+    global _has_seen_cuda
+    if not (is_cuda or _has_seen_cuda):
+        return False
+    _has_seen_cuda = True
     try:
         return bool(sys.modules["torch"].cuda.is_current_stream_capturing())
-    except (KeyError, RuntimeError):  # no torch, or a build without CUDA
+    except RuntimeError:  # a build without CUDA
         return False
 
 

@@ -5,18 +5,22 @@ from __future__ import annotations
 import sys
 import weakref
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from specguard.arrays import describe, devices
+from specguard.arrays import compiled, describe, devices
 
 #: An address and a number of bytes. Equal for two arrays that are the same elements in memory.
 Region = tuple[int, int]
-#: An array's region; a fingerprint that changes when its values do; and a reference that dies with its memory.
-#: The fingerprint is None where the values cannot be read.
-Mark = tuple[Region, "int | OnDevice | None", weakref.ref[Any]]
+#: A key that is equal for arrays that are the same elements in memory; a fingerprint that changes when the values do,
+#: or None where they cannot be read; and a reference that dies with the memory.
+Mark = tuple["int | Region", "int | OnDevice | None", weakref.ref[Any]]
+#: Up to this many bytes, Python's own hash of a copy is the quickest fingerprint.
+SMALL_BYTES = 512
+_MOST_WEIGHTED = 2**20
 
 
 class OnDevice:
@@ -33,6 +37,22 @@ class OnDevice:
         return self is other or (isinstance(other, OnDevice) and not self.differs(other).now())
 
 
+def _address(x: NDArray[Any]) -> int:
+    return x.__array_interface__["data"][0]
+
+
+def _weighted_sum(x: NDArray[Any]) -> int:
+    if x.nbytes % 8 or x.nbytes > _MOST_WEIGHTED:
+        return zlib.crc32(x.data)
+    return int(np.frombuffer(x, np.uint64).dot(devices.weights(x.nbytes // 8)))
+
+
+address: Callable[[NDArray[Any]], int] = compiled.MODULE.address if compiled.MODULE else _address
+_of_many_bytes: Callable[[NDArray[Any]], int] = (
+    compiled.MODULE.fingerprint if compiled.MODULE else _weighted_sum
+)
+
+
 def holds(outer: Region, inner: Region) -> bool:
     """Whether `inner` is the same array as `outer`, or a part of it such as a row."""
     return outer[0] <= inner[0] < outer[0] + outer[1] and inner[1] <= outer[1]
@@ -41,7 +61,7 @@ def holds(outer: Region, inner: Region) -> bool:
 def region(x: Any) -> Region | None:
     """None for whatever cannot be written in place, or holds no values."""
     if isinstance(x, np.ndarray):
-        return (x.__array_interface__["data"][0], x.nbytes) if x.size and not x.dtype.hasobject else None
+        return (address(x), x.nbytes) if x.size and not x.dtype.hasobject else None
     tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
     if isinstance(x, tensor):
         try:
@@ -61,31 +81,30 @@ def is_own_block(x: Any) -> bool:
     return is_whole(x) and (not isinstance(x, np.ndarray) or x.flags.writeable)
 
 
-def marks(values: Iterable[Any]) -> list[Mark | None]:
-    """The mark of each value, or None where it has no region. The usual arrays cost no further Python call."""
-    result: list[Mark | None] = []
-    tensor: Any = getattr(sys.modules.get("torch"), "Tensor", None)
-    for x in values:
-        if isinstance(x, np.ndarray) and x.size and not x.dtype.hasobject:
-            data = x.data if x.flags.c_contiguous and x.dtype.kind in "fiub" else np.ndarray.tobytes(x)
-            place, owner = (x.__array_interface__["data"][0], x.nbytes), x.base
-            result.append(
-                (place, zlib.crc32(data), weakref.ref(owner if isinstance(owner, np.ndarray) else x))
-            )
-            continue
+def mark(x: Any) -> Mark | None:
+    """None where `x` has no region. The usual arrays cost no further Python call."""
+    view: Any
+    if isinstance(x, np.ndarray):
+        if not x.size or x.dtype.hasobject:
+            return None
+        view, owner = x, x.base if isinstance(x.base, np.ndarray) else x
+        key = id(owner) if owner.base is None and owner.nbytes == x.nbytes else (address(x), x.nbytes)
+    elif not hasattr(x, "untyped_storage"):
+        return None
+    else:
         try:
-            view = x.numpy() if type(x) is tensor else None
+            view = x.numpy() if type(x).__name__ == "Tensor" else None
         except (RuntimeError, TypeError):  # a graph, a device, a lazy view, or a dtype that NumPy lacks
             view = None
-        if view is not None and view.size:
-            result.append(
-                ((x.data_ptr(), x.nbytes), zlib.crc32(view.tobytes()), weakref.ref(x.untyped_storage()))
-            )
-        elif not isinstance(x, int | float) and (found := region(x)) is not None:
-            result.append((found, _tensor_fingerprint(x), weakref.ref(x.untyped_storage())))
-        else:
-            result.append(None)
-    return result
+        if view is None or not view.size:
+            found = region(x)
+            return found and (found, _tensor_fingerprint(x), weakref.ref(x.untyped_storage()))
+        key, owner = (x.data_ptr(), x.nbytes), x.untyped_storage()
+    if view.nbytes <= SMALL_BYTES:
+        return key, hash(np.ndarray.tobytes(view)), weakref.ref(owner)
+    if not (view.flags.c_contiguous and view.dtype.kind in "fiub"):
+        view = np.frombuffer(np.ndarray.tobytes(view), np.uint8)
+    return key, _of_many_bytes(view), weakref.ref(owner)
 
 
 def _tensor_fingerprint(x: Any) -> int | OnDevice | None:
@@ -96,4 +115,5 @@ def _tensor_fingerprint(x: Any) -> int | OnDevice | None:
     plain = x.int_repr() if x.is_quantized else x.detach().resolve_conj().resolve_neg()
     # A fresh copy has a stride of 1 even if it has only one element, and `view` insists on that.
     flat = torch.empty(x.numel(), dtype=plain.dtype, device="cpu").copy_(plain.reshape(-1))
-    return zlib.crc32(flat.view(torch.uint8).numpy().data)
+    raw = flat.view(torch.uint8).numpy()
+    return hash(raw.tobytes()) if raw.nbytes <= SMALL_BYTES else _of_many_bytes(raw)

@@ -21,7 +21,7 @@ class Torch(Backend):
         elif torch._C._functorch.is_functorch_wrapped_tensor(x) or type(x).__name__ == "FakeTensor":
             hidden = "values under a torch transform"
         device = "cpu" if x.is_cpu else str(x.device)
-        if not hidden and device.startswith("cuda") and is_capturing():
+        if not hidden and device.startswith("cuda") and is_capturing(is_cuda=True):
             hidden = CAPTURED
         dtype = str(x.dtype).removeprefix("torch.")
         return Array(x, self, dtype, tuple(x.shape), device, True, x.requires_grad, hidden)

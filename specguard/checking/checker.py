@@ -13,6 +13,7 @@ from specguard.arrays import containers, describe, devices
 from specguard.arrays.devices import Later
 from specguard.checking import device_steps, fast
 from specguard.checking.engine import Engine
+from specguard.checking.eventful import Eventful
 from specguard.checking.history import History
 from specguard.checking.layout import Layout
 from specguard.checking.quick import Accept, QuickTest
@@ -85,15 +86,40 @@ class Plan:
             code = QuickTest(engine.spec._sized, record, engine.layout, engine.values)
             if self.roles:
                 code.read_steps(self.roles, self.across_steps)
-            states = [code.let(f"history[2][{at}]") for at in range(self._rule_count)]
+            code.lines.append(f"{fast.tuple_of(f's{at}' for at in range(self._rule_count))} = history[2]")
+            states = [f"s{at}" for at in range(self._rule_count)]
+            self._write_rules_on_steps(code)
             for at, rule in self.rules.items():
-                states[at] = rule.write_quick_test(code, states[at])
+                if not rule.needs:
+                    states[at] = rule.write_quick_test(code, states[at])
         except fast.Unsupported:
             return
         generated = code.finish(states)
         if generated.form not in self._forms:
             self._forms.add(generated.form)
             self.quick_tests += (generated.accepts,)
+
+    def _write_rules_on_steps(self, code: QuickTest) -> None:
+        """The rules' own quick tests pass in mid-episode. Otherwise they judge the streams that are not."""
+        rules = {at: rule for at, rule in self.rules.items() if rule.needs}
+        if not rules:
+            return
+        written = [
+            code.conditions(functools.partial(rule.write_quick_test, code, f"s{at}"))
+            for at, rule in rules.items()
+        ]
+        ordinary = " and ".join(dict.fromkeys(test for tests, _ in written for test in tests)) or "True"
+        code.lines.append(f"if {ordinary}:")
+        code.lines += [f"    s{at} = {state}" for at, (_, state) in zip(rules, written, strict=True)]
+        if self.across_steps and not code.before:
+            code.lines.append("else: return False")
+            return
+        judge = code.constant(Eventful(rules, code.root, code.layout, self.across_steps))
+        states = fast.tuple_of(f"s{at}" for at in rules)
+        code.lines += [
+            f"elif not (new := {judge}({code.step}, {code.rewards()}, history)): return False",
+            f"else: {states} = new",
+        ]
 
 
 class Checker:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specguard.arrays import PYTHON, Array, containers, describe, devices, dtypes
+from specguard.arrays import NUMPY, PYTHON, Array, compiled, containers, describe, devices, dtypes
 from specguard.checking.layout import Layout
 from specguard.checking.limits import MEDIUM, SMALL, Limits, limits_of
 from specguard.report import Path
@@ -73,6 +73,8 @@ class Writer:
         self.open_ended: set[Path] = set()
         #: Whether the example has values on an accelerator, which a deferred check reads later.
         self.leaves_values_unread = False
+        #: The arrays whose shape is the same in every accepted record.
+        self.fixed: set[Path] = set()
         self._variables = 0
         self._axes: dict[tuple[bool, str], str] = {}
         #: The variables of the axes that are first met in a loop, which may not run. They start as None.
@@ -198,18 +200,32 @@ class Writer:
         array, name = describe(value), self.nodes[path][0]
         if array is None or array.hidden or array.dtype in ("string", "object", *dtypes.COMPLEX):
             raise Unsupported
-        self.require(same_type)
         if array.backend is PYTHON:
+            self.require(same_type)
             self._python_scalar(field, value, name)
             return
         limits, pattern = limits_of(field, array.dtype), (*self.layout.leading, *field.shape)
         scans = self._values and limits.needed and array.device == "cpu"
+        if _size(pattern) is not None:
+            self.fixed.add(path)
+        if type(value) is np.ndarray:
+            self._ndarray(field, value, name, limits if scans else None, [same_type])
+            return
+        self.require(same_type)
+        if array.backend.name == "torch" and self._is_worth_a_view(array, scans, _size(pattern)):
+            if self.layout.autograd:
+                self.require(f"not {name}.requires_grad")
+            name = self.views[path] = self.let(
+                f"{name}.numpy()"
+            )  # only a plain tensor on the CPU gives a view
+            self._ndarray(field, array.numpy(), name, limits, [])
+            return
         if array.backend.name == "torch":
             name = self._tensor(field, array, name, scans, _size(pattern))
         elif array.backend.name == "TensorFlow":
             name = self.views[path] = self._eager_tensor(field, array, name)
-        elif type(value) in (np.ndarray, np.memmap):
-            self._ndarray(field, value, name)
+        elif type(value) is np.memmap:
+            self.require(self._same_dtype(value, name), *self._shape(field, name))
         elif not isinstance(value, np.generic):  # whose type fixes its dtype and shape
             raise Unsupported
         if scans:
@@ -217,10 +233,42 @@ class Writer:
                 name = self.let(f"{self.constant(array.backend.to_numpy)}({name})")
             self._scan(limits, name, pattern, isinstance(value, np.floating))
 
-    def _ndarray(self, field: Field, value: Any, name: str) -> None:
+    def _same_dtype(self, value: Any, name: str) -> str:
         # Built-in dtypes are single objects, except in arrays that were unpickled.
         dtype = self.constant(np.dtype(value.dtype.type))
-        self.require(f"({name}.dtype is {dtype} or {name}.dtype == {dtype})", *self._shape(field, name))
+        return f"({name}.dtype is {dtype} or {name}.dtype == {dtype})"
+
+    def _ndarray(self, field: Field, value: Any, name: str, limits: Limits | None, tests: list[str]) -> None:
+        """An array's `tests`, dtype and shape, and its values if it has `limits`.
+
+        Where there is a compiled test, the Python code runs only for arrays that it turns down, such as strided ones.
+        """
+        pattern, shape = (*self.layout.leading, *field.shape), self._shape(field, name)
+        test = _compiled_test(np.dtype(value.dtype.type), pattern, limits)
+        if test is not None:
+            if _size(pattern) is None:  # named axes must agree across arrays
+                self.require(*tests, *shape)
+                tests, shape = [], []
+            self.lines.append(f"if not {self.constant(test)}({name}):")
+        start = len(self.lines)
+        self.lines.append(
+            f"if not ({' and '.join([*tests, self._same_dtype(value, name), *shape])}): return False"
+        )
+        if limits is not None:
+            is_bfloat16 = dtypes.of_numpy(value.dtype) == "bfloat16"
+            self._scan(
+                limits,
+                self.let(f"{self.constant(NUMPY.to_numpy)}({name})") if is_bfloat16 else name,
+                pattern,
+                False,
+            )
+        if test is not None:
+            self.lines[start:] = [f"    {line}" for line in self.lines[start:]]
+
+    def _is_worth_a_view(self, array: Array, scans: bool, size: int | None) -> bool:
+        """Whether to scan a torch tensor through NumPy."""
+        plain = scans and array.dtype != "bfloat16" and not array.holds_graph
+        return plain and (compiled.MODULE is not None or not _is_small_and_flat(array, size))
 
     def _eager_tensor(self, field: Field, array: Array, name: str) -> str:
         """Returns the name of NumPy's view of a TensorFlow tensor."""
@@ -243,14 +291,9 @@ class Writer:
                 raise Unsupported
             self.leaves_values_unread = True
             self.require(f"not {self.constant(devices.is_capturing)}()")
-        direct = size is not None and (size == 1 or (size <= SMALL and tensor.ndim == 1))
-        viewed = scans and not direct and array.dtype != "bfloat16"
+        viewed = scans and not _is_small_and_flat(array, size) and array.dtype != "bfloat16"
         if self.layout.autograd:
             self.require(f"not {name}.requires_grad")
-        if viewed and not array.holds_graph:  # only a plain tensor on the CPU gives a view
-            name = self.let(f"{name}.numpy()")
-            self._ndarray(field, array.numpy(), name)
-            return name
         tests = [f"{name}.dtype is {self.constant(tensor.dtype)}"]
         tests += [f"{name}.is_cpu" if on_cpu else f"{name}.device == {self.constant(tensor.device)}"]
         self.require(*tests, *self._shape(field, name))
@@ -329,6 +372,29 @@ class Writer:
             self.require(f"({inline} if 0 < {name}.size <= {MEDIUM} else {whole})")
         else:
             self.require(whole)
+
+
+def _is_small_and_flat(array: Array, size: int | None) -> bool:
+    return size is not None and (size == 1 or (size <= SMALL and array.value.ndim == 1))
+
+
+def _compiled_test(dtype: np.dtype[Any], pattern: tuple[Any, ...], limits: Limits | None) -> Any:
+    """None if the module is absent, or has no test for this dtype or these limits."""
+    if compiled.MODULE is None or not (limits is None or limits.by_extremes):
+        return None
+    bounds = [b"", b""]
+    if limits is not None and limits.low is not None and limits.high is not None:
+        # Bounds for each element repeat along the axes in front of theirs.
+        own = pattern[len(pattern) - limits.low.ndim :]
+        if _size(own) is None or limits.low.dtype != dtype or not limits.low.size:
+            return None
+        bounds = [np.broadcast_to(bound, own).tobytes() for bound in (limits.low, limits.high)]
+    try:
+        return compiled.MODULE.Test(
+            dtype, tuple(dim if isinstance(dim, int) else -1 for dim in pattern), *bounds
+        )
+    except (ValueError, OverflowError):
+        return None
 
 
 def _size(pattern: tuple[Any, ...]) -> int | None:

@@ -21,6 +21,8 @@ from specguard.spec import Field
 
 #: Given a record, the history and the numbers of the record's streams. False means: check it in full.
 Accept = Callable[[Any, History, Sequence[int] | None], History | bool]
+#: From this many bytes, comparing an array is clearly cheaper than copying it.
+_LARGE = 4096
 
 
 class QuickTest(fast.Writer):
@@ -28,6 +30,15 @@ class QuickTest(fast.Writer):
 
     def __init__(self, root: Field, example: Any, layout: Layout, values: bool) -> None:
         super().__init__(layout, values)
+        self._conditions: list[str] | None = None
+        self._bytes: dict[str, str] = {}
+        #: For each column, the source of its NumPy array. Those of rewards are evaluated only at an episode's end.
+        self._arrays: dict[Key, str] = {}
+        self._rewards: dict[Key, str] = {}
+        #: The variable that holds this step as `LastSteps`.
+        self.step = ""
+        #: What `streams` is set to, if anything, where the caller does not number them.
+        self.usual_streams = ""
         self.example, self.root = example, root
         self.node(root, example, "record", ())
         if self.leaves_values_unread:
@@ -48,24 +59,78 @@ class QuickTest(fast.Writer):
         for path in roles.values():
             self._allow_no_other_arrays(path)
         for (role, below), array in arrays.items():
-            if role != "reward":
-                name = self._as_numpy((*roles[role], *below))
-                if across_steps:
-                    self.require(f"{name}.shape == {self.constant(array.shape)}")
-                self.now[role, below] = self.let(f"{name}.tobytes()")
+            path = (*roles[role], *below)
+            if role == "reward":
+                self._rewards[role, below] = self._lazily_as_numpy(path)
+                continue
+            name = self._as_numpy(path)
+            if across_steps and not self.has_fixed_shape(path) and array.shape:
+                self.require(f"{name}.shape == {self.constant(array.shape)}")
+            self._arrays[role, below] = name
+        streams = range(self.steps.size[1])
+        self.usual_streams = self.constant(streams)
+        self.lines.append(f"streams = streams or {self.usual_streams}")
+        self._columns = self.constant(LastSteps.of(self.steps, streams).columns)
         if across_steps:
             self._link()
+        for key, name in self._arrays.items():
+            self.now[key] = self._bytes_of_column(key, name)
+        self.step = self.let(
+            self.named_tuple(LastSteps, "streams", self._columns, fast.tuple_of(self.now.values()))
+        )
+        if across_steps:
+            self._last = self.step
+
+    def _bytes_of_column(self, key: Key, name: str) -> str:
+        """A large observation is not copied if it is the last step's next one, whose bytes are at hand."""
+        promised, column = ("next_observation", key[1]), self.steps.columns[key]
+        if key[0] != "observation" or promised not in self.before or column.nbytes < _LARGE:
+            return self.bytes_of(name)
+        earlier = self.before[promised]
+        same = (
+            f"{name}.flags.c_contiguous and len({earlier}) == {name}.nbytes and {earlier}.startswith({name})"
+        )
+        self._bytes[name] = self.let(f"{earlier} if {same} else {name}.tobytes()")
+        return self._bytes[name]
+
+    def bytes_of(self, name: str) -> str:
+        """The variable with the bytes of a NumPy array or scalar. Several rules need them."""
+        if name not in self._bytes:
+            example = next((x for own, x in self.nodes.values() if own == name), None)
+            is_flag = isinstance(example, bool | np.bool_)  # a scalar's `tobytes` makes an array first
+            self._bytes[name] = self.let(f"b'\\1' if {name} else b'\\0'" if is_flag else f"{name}.tobytes()")
+        return self._bytes[name]
+
+    def known_bytes(self, name: str) -> str | None:
+        return self._bytes.get(name)
+
+    def has_fixed_shape(self, path: Path) -> bool:
+        return path in self.fixed
+
+    def rewards(self) -> str:
+        return f"{{{', '.join(f'{self.constant(key)}: {name}' for key, name in self._rewards.items())}}}"
+
+    def conditions(self, write: Callable[[], str]) -> tuple[list[str], str]:
+        """What `write` requires, with no line written, and what it returns."""
+        found = self._conditions = []
+        try:
+            return found, write()
+        finally:
+            self._conditions = None
+
+    def require(self, *conditions: str) -> None:
+        if self._conditions is None:
+            super().require(*conditions)
+        else:
+            self._conditions += conditions
 
     def _link(self) -> None:
-        streams = range(self.steps.size[1])
-        columns = self.constant(LastSteps.of(self.steps, streams).columns)
-        self.lines.append(f"streams = streams or {self.constant(streams)}")
         if self.layout.follows:
-            self.require("history[0][0] == streams", f"history[0][1] == {columns}")
-            self.before = {key: f"history[0][2][{at}]" for at, key in enumerate(self.now)}
+            self.lines.append("last_streams, last_columns, last_data = history[0]")
+            self.require("last_streams == streams", f"last_columns == {self._columns}")
+            self.before = {key: f"last_data[{at}]" for at, key in enumerate(self._arrays)}
         else:
             self._others = "{}"
-        self._last = self.named_tuple(LastSteps, "streams", columns, fast.tuple_of(self.now.values()))
 
     def _allow_no_other_arrays(self, place: Path) -> None:
         """The spec may allow extra keys, and under a role those would be columns that the example lacks."""
@@ -75,6 +140,12 @@ class QuickTest(fast.Writer):
             if path[: len(place)] == place:
                 self.require(f"len({name}) == {len(containers.keyed(self.nodes[path][1]) or ())}")
 
+    def _lazily_as_numpy(self, path: Path) -> str:
+        if path not in self.nodes:
+            raise fast.Unsupported
+        name, example = self.nodes[path]
+        return self.views.get(path) or (f"{name}.numpy()" if hasattr(example, "numpy") else name)
+
     def _as_numpy(self, path: Path) -> str:
         if path not in self.nodes:
             raise fast.Unsupported
@@ -82,7 +153,11 @@ class QuickTest(fast.Writer):
         if isinstance(example, np.ndarray | np.generic):
             return name
         if not isinstance(example, int | float):
-            return self.views.get(path) or self.let(f"{name}.numpy()")
+            if path not in self.views:
+                self.views[path] = self.let(f"{name}.numpy()")
+            return self.views[path]
+        if type(example) is bool:
+            return name
         name = self.let(f"{self.constant(np.asarray)}({name})")
         if type(example) is int:  # a large one gets another dtype
             self.require(f"{name}.dtype == {self.constant(np.dtype(int))}")
@@ -102,9 +177,9 @@ class QuickTest(fast.Writer):
     def require_unset(self, *roles: str, before: bool = False) -> None:
         """Accept only if these flags are false in every stream, in this step or in the one `before`."""
         columns = self.before if before else self.now
-        for (role, _), name in columns.items():
-            if role in roles:
-                self.require(f"not any({name})")
+        for key, name in columns.items():
+            if key[0] in roles:
+                self.require(f"{name} == {self.constant(bytes(self.steps.columns[key].nbytes))}")
 
     def all_equal(self, role: str, value: int) -> str:
         """The bytes of a role that has `value` in every stream."""
@@ -122,7 +197,7 @@ class QuickTest(fast.Writer):
 
     def named_tuple(self, cls: type, *items: str) -> str:
         """A named tuple, built without the Python call that its constructor costs."""
-        return f"tuple.__new__({self.constant(cls)}, {fast.tuple_of(items)})"
+        return f"{self.constant(tuple.__new__)}({self.constant(cls)}, {fast.tuple_of(items)})"
 
     def finish(self, states: list[str]) -> fast.Generated:
         history = self.named_tuple(History, self._last, self._others, fast.tuple_of(states), "history[3]")

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from specguard.arrays import describe, devices
-from specguard.checking import fast
-from specguard.checking.evidence.cuts import MOST_ROWS, Cut, Cutter, Entry
+from specguard.checking import fast, packing
+from specguard.checking.evidence.cuts import MOST_ROWS, Cut, Cutter, Run
 from specguard.checking.evidence.excerpt import Excerpt
 from specguard.checking.evidence.pieces import Piece, condense
 from specguard.checking.evidence.successors import find_successor
@@ -24,11 +24,15 @@ from specguard.spec import Field, Spec, roles
 from specguard.spec.roles import Roles
 
 #: Live steps are first reviewed after this many, and then each time that their number has grown by a quarter.
-_FIRST_REVIEW, _LONGEST_WAIT = 12, 4096
+#: Once the first excerpt is full, each later one is reviewed when it is full.
+_FIRST_REVIEW, _LONGEST_WAIT = 12, 8192
 #: The most steps of one stream in an excerpt, and the bytes that copied steps may take before they are condensed.
 MOST_STEPS, _MOST_BYTES = 8_192, 2**23
 #: Copied steps take several times the room of condensed ones, so a guard holds no more than this many.
-_MOST_COPIED = 256
+_MOST_COPIED = 1024
+#: Live steps of more bytes than this, such as frames, are dear to copy. Each full excerpt of them is followed by a rest
+#: that is this many times as long.
+_LARGE_STEP, _REST = 2**15, 15
 _NOT_IN_ORDER = "the steps are not in order"
 #: Roles that turn on no rule by themselves.
 _HARMLESS = ("observation", "action", "reward")
@@ -58,12 +62,14 @@ class _Progress(NamedTuple):
     roles: Roles = {}  # noqa: RUF012
     #: The (rule, level, path) of what has been reported.
     said: frozenset[Any] = frozenset()
+    #: Whether steps are being left out, until the tape's `left` runs out.
+    rests: bool = False
 
 
 class Tape(NamedTuple):
     #: The steps that may be added before the next full check.
     left: int = 0
-    #: (newest entry or None for a gap, the same for those before), or None.
+    #: (newest entry or None for a gap, the same for those before), or None. A packed entry has its form third.
     copied: Any = None
     cut: Cut | None = None
     streams: tuple[int, ...] = ()
@@ -130,7 +136,14 @@ class Reviewer(Rule):
         streams = tuple(window.numbers[: cut.streams] if window.numbers else range(cut.streams))
         if cut != tape.cut or streams != tape.streams:
             progress = self.finish(window, tape, ahead=1).progress
-            tape = Tape(self._wait(cut, progress), None, cut, streams, progress._replace(roles=known))
+            tape = Tape(
+                self._wait(cut, progress), None, cut, streams, progress._replace(roles=known, rests=False)
+            )
+        if tape.progress.rests and tape.left > cut.length(entry):
+            return tape._replace(left=tape.left - cut.length(entry))
+        if tape.progress.rests:
+            progress = tape.progress._replace(rests=False)
+            tape = Tape(self._wait(cut, progress), (None, None), cut, streams, progress)
         tape = Tape(tape.left - cut.length(entry), (entry, tape.copied), cut, streams, tape.progress)
         overdraft = 0
         if window.layout.deferred and any(devices.reductions(describe(x)) for x in entry):
@@ -154,6 +167,8 @@ class Reviewer(Rule):
             columns["linked", ()][-len(window.starts) :][window.starts] = False
         if self._pace is Pace.AT_ONCE or progress.steps >= self._capacity(cut):
             tape = self.finish(window, tape)
+            if self._pace is Pace.LIVE and cut.step_bytes > _LARGE_STEP:
+                return tape._replace(left=_REST * progress.steps, progress=tape.progress._replace(rests=True))
         elif self._pace is Pace.LIVE and progress.seen >= progress.due:
             tape = self._review(window, tape)
         return tape._replace(left=self._wait(cut, tape.progress))
@@ -171,20 +186,21 @@ class Reviewer(Rule):
         return min(MOST_STEPS, MOST_ROWS // cut.streams)
 
     def _condense(self, tape: Tape) -> Tape:
-        given, cell, progress = list[Entry | None](), tape.copied, tape.progress
+        cells, cell, progress = [], tape.copied, tape.progress
         while cell is not None:
-            given.append(cell[0])
+            cells.append(cell)
             cell = cell[1]
-        count = sum(entry is not None for entry in given)
+        given = packing.entries(cells[::-1])
+        count = sum(entry.records if isinstance(entry, Run) else entry is not None for entry in given)
         if tape.cut is None or not count:
             return tape
         with np.errstate(all="ignore"):
-            piece = condense(tape.cut, given[::-1], progress.roles, progress.records + count)
+            piece = condense(tape.cut, given, progress.roles, progress.records + count)
             first = Excerpt([piece], tape.cut, progress.roles, frozenset(), Layout(), not progress.seen)
             if more := find_successor(first):  # only now can the observations' elements still be kept
                 self.roles_seen = {**progress.roles, **more}
                 progress = progress._replace(roles=self.roles_seen)
-                piece = condense(tape.cut, given[::-1], progress.roles, progress.records + count)
+                piece = condense(tape.cut, given, progress.roles, progress.records + count)
         steps = len(piece.columns["linked", ()])
         progress = progress._replace(
             pieces=(*progress.pieces, piece),
@@ -192,7 +208,7 @@ class Reviewer(Rule):
             seen=progress.seen + steps,
             records=progress.records + count,
         )
-        return tape._replace(copied=(None, None) if given[0] is None else None, progress=progress)
+        return tape._replace(copied=(None, None) if given[-1] is None else None, progress=progress)
 
     def after_gap(self, tape: Tape) -> Tape:
         return tape if tape.copied and tape.copied[0] is None else tape._replace(copied=(None, tape.copied))
@@ -210,24 +226,22 @@ class Reviewer(Rule):
             raise fast.Unsupported
         if cut is None:
             return state
-        default = code.constant(tuple(range(cut.streams)))
-        code.require(
-            f"{state}[2] is {code.constant(cut)}",
-            f"{state}[3] == (tuple(streams[:{cut.streams}]) if streams else {default})",
+        default, own = code.constant(tuple(range(cut.streams))), f"tuple(streams[:{cut.streams}])"
+        code.lines.append(f"left, copied, cut, numbers, progress = {state}")
+        is_usual = (
+            f"streams is None or streams is {code.usual_streams}" if code.usual_streams else "streams is None"
         )
-        copies = [_write_copy(code, cut, path, shape) for path, shape in cut.arrays]
-        if not cut.time and None not in copies and set(copies) != {"None"}:
-            entry = fast.tuple_of(map(str, copies))
-            steps = "1" if cut.time is None else f"len({next(copy for copy in copies if copy != 'None')})"
+        code.require(f"cut is {code.constant(cut)}", f"numbers == ({default} if {is_usual} else {own})")
+        before = "copied" if code.layout.follows else "(None, copied)"
+        if (packed := packing.write(code, cut)) is not None:
+            cell, steps = f"({packed.row}, {before}, {code.constant(packed.form)})", "1"
         else:
             entry = code.let(f"{code.constant(cut.copy)}(record)")
-            steps = f"{code.constant(cut.length)}({entry})"
-        left = code.let(f"{state}[0] - {steps}")
-        code.require(f"0 < {left} < {state}[0]")
-        before = f"{state}[1]" if code.layout.follows else f"(None, {state}[1])"
-        return code.named_tuple(
-            Tape, left, f"({entry}, {before})", f"{state}[2]", f"{state}[3]", f"{state}[4]"
-        )
+            cell, steps = f"({entry}, {before})", code.let(f"{code.constant(cut.length)}({entry})")
+        code.require(f"0 < {steps} < left")
+        if cut.step_bytes > _LARGE_STEP and self._pace is Pace.LIVE:
+            cell = f"(copied if progress.rests else {cell})"
+        return code.named_tuple(Tape, f"left - {steps}", cell, "cut", "numbers", "progress")
 
     # Reviewing.
 
@@ -254,7 +268,8 @@ class Reviewer(Rule):
                 if key not in said:
                     said = said | {key} if self._pace is Pace.LIVE else said
                     self._report(window, reviewed, finding, progress.records + ahead)
-        wait = min(max(progress.seen // 4, _FIRST_REVIEW - 1), _LONGEST_WAIT)
+        wait = max(progress.seen // 4, _FIRST_REVIEW - 1) if is_start else _LONGEST_WAIT
+        wait = _LONGEST_WAIT if progress.steps >= self._capacity(tape.cut) else wait
         return tape._replace(
             progress=progress._replace(due=progress.seen + wait, said=said, roles=excerpt.roles)
         )
@@ -299,23 +314,3 @@ class Reviewer(Rule):
             violation = dataclasses.replace(violation, index=places[0][1] or None)
             window.earlier[violation] = places
         (window.notes if finding.is_note else window.warnings).append(violation)
-
-
-def _write_copy(
-    code: QuickTest, cut: Cut, path: tuple[Any, ...], shape: tuple[int, ...] | None
-) -> str | None:
-    """Source for one value of `cut.copy`, which takes no Python call. None where it would need one."""
-    name, example = code.nodes.get(path, ("None", None))
-    if example is None or isinstance(example, int | float | np.generic):
-        return name if example is None or not cut.rank else None
-    array = describe(example)
-    if shape is None or cut.time or array is None or array.dtype == "bfloat16":
-        return None
-    if not isinstance(example, np.ndarray):
-        name = code.views.get(path) or f"{name}{'' if code.layout.autograd else '.detach()'}.numpy()"
-    if not cut.rank:
-        return f"{name}.copy()"
-    first = int(cut.time is not None)
-    copy = code.let(f"{name}[{':, ' * first}{f':{cut.kept[0]}' if cut.kept else '...'}].copy()")
-    code.require(f"{copy}.shape[{first}:] == {code.constant((*cut.kept, *shape))}")
-    return copy

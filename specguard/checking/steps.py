@@ -237,6 +237,10 @@ class StepReader:
                 columns[key] = column
         return Steps(columns, self.size) if 0 not in self.size else None
 
+    def assume(self, size: tuple[int, int]) -> None:
+        """For steps that were not read from a record."""
+        self._rank, self._time, self._sizes, self.size = 2, 0, size, size
+
     def as_column(self, values: Any, xp: Any) -> Any:
         """An array of the framework `xp` as [time, stream, elements]. None if its leading axes are not the first's."""
         sizes = tuple(values.shape[: self._rank])

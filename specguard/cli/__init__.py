@@ -42,8 +42,23 @@ class _Group(click.Group):
             common.fail(f"cannot write the output: {error.strerror}")
 
 
+def _show_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        from specguard.arrays import compiled
+
+        click.echo(f"specguard, version {specguard.__version__}\nChecks run {compiled.STATUS}.")
+        context.exit()
+
+
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(specguard.__version__, prog_name="specguard")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and exit.",
+)
 def main() -> None:
     """Hold replay buffers against one trajectory spec.
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from specguard.arrays import describe, devices
 
-_HOST_TYPES = {np.ndarray, type(None), bool, int, float}
+_HOST_TYPES = {np.ndarray, type(None)}
 #: NumPy is slow along an axis that is shorter than the first, and at its best along the second.
 _SHORT, _LONG = 16, 512
 
@@ -20,8 +20,8 @@ class Arithmetic:
 
     xp: Any = np
 
-    def join(self, parts: Sequence[Any], stack: bool) -> Any:
-        return np.array(parts) if stack else parts[0] if len(parts) == 1 else np.concatenate(parts)
+    def join(self, parts: Sequence[Any]) -> Any:
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def as_float32(self, x: Any) -> Any:
         return x.astype(np.float32, copy=False)
@@ -64,15 +64,15 @@ class _OnDevice(Arithmetic):
     def __init__(self, on: devices.Reductions, like: Any) -> None:
         self._on, self._like, self.xp = on, like, on.xp
 
-    def join(self, parts: Sequence[Any], stack: bool) -> Any:
+    def join(self, parts: Sequence[Any]) -> Any:
         own = [isinstance(part, type(self._like)) for part in parts]
         if not any(own):
-            return self._on.constant(super().join(parts, stack), self._like)
+            return self._on.constant(super().join(parts), self._like)
         moved = [
             x if is_own else self._on.constant(np.asarray(x), self._like)
             for x, is_own in zip(parts, own, strict=True)
         ]
-        return (self.xp.stack if stack else self.xp.concatenate)(moved)
+        return self.xp.concatenate(moved)
 
     def as_float32(self, x: Any) -> Any:
         return self._on.cast(x, "float32")

@@ -26,6 +26,13 @@ _MOST_ARRAYS = 160
 Entry = tuple[Any, ...]
 
 
+class Run(NamedTuple):
+    """The entries of consecutive records that have no time axis, stacked."""
+
+    values: Entry
+    records: int
+
+
 class Cut(NamedTuple):
     #: The path of each array, and its shape in one step. Where that varies it is None, and only the size is kept.
     arrays: tuple[tuple[Path, tuple[int, ...] | None], ...]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.checking.evidence.arithmetic import Arithmetic, suiting
-from specguard.checking.evidence.cuts import Cut, Entry
+from specguard.checking.evidence.cuts import Cut, Entry, Run
 from specguard.checking.steps import ALL, END_FLAGS
 from specguard.report import Path
 from specguard.spec.roles import Roles
@@ -35,19 +35,21 @@ class Piece(NamedTuple):
     ranges: dict[Path, tuple[NDArray[Any], NDArray[Any]]]
 
 
-def condense(cut: Cut, given: Sequence[Entry | None], roles: Roles, last_record: int) -> Piece:
+def condense(cut: Cut, given: Sequence[Entry | Run | None], roles: Roles, last_record: int) -> Piece:
     """`given` is the entries, oldest first, with None for a gap. `last_record` is the number of the newest."""
-    entries = [entry for entry in given if entry is not None]
-    lengths = np.ones(len(entries), np.intp) if cut.time is None else np.array(list(map(cut.length, entries)))
+    own = [entry for entry in given if entry is not None]
+    lengths = np.array([entry.records if isinstance(entry, Run) else cut.length(entry) for entry in own])
     size, starts = (int(lengths.sum()), cut.streams), np.cumsum(lengths) - lengths
     linked = np.full(size[0], cut.ordered)
-    gaps = [at for at, entry in enumerate(given) if entry is None] if len(entries) < len(given) else []
-    linked[starts[[at - count for count, at in enumerate(gaps) if at - count < len(entries)]]] = False
-    per_step = {
-        "linked": linked,
-        "record": np.repeat(np.arange(last_record - len(entries), last_record) + 1, lengths),
-        "time": np.arange(size[0]) - np.repeat(starts, lengths),
-    }
+    gaps = [at for at, entry in enumerate(given) if entry is None] if len(own) < len(given) else []
+    linked[starts[[at - count for count, at in enumerate(gaps) if at - count < len(own)]]] = False
+    if cut.time is None:
+        records, times = np.arange(last_record - size[0], last_record), np.zeros(size[0], int)
+        entries = [entry.values if isinstance(entry, Run) else _with_time(entry) for entry in own]
+    else:
+        records = np.repeat(np.arange(last_record - len(own), last_record), lengths)
+        times, entries = np.arange(size[0]) - np.repeat(starts, lengths), own
+    per_step = {"linked": linked, "record": records + 1, "time": times}
     piece = Piece({(kind, ()): np.broadcast_to(x[:, None], size) for kind, x in per_step.items()}, {})
     arrays, flags = {}, [roles.get(role) for role in END_FLAGS]
     by_array = list(zip(*entries, strict=True))
@@ -103,20 +105,18 @@ def observation_paths(paths: Any, roles: Roles) -> dict[str, list[Path]]:
     return {"observation": list(given.values())} if given else {}
 
 
+def _with_time(entry: Entry) -> Entry:
+    return tuple(None if x is None else x[None] for x in entry)
+
+
 def _stack(
     cut: Cut, values: Sequence[Any], lengths: NDArray[Any], shape: tuple[int, ...], ops: Arithmetic
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """One array's values over time, with zeros where it was absent, and the times at which it was not."""
-    if cut.time is None:
-        present = np.array([value is not None for value in values])
-        if not present.all():
-            zeros = np.zeros((*cut.kept, *shape), bool)
-            values = [zeros if value is None else value for value in values]
-        return ops.join(values, stack=True), present
     fitting = [value is not None and len(value) == n for value, n in zip(values, lengths, strict=True)]
     parts = zip(values, lengths, fitting, strict=True)
     filled = [value if fits else np.zeros((n, *cut.kept, *shape), bool) for value, n, fits in parts]
-    return ops.join(filled, stack=False), np.repeat(fitting, lengths)
+    return ops.join(filled), np.repeat(fitting, lengths)
 
 
 def _add_observations(piece: Piece, arrays: dict[Path, Any], roles: Roles, ops: Arithmetic) -> None:

@@ -110,6 +110,10 @@ class AutoReset(Rule):
         more = f"({code.constant(_remember)}({state}[0], {parts}, {code.steps.size[1]}), {state}[1])"
         return f"({state} if {state}[0] is None or len({state}[0]) >= {_REMEMBERED} else {more})"
 
+    def watched_streams(self, state: tuple[Seen, _Ends]) -> tuple[()] | None:
+        is_full = state[0] is None or len(state[0]) >= _REMEMBERED
+        return () if is_full or not self.spec.roles.keys().isdisjoint(STEP_TYPES) else None
+
     def review(self, excerpt: Excerpt) -> Iterator[Finding]:
         if not (excerpt.has_next and excerpt.in_order):
             return

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -85,6 +85,10 @@ class Rule:
     def write_quick_test(self, code: QuickTest, state: str) -> str:
         """Write tests that pass only where `check` would report nothing, and return the new state's source."""
         raise NotImplementedError
+
+    def watched_streams(self, state: Any) -> Collection[int] | None:
+        """The streams in which even an ordinary step changes the state. None if it may in all of them."""
+        return ()
 
     def after_gap(self, state: Any) -> Any:
         """The state when the next step need not follow the last."""

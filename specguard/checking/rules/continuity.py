@@ -120,6 +120,9 @@ class Continuity(Rule):
             code.require(f"{code.now['observation', path]} == {code.before['next_observation', path]}")
         return state
 
+    def watched_streams(self, state: Runs) -> Runs:
+        return state
+
     def suspicion(self, state: Runs) -> int:
         return sum(count for stream, count in state.items() if stream != _LEAD)
 

@@ -65,6 +65,9 @@ class EpisodeIds(Rule):
         code.require(f"{code.now['episode_id', ()]} == {code.before['episode_id', ()]}")
         return f"({state}[0], {state}[1], {state}[2].difference(streams))"
 
+    def watched_streams(self, state: State) -> frozenset[int]:
+        return state[2]
+
     def after_gap(self, state: State) -> State:
         return state[0], {}, state[2]
 

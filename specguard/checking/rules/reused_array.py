@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
 
 from specguard.arrays import containers, describe, memory
 from specguard.arrays.holdings import Search
@@ -16,7 +17,7 @@ from specguard.checking.rules.base import Rule, Window
 from specguard.report import OK, Path, Report, Violation
 from specguard.spec import Spec
 
-#: Arrays remembered. With two kept arrays in a step, that covers a batch of 4,096 envs inserted row by row.
+#: The fewest arrays remembered. With two kept arrays in a step, that covers a batch of 4,096 envs inserted row by row.
 _REMEMBERED = 8192
 #: An array that comes back within this many inserts is a fault even if its step is about to be overwritten.
 _RECENT = 3
@@ -26,8 +27,10 @@ _FIRST_SEARCH = 50_000
 #: for no more than this many objects per insert.
 #: Recent arrays, which show the usual mistake, get a pause only in a huge buffer.
 _SEARCHED_PER_INSERT = 4
-#: The marks of the record's kept arrays, and whether one of them was a fault.
-State = tuple[Sequence[memory.Mark | None], bool]
+#: An array's fingerprint and reference, as in its mark, and the number of the insert that brought it.
+Seen = tuple[Any, weakref.ref[Any], int]
+#: Those of the record's kept arrays by their keys; the number that they give; and whether one of them was a fault.
+State = tuple[Mapping[Any, Seen], int, bool]
 
 
 class ReusedArray(Rule):
@@ -39,7 +42,7 @@ class ReusedArray(Rule):
         "This buffer keeps the array itself, so each change to it overwrites steps already stored.\n"
         "Fix: insert a copy, or have the environment return a new array each step."
     )
-    start = ((), False)
+    start: ClassVar[State] = ({}, 0, False)
 
     def __init__(self, spec: Spec, buffer: weakref.ref[Any] | None) -> None:
         super().__init__(spec, buffer)
@@ -48,8 +51,8 @@ class ReusedArray(Rule):
         self.kept: frozenset[Path] | None = None
         #: Whether the buffer is handed copies, so that searching it for the caller's arrays would be in vain.
         self.gets_copies = False
-        #: For each region that was inserted, its mark and the number of the insert.
-        self._inserted = collections.OrderedDict[memory.Region, tuple[memory.Mark, int]]()
+        #: The arrays that were inserted. When the first table is full, it replaces the second.
+        self._newer, self._older = dict[Any, Seen](), dict[Any, Seen]()
         #: The inserts so far, and for older and for recent arrays, the insert at which searches go on.
         self._count, self._paused_until = 0, [0, 0]
         self._stored_a_fault = False
@@ -58,24 +61,25 @@ class ReusedArray(Rule):
         return None if self._buffer is not None else "no buffer keeps the inserted arrays"
 
     def check(self, window: Window, state: State) -> State:
-        arrays = self._arrays(window.record)
-        marks = memory.marks(arrays.values())
-        paths = []
-        for path, mark in zip(arrays, marks, strict=True):
-            earlier, number = self._inserted.get(mark[0], (None, 0)) if mark and self.kept else (None, 0)
-            if mark is None or earlier is None or earlier[2]() is None or self.is_paused(number):
+        paths, seen = [], {}
+        for path, x in self._arrays(window.record).items():
+            if (mark := memory.mark(x)) is None:
                 continue
-            age, old, new = self._count - number, earlier[1], mark[1]
+            key, new, reference = mark
+            seen[key], earlier = (new, reference, self._count), self._newer.get(key) or self._older.get(key)
+            if not self.kept or earlier is None or earlier[1]() is None or self.is_paused(earlier[2]):
+                continue
+            old, age, region = earlier[0], self._count - earlier[2], memory.region(x) or (0, 0)
             if (
                 window.layout.deferred
                 and isinstance(old, memory.OnDevice)
                 and isinstance(new, memory.OnDevice)
             ):
-                window.later.append(old.differs(new).then(functools.partial(self._late, path, mark[0], age)))
-            elif old is not None and new is not None and old != new and self._is_held(mark[0], age):
+                window.later.append(old.differs(new).then(functools.partial(self._late, path, region, age)))
+            elif old is not None and new is not None and old != new and self._is_held(region, age):
                 paths.append(path)
         window.faults += map(self._fault, sorted(paths, key=str))
-        return marks, bool(paths)
+        return seen, self._count, bool(paths)
 
     def _fault(self, path: Path) -> Violation:
         got = "an earlier insert's array, changed since"
@@ -103,7 +107,8 @@ class ReusedArray(Rule):
         return self._count < self._paused_until[self._count - number <= _RECENT]
 
     def forget(self) -> None:
-        self._inserted.clear()
+        self._newer.clear()
+        self._older.clear()
         self._paused_until = [0, 0]
 
     def write_quick_test(self, code: QuickTest, state: str) -> str:
@@ -112,26 +117,43 @@ class ReusedArray(Rule):
             raise fast.Unsupported
         if not self.kept:
             return state
-        values = fast.tuple_of(filter(None, map(code.value, self.kept)))
-        marks, rule = code.let(f"{code.constant(memory.marks)}({values})"), code.constant(self)
-        code.lines += [
-            f"for mark in {marks}:",
-            f"    old = mark and {code.constant(self._inserted)}.get(mark[0])",
-            "    if old and old[0][1] != mark[1] and old[0][2]() is not None:",
-            f"        if not {rule}.is_paused(old[1]): return False",
-        ]
-        return f"({marks}, False)"
+        rule, newer, older = map(code.constant, (self, self._newer.get, self._older.get))
+        seen, number = code.let("{}"), code.let(f"{rule}._count")
+        for path in self.kept:
+            if (value := code.value(path)) is None:
+                continue
+            mark, example = f"{code.constant(memory.mark)}({value})", code.nodes.get(path, ("", None))[1]
+            if (
+                type(example) is np.ndarray
+                and code.has_fixed_shape(path)
+                and 0 < example.nbytes <= memory.SMALL_BYTES
+            ):
+                own = f"id({value}), hash({code.bytes_of(value)}), {code.constant(weakref.ref)}({value})"
+                lines, indent = [f"key, new, reference = ({own}) if {value}.base is None else {mark}"], ""
+            else:
+                lines, indent = [f"if mark := {mark}:", "    key, new, reference = mark"], "    "
+            code.lines += [
+                *lines,
+                f"{indent}{seen}[key], old = (new, reference, {number}), {newer}(key) or {older}(key)",
+                f"{indent}if old and old[0] != new and old[1]() is not None and not {rule}.is_paused(old[2]):",
+                f"{indent}    return False",
+            ]
+        return f"({seen}, {number}, False)"
 
     def commit(self, state: State) -> None:
         """Remember the arrays of a record that has been stored."""
-        inserted, (marks, self._stored_a_fault) = self._inserted, state
-        for mark in marks:
-            if mark is not None:
-                inserted.pop(mark[0], None)
-                inserted[mark[0]] = mark, self._count
+        seen, number, self._stored_a_fault = state
+        if number != self._count:  # it came in one call with others, or another thread came between
+            seen = {
+                key: (fingerprint, reference, self._count)
+                for key, (fingerprint, reference, _) in seen.items()
+            }
+        self._newer.update(seen)
         self._count += 1
-        while len(inserted) > _REMEMBERED:
-            inserted.popitem(last=False)
+        if len(self._newer) >= _REMEMBERED:  # generated code refers to both tables
+            self._older.clear()
+            self._older.update(self._newer)
+            self._newer.clear()
 
     def learn_kept(self, record: Any) -> None:
         """Find out which arrays of a record that was just stored the buffer has kept."""

@@ -32,7 +32,7 @@ _PLAIN_PAIRS = {
 #: Of the step before: the arrays of its next observation, which are held so that no other array gets their
 #: address; for each region that it shared, its fingerprint, changes and quiet inserts; and whether it ended an episode,
 #: or the flags that say so if they are on an accelerator.
-State = tuple[tuple[Any, ...], Mapping[memory.Region, tuple[Any, int, int]], Any]
+State = tuple[tuple[Any, ...], Mapping[memory.Region | None, tuple[Any, int, int]], Any]
 
 
 class SharedMemory(Rule):
@@ -73,9 +73,8 @@ class SharedMemory(Rule):
         if any(map(_is_set, flags)):
             return held, {}, True
         wholly, watched, culprits = len(shared) == len(arrays), {}, []
-        for path, (region, fingerprint, _) in zip(
-            shared, filter(None, memory.marks(shared.values())), strict=True
-        ):
+        for path, x in shared.items():
+            region, fingerprint = memory.region(x), (memory.mark(x) or (None, None))[1]
             old, changes, quiet = suspects.get(region, (fingerprint, 0, 0))
             changes, quiet = (
                 (changes + 1, 0) if old != fingerprint else (changes * (quiet < _QUIET), quiet + 1)
@@ -116,12 +115,12 @@ class SharedMemory(Rule):
     def write_quick_test(self, code: QuickTest, state: str) -> str:
         firsts, seconds = (_arrays_below(code, path) for path in (self._first, self._second))
         if paths := [path for path in firsts if path in seconds]:
-            code.require(*(_apart_test(*firsts[path], *seconds[path]) for path in paths))
+            code.require(*(_apart_test(code, *firsts[path], *seconds[path]) for path in paths))
         elif all(values := [code.value(self._first), code.value(self._second)]):
             code.require(f"({values[0]} is None or {values[1]} is None)")
         held = (_if_whole(name, example) for name, example in seconds.values() if memory.region(example))
         flags = filter(None, (_set_test(code, path) for path in self._end_flags))
-        return f"({fast.tuple_of(held)}, {{}}, {' or '.join([*flags, 'False'])})"
+        return f"({fast.tuple_of(held)}, {code.constant({})}, {' or '.join([*flags, 'False'])})"
 
 
 def _is_same(a: Any, b: Any) -> bool:
@@ -156,9 +155,9 @@ def _has_ended(kept: Any) -> bool:
     return any(map(_is_set, kept)) if type(kept) is tuple else bool(kept)
 
 
-def _apart_test(name: str, example: Any, other: str, like: Any) -> str:
+def _apart_test(code: QuickTest, name: str, example: Any, other: str, like: Any) -> str:
     if isinstance(example, np.ndarray) and isinstance(like, np.ndarray):
-        start = "{}.__array_interface__['data'][0]".format
+        start = f"{code.constant(memory.address)}({{}})".format
         return f"({name} is not {other} and {name}.base is {other}.base is None or {start(name)} != {start(other)})"
     if hasattr(example, "data_ptr") and hasattr(like, "data_ptr"):
         return f"{name}.data_ptr() != {other}.data_ptr()"
@@ -174,19 +173,20 @@ def _arrays_below(code: QuickTest, place: Path) -> dict[Path, tuple[str, Any]]:
 
 def _if_whole(name: str, example: Any) -> str:
     """`memory.is_whole`, as source. A row of a larger array is not held, since that would keep all of it alive."""
-    size = (
-        f"getattr({name}.base, 'nbytes', 0)"
-        if isinstance(example, np.ndarray)
-        else f"{name}.untyped_storage().nbytes()"
-    )
-    return f"({name} if {size} <= {name}.nbytes else None)"
+    if isinstance(example, np.ndarray):
+        return (
+            f"({name} if {name}.base is None or getattr({name}.base, 'nbytes', 0) <= {name}.nbytes else None)"
+        )
+    return f"({name} if {name}.untyped_storage().nbytes() <= {name}.nbytes else None)"
 
 
 def _set_test(code: QuickTest, path: Path) -> str | None:
     """`_is_set`, as source, for the commonest kinds of flag without a call."""
     value, example = code.value(path), code.nodes.get(path, ("", None))[1]
     if isinstance(example, int | float | np.generic):
-        return f"bool({value})"
+        return f"(not not {value})"
+    if isinstance(example, np.ndarray) and example.dtype == bool:
+        return f"(0 not in {value}.tobytes())"
     if hasattr(example, "tolist") or path in code.views:
         return f"all({code.views.get(path, value)}.ravel().tolist())"
     return value and f"({value} is not None and {code.constant(_is_set)}({value}))"
