@@ -60,14 +60,18 @@ def small_push():
         200,
     )
     names = "obs", "action", "reward", "discount", "next_obs"
-    peers = [dm.BoundedArray(checks.SHAPES[x], np.float32, *checks.BOUNDS[x]) for x in names] + [dm.Array((), bool)]
+    peers = [dm.BoundedArray(checks.SHAPES[x], np.float32, *checks.BOUNDS[x]) for x in names] + [
+        dm.Array((), bool)
+    ]
 
     def dm_env(*step):
         for spec, value in zip(peers, step, strict=True):
             spec.validate(value)
 
     guarded = specguard.guard(Memory, Spec(checks.SMALL.root, roles=ROLES), insert="push")(10_000)
-    ours, theirs, bare = in_turns(lambda: [next(run) for _ in range(500)], 200, guarded.push, dm_env, Memory(10_000).push)
+    ours, theirs, bare = in_turns(
+        lambda: [next(run) for _ in range(500)], 200, guarded.push, dm_env, Memory(10_000).push
+    )
     faster("a guarded push into a deque, with roles", ours, "dm_env's check alone", theirs, target(5, 2))
     print(f"  the bare push: {bare:.2f} us; {specguard.stats(guarded)}")
 
@@ -99,7 +103,9 @@ def many_envs(envs=4096):
         return given, RNG.random((envs, 12), "f"), RNG.random(envs, "f"), reached, done
 
     fields = {"obs": "float32[48]", "action": "float32[12]", "reward": "float32", "next_obs": "float32[48]"}
-    guarded = specguard.guard(Rollout, Spec({**fields, "done": "bool"}, roles=ROLES), insert={"add": ("env",)})(envs)
+    guarded = specguard.guard(
+        Rollout, Spec({**fields, "done": "bool"}, roles=ROLES), insert={"add": ("env",)}
+    )(envs)
     ours, bare, twin = in_turns(lambda: [step()], 6000, guarded.add, Rollout(envs).add, Rollout(envs).add)
     at_most(f"an insert of {envs:,} envs, with roles", ours, "the bare insert", bare, target(3, 4))
     row("  a bare twin", twin, "the bare insert", bare, f"{twin / bare:.3f}x the time")
@@ -120,13 +126,24 @@ def frames():
         1000,
     )
     stack = Field("uint8[4, 84, 84]")
-    fields = {"obs": stack, "action": Field("int64", min=0, max=5), "reward": "float32", "discount": "float32"}
+    fields = {
+        "obs": stack,
+        "action": Field("int64", min=0, max=5),
+        "reward": "float32",
+        "discount": "float32",
+    }
     spec = Spec({**fields, "next_obs": stack, "done": "bool"}, roles=ROLES)
     guarded = specguard.guard(Memory, spec, insert="push")(1000)
     # As many steps as make one excerpt for the reviews and the rest that follows it.
-    ours, bare = in_turns(lambda: [next(run) for _ in range(16)], 8192, guarded.push, Memory(1000).push)
+    ours, bare = in_turns(lambda: [next(run) for _ in range(16)], 16384, guarded.push, Memory(1000).push)
     with_guard = ATARI_STEP + ours - bare
-    at_most("an Atari frame stack into a deque, with roles", with_guard, "a stand-in for the env", ATARI_STEP, target(1.01, 1.02))
+    at_most(
+        "an Atari frame stack into a deque, with roles",
+        with_guard,
+        "a stand-in for the env",
+        ATARI_STEP,
+        target(1.01, 1.02),
+    )
 
 
 if __name__ == "__main__":

@@ -31,7 +31,13 @@ def measure(algorithm, steps, turns):
             times[at] += turn(models[at], steps) / turns
     assert specguard.stats(models[0]).inserts == steps * turns
     guarded, bare, twin = times
-    at_most(f"SB3 {algorithm.__name__} on CartPole, per env step", guarded, "the bare run", bare, target(1.01, 1.03))
+    at_most(
+        f"SB3 {algorithm.__name__} on CartPole, per env step",
+        guarded,
+        "the bare run",
+        bare,
+        target(1.01, 1.03),
+    )
     row("  a bare twin", twin, "the bare run", bare, f"{twin / bare:.3f}x the time")
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from specguard.arrays import tf_graph, tracing
 from specguard.checking import Checker, Layout, Leading, Levels, Order, Pace, parse_leading, rules, screen
+from specguard.checking.engine import never
 from specguard.conversion import as_spec
 from specguard.report import OK, Report, ValidationError, warn
 from specguard.report.text import dotted, listing
@@ -43,7 +44,9 @@ class Validator:
         pace = Pace.AT_ONCE if guessed.keys() - {"action", "reward"} else None
         self._checker = Checker(self.spec, rules.ALL if self.values else (), pace=pace)
         self._plan = self._checker.plan(self._layout, self.values)
-        self._engine, self._has_no_rules = self._plan.engine, not self._plan.rules
+        self._engine, self._plan.is_alone = self._plan.engine, True
+        #: True if a record surely conforms.
+        self._accepts: Callable[[Any], bool] = never
         self._clean = Report(coverage=self._checker.coverage(self._layout, self.values))
         self._said: set[str] = set()
 
@@ -53,7 +56,7 @@ class Validator:
     @tf_graph.unconverted
     def check(self, data: Any) -> Report:
         """Every fault of `data`."""
-        if self._has_no_rules and self._engine.accepts(data):
+        if self._accepts(data):
             return self._clean
         return self._apply_rules(data, None)
 
@@ -61,13 +64,15 @@ class Validator:
         """`check`, given the engine's report if there is one."""
         report = self._checker.check(data, self._layout, self.values, report).report
         if report is OK:
+            tests = self._plan.tests_alone if self._plan.rules else (self._engine.accepts,)
+            self._accepts = tests[-1] if tests else never
             return self._clean
         return dataclasses.replace(self._levels.apply(report), coverage=self._clean.coverage)
 
     @tf_graph.unconverted
     def validate(self, data: Any) -> None:
         """Raise `ValidationError` unless `data` conforms. Traced values are checked when the program runs."""
-        if self._has_no_rules and self._engine.accepts(data):
+        if self._accepts(data):
             return
         report = self._apply_rules(data, None)
         if report is self._clean:

@@ -173,9 +173,23 @@ static PyObject *fingerprint(PyObject *module, PyObject *x) {
     return PyLong_FromUnsignedLongLong(result);
 }
 
+static PyObject *differing_rows(PyObject *module, PyObject *args) {
+    Py_buffer a, b;
+    Py_ssize_t rows;
+    if (!PyArg_ParseTuple(args, "y*y*n", &a, &b, &rows)) return NULL;
+    PyObject *flags = rows > 0 && a.len == b.len && a.len % rows == 0
+                          ? PyBytes_FromStringAndSize(NULL, rows)
+                          : PyErr_Format(PyExc_ValueError, "the buffers do not have that many rows of one size");
+    for (Py_ssize_t row = 0, size = flags ? a.len / rows : 0; flags && row < rows; row++)
+        PyBytes_AS_STRING(flags)[row] = size && memcmp((char *)a.buf + row * size, (char *)b.buf + row * size, size);
+    PyBuffer_Release(&a), PyBuffer_Release(&b);
+    return flags;
+}
+
 static PyMethodDef functions[] = {
     {"address", address, METH_O, "Where an ndarray's first element lies."},
     {"fingerprint", fingerprint, METH_O, "A number that changes with the bytes of a contiguous buffer."},
+    {"differing_rows", differing_rows, METH_VARARGS, "A byte for each row of two buffers: 1 if they differ there."},
     {NULL},
 };
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import weakref
 import zlib
@@ -51,6 +52,18 @@ address: Callable[[NDArray[Any]], int] = compiled.MODULE.address if compiled.MOD
 _of_many_bytes: Callable[[NDArray[Any]], int] = (
     compiled.MODULE.fingerprint if compiled.MODULE else _weighted_sum
 )
+
+
+def differing_rows(a: Any, b: Any, rows: int) -> NDArray[np.intp]:
+    """The rows whose bytes differ, of two contiguous buffers of one size."""
+    if compiled.MODULE:
+        return np.frombuffer(compiled.MODULE.differing_rows(a, b, rows), bool).nonzero()[0]
+    size, marked = len(b) // rows, np.zeros(rows, bool)
+    word = np.dtype(f"u{math.gcd(size, 8)}")
+    marked[
+        (np.frombuffer(a, word) != np.frombuffer(b, word)).nonzero()[0] // max(size // word.itemsize, 1)
+    ] = True
+    return marked.nonzero()[0]
 
 
 def holds(outer: Region, inner: Region) -> bool:

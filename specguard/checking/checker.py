@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from specguard.arrays import containers, describe, devices
@@ -29,6 +29,7 @@ from specguard.spec.model import RULES
 from specguard.spec.roles import Roles
 
 _MOST_PLANS = 64
+_NOTHING = frozenset[Path]()
 _MOST_ATTEMPTS = 8
 _MISSHAPEN = ("batch_axis", "shape", "structure", "missing_field")
 
@@ -74,6 +75,10 @@ class Plan:
         self.roles = {role: path for role, path in spec.roles.items() if needed and role not in unread}
         #: One generated function for each form of record that the engine's fast path knows.
         self.quick_tests: tuple[Accept, ...] = ()
+        #: The same with no history, if the caller has said that each record `is_alone`.
+        self.is_alone = False
+        self.tests_alone: tuple[Callable[[Any], bool], ...] = ()
+        self._start = History(None, {}, tuple(rule.start for rule in rules), 0)
         self._forms, self._attempts, self._rule_count = set[Any](), 0, len(rules)
 
     def learn(self, record: Any) -> None:
@@ -98,6 +103,7 @@ class Plan:
         if generated.form not in self._forms:
             self._forms.add(generated.form)
             self.quick_tests += (generated.accepts,)
+            self.tests_alone += (code.finish_alone(self._start),) if self.is_alone else ()
 
     def _write_rules_on_steps(self, code: QuickTest) -> None:
         """The rules' own quick tests pass in mid-episode. Otherwise they judge the streams that are not."""
@@ -114,7 +120,7 @@ class Plan:
         if self.across_steps and not code.before:
             code.lines.append("else: return False")
             return
-        judge = code.constant(Eventful(rules, code.root, code.layout, self.across_steps))
+        judge = code.constant(Eventful(rules, code.root, code.layout, code.example_step, self.across_steps))
         states = fast.tuple_of(f"s{at}" for at in rules)
         code.lines += [
             f"elif not (new := {judge}({code.step}, {code.rewards()}, history)): return False",
@@ -295,10 +301,11 @@ class Checker:
 
     def commit(self, *histories: History) -> None:
         """Remember records that have been stored, in order."""
+        thread = self.thread
         for history in histories:
-            if self.reuse is not None:
-                self.reuse.commit(history.states[self._reuse_at])
-            self.thread.stored = self.thread.offered = self._latest = history
+            if self.reuse is not None and self.reuse.kept != _NOTHING:
+                self.reuse.commit(history[2][self._reuse_at])
+            thread.stored = thread.offered = self._latest = history
 
     def finish(self, layout: Layout) -> Verdict:
         """Review the committed steps that are still waiting. `layout` is that of the last record."""

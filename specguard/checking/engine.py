@@ -19,7 +19,7 @@ _MOST_FORMS = 4
 _MOST_ATTEMPTS = 8
 
 
-def _never(record: Any) -> bool:
+def never(record: Any) -> bool:
     return False
 
 
@@ -29,7 +29,7 @@ class Engine:
     def __init__(self, spec: Spec, layout: Layout, values: bool = True) -> None:
         self.spec, self.layout, self.values = spec, layout, values
         #: True if the record surely conforms. False means nothing: `explain` decides.
-        self.accepts: Callable[[Any], bool] = _never
+        self.accepts: Callable[[Any], bool] = never
         #: The fast path for each combination of containers and array types that it has met.
         self.forms: dict[Any, Callable[[Any], bool]] = {}
         self._clean = 0

@@ -12,10 +12,35 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from specguard.arrays import memory
 from specguard.checking.steps import Key, Mask, Steps
 
 #: The key, the dtype and the number of elements per step of each column.
 Columns = tuple[tuple[Key, np.dtype[Any], int], ...]
+
+
+class Patched:
+    """The bytes of an array [stream, elements] that differs in only a few streams from bytes that are at hand."""
+
+    __slots__ = ("base", "rows", "values")
+
+    def __init__(self, base: bytes, x: NDArray[Any], streams: int) -> None:
+        self.base, self.rows = base, memory.differing_rows(x, base, streams)
+        self.values = x.reshape(streams, -1)[self.rows]
+
+    def take(self, rows: Any) -> NDArray[Any]:
+        """Some streams: a slice, or their numbers in order."""
+        if isinstance(rows, np.ndarray) and rows.tobytes() == self.rows.tobytes():
+            return self.values
+        table = np.frombuffer(self.base, self.values.dtype).reshape(-1, self.values.shape[1])
+        rows = np.arange(len(table))[rows] if isinstance(rows, slice) else rows
+        taken = table[rows]
+        _, among_taken, among_own = np.intersect1d(rows, self.rows, True, True)
+        taken[among_taken] = self.values[among_own]
+        return taken
+
+    def __bytes__(self) -> bytes:
+        return self.take(slice(None)).tobytes()
 
 
 class LastSteps(NamedTuple):
@@ -24,7 +49,7 @@ class LastSteps(NamedTuple):
     streams: Sequence[int]
     columns: Columns
     #: For each column, its bytes as [stream, elements]; or its items, if they are objects.
-    data: tuple[bytes | tuple[Any, ...], ...]
+    data: tuple[bytes | Patched | tuple[Any, ...], ...]
 
     @classmethod
     def of(cls, steps: Steps, streams: Sequence[int]) -> LastSteps:
@@ -34,24 +59,25 @@ class LastSteps(NamedTuple):
         data = tuple(tuple(row.flat) if row.dtype.hasobject else row.tobytes() for row in rows.values())
         return cls(streams, columns, data)
 
+    def rows(self, at: int, rows: Any) -> NDArray[Any]:
+        """The column at one place, as [stream, elements], for a slice of the streams or their positions in order."""
+        data, (_, dtype, elements) = self.data[at], self.columns[at]
+        if isinstance(data, Patched):
+            return data.take(rows)
+        flat = np.frombuffer(data, dtype) if isinstance(data, bytes) else np.fromiter(data, object)
+        return flat.reshape(len(self.streams), elements)[rows]
+
     def arrays(self) -> dict[Key, NDArray[Any]]:
-        """Each column, as [stream, elements]."""
-        return {
-            key: (np.frombuffer(data, dtype) if type(data) is bytes else np.fromiter(data, object)).reshape(
-                len(self.streams), elements
-            )
-            for (key, dtype, elements), data in zip(self.columns, self.data, strict=True)
-        }
+        return {key: self.rows(at, slice(None)) for at, (key, _, _) in enumerate(self.columns)}
 
     def by_stream(self) -> dict[int, LastSteps]:
-        sizes = [len(data) // len(self.streams) for data in self.data]
+        whole = [bytes(data) if isinstance(data, Patched) else data for data in self.data]
+        sizes = [len(data) // len(self.streams) for data in whole]
         return {
             stream: LastSteps(
                 (stream,),
                 self.columns,
-                tuple(
-                    data[row * size : (row + 1) * size] for data, size in zip(self.data, sizes, strict=True)
-                ),
+                tuple(data[row * size : (row + 1) * size] for data, size in zip(whole, sizes, strict=True)),
             )
             for row, stream in enumerate(self.streams)
         }

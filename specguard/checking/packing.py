@@ -28,8 +28,7 @@ class Form:
 
     def unpack(self, rows: Sequence[bytes]) -> Run:
         table = np.frombuffer(b"".join(rows), self._row)
-        # Copies are aligned, and let the rest of the table go.
-        return Run(tuple(name and table[name].copy() for name in self._names), len(rows))
+        return Run(tuple(name and table[name] for name in self._names), len(rows))
 
 
 class Packed(NamedTuple):

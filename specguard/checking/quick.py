@@ -7,20 +7,20 @@ the user's. Each rule adds its own tests through `QuickTest`.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from specguard.arrays import containers
 from specguard.checking import fast
-from specguard.checking.history import History, LastSteps
+from specguard.checking.history import History, LastSteps, Patched
 from specguard.checking.layout import Layout
 from specguard.checking.steps import END_FLAGS, FIRST, MID, Key, StepReader, Steps, role_arrays
 from specguard.report import Path
 from specguard.spec import Field
 
 #: Given a record, the history and the numbers of the record's streams. False means: check it in full.
-Accept = Callable[[Any, History, Sequence[int] | None], History | bool]
+Accept = Callable[[Any, History, Sequence[int] | None], History | Literal[False]]
 #: From this many bytes, comparing an array is clearly cheaper than copying it.
 _LARGE = 4096
 
@@ -68,9 +68,9 @@ class QuickTest(fast.Writer):
                 self.require(f"{name}.shape == {self.constant(array.shape)}")
             self._arrays[role, below] = name
         streams = range(self.steps.size[1])
-        self.usual_streams = self.constant(streams)
+        self.usual_streams, self.example_step = self.constant(streams), LastSteps.of(self.steps, streams)
         self.lines.append(f"streams = streams or {self.usual_streams}")
-        self._columns = self.constant(LastSteps.of(self.steps, streams).columns)
+        self._columns = self.constant(self.example_step.columns)
         if across_steps:
             self._link()
         for key, name in self._arrays.items():
@@ -86,12 +86,17 @@ class QuickTest(fast.Writer):
         promised, column = ("next_observation", key[1]), self.steps.columns[key]
         if key[0] != "observation" or promised not in self.before or column.nbytes < _LARGE:
             return self.bytes_of(name)
-        earlier = self.before[promised]
-        same = (
-            f"{name}.flags.c_contiguous and len({earlier}) == {name}.nbytes and {earlier}.startswith({name})"
+        earlier, streams = self.before[promised], self.steps.size[1]
+        fits = f"{name}.flags.c_contiguous and len({earlier}) == {name}.nbytes"
+        if streams == 1:
+            self._bytes[name] = self.let(
+                f"{earlier} if {fits} and {earlier}.startswith({name}) else {name}.tobytes()"
+            )
+            return self._bytes[name]
+        patched = f"{self.constant(Patched)}({earlier}, {name}, {streams})"
+        return self.let(
+            f"({earlier} if {earlier}.startswith({name}) else {patched}) if {fits} else {name}.tobytes()"
         )
-        self._bytes[name] = self.let(f"{earlier} if {same} else {name}.tobytes()")
-        return self._bytes[name]
 
     def bytes_of(self, name: str) -> str:
         """The variable with the bytes of a NumPy array or scalar. Several rules need them."""
@@ -198,6 +203,10 @@ class QuickTest(fast.Writer):
     def named_tuple(self, cls: type, *items: str) -> str:
         """A named tuple, built without the Python call that its constructor costs."""
         return f"{self.constant(tuple.__new__)}({self.constant(cls)}, {fast.tuple_of(items)})"
+
+    def finish_alone(self, history: History) -> Callable[[Any], bool]:
+        """The verdict alone, for records that each come straight after `history`."""
+        return self.compile(f"record, history={self.constant(history)}, streams=None", "True").accepts
 
     def finish(self, states: list[str]) -> fast.Generated:
         history = self.named_tuple(History, self._last, self._others, fast.tuple_of(states), "history[3]")

@@ -32,7 +32,7 @@ MOST_STEPS, _MOST_BYTES = 8_192, 2**23
 _MOST_COPIED = 1024
 #: Live steps of more bytes than this, such as frames, are dear to copy. Each full excerpt of them is followed by a rest
 #: that is this many times as long.
-_LARGE_STEP, _REST = 2**15, 15
+_LARGE_STEP, _REST = 2**15, 31
 _NOT_IN_ORDER = "the steps are not in order"
 #: Roles that turn on no rule by themselves.
 _HARMLESS = ("observation", "action", "reward")

@@ -12,7 +12,6 @@ from specguard.adapting import ADAPTERS
 from specguard.arrays.devices import Later
 from specguard.checking import Layout
 from specguard.checking.checker import Plan
-from specguard.checking.history import History
 from specguard.expecting import Expectation, Options, learning
 from specguard.expecting.contradiction import contradictions
 from specguard.expecting.unlisted import find_nan
@@ -150,21 +149,22 @@ class Guard:
 
     def insert_ordinary(self, shortcut: Shortcut, record: Any, write: _Result) -> Any:
         """Return `write()` if a quick test accepts the record, and otherwise `DECLINED`, with nothing done."""
-        checker = shortcut.expectation.inserts
-        history = checker.thread.stored
-        if record is None or shortcut.expectation is not self.expectation or history.era != checker.era:
+        _, _, expectation, plan, streams = shortcut
+        checker = expectation.inserts
+        thread = checker.thread
+        history = thread.stored
+        if record is None or expectation is not self.expectation or history[3] != checker.era:
             return DECLINED
-        for accept in shortcut.plan.quick_tests:
-            if isinstance(new := accept(record, history, shortcut.streams), History):
+        for accept in plan.quick_tests:
+            if new := accept(record, history, streams):
                 for listener in LISTENERS:
                     listener(self, "insert", record)
-                checker.thread.offered = new
+                thread.offered = new
                 rules = self.sample_rules
                 if not rules.active or (rules.needs_nothing and rules.needs_nothing(record)):
                     result = write()
                 else:
-                    layout = shortcut.plan.engine.layout
-                    result = rules.store(checker.spec, [record], layout, shortcut.streams, write)
+                    result = rules.store(checker.spec, [record], plan.engine.layout, streams, write)
                 checker.commit(new)
                 self.counters.count("insert")
                 return result

@@ -21,7 +21,12 @@ class Arithmetic:
     xp: Any = np
 
     def join(self, parts: Sequence[Any]) -> Any:
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        # Packed rows are strided and unaligned, and a view of one column would keep them all alive.
+        return (
+            parts[0]
+            if len(parts) == 1 and parts[0].flags.c_contiguous and parts[0].flags.aligned
+            else np.concatenate(parts)
+        )
 
     def as_float32(self, x: Any) -> Any:
         return x.astype(np.float32, copy=False)

@@ -110,6 +110,11 @@ class AutoReset(Rule):
         more = f"({code.constant(_remember)}({state}[0], {parts}, {code.steps.size[1]}), {state}[1])"
         return f"({state} if {state}[0] is None or len({state}[0]) >= {_REMEMBERED} else {more})"
 
+    def after_plain_ends(self, state: tuple[Seen, _Ends]) -> tuple[Seen, _Ends] | None:
+        ends = state[1]
+        is_as_before = ends.ever_clean and ends.settled and not ends.streak
+        return state if is_as_before and (state[0] is None or len(state[0]) >= _REMEMBERED) else None
+
     def watched_streams(self, state: tuple[Seen, _Ends]) -> tuple[()] | None:
         is_full = state[0] is None or len(state[0]) >= _REMEMBERED
         return () if is_full or not self.spec.roles.keys().isdisjoint(STEP_TYPES) else None

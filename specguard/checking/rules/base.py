@@ -86,6 +86,13 @@ class Rule:
         """Write tests that pass only where `check` would report nothing, and return the new state's source."""
         raise NotImplementedError
 
+    def after_plain_ends(self, state: Any) -> Any:
+        """The new state, if the rule can tell it from this alone; and otherwise None.
+
+        Some streams ended an episode at the last step. Each of them now starts elsewhere, and all others follow on.
+        """
+        return None
+
     def watched_streams(self, state: Any) -> Collection[int] | None:
         """The streams in which even an ordinary step changes the state. None if it may in all of them."""
         return ()

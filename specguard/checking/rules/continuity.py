@@ -120,6 +120,9 @@ class Continuity(Rule):
             code.require(f"{code.now['observation', path]} == {code.before['next_observation', path]}")
         return state
 
+    def after_plain_ends(self, state: Runs) -> Runs | None:
+        return None if state else state
+
     def watched_streams(self, state: Runs) -> Runs:
         return state
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from typing import Any
@@ -92,9 +93,15 @@ def is_empty(value: Any) -> bool:
 
 def fills_every_row(value: Any, axis: int) -> bool:
     """A quick test that no row is all zero. It copies nothing from a device. False means only "not sure"."""
+    if type(value).__name__ == "Tensor" and value.is_cpu:
+        with contextlib.suppress(RuntimeError, TypeError):  # a graph, or a dtype that NumPy lacks
+            value = value.numpy()
     if type(value) is np.ndarray:
         usable = not axis and value.ndim and value.size and value.dtype.kind in "fiub"
-        return bool(usable and value.reshape(len(value), -1).any(1).all())
+        if not usable:
+            return False
+        steps = value.reshape(len(value), -1)
+        return 0 not in (steps[:, -1] != 0).tobytes() or bool(steps.any(1).all())
     tensors = (leaf for _, leaf in containers.leaves(value) if hasattr(leaf, "is_cpu"))
     for array in filter(None, map(describe, tensors)):
         if not array.hidden and len(array.shape or ()) > axis and 0 not in (array.shape or ()):

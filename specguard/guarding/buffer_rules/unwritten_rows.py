@@ -60,10 +60,15 @@ class UnwrittenRows:
                     value = fields[key] if isinstance(key, int) else getattr(fields, key)
             if not getattr(value, "is_cpu", True):
                 return self._note_on_device(value, width)
-            value = np.asarray(value)
-            # Mostly there are too few zeros to fill a step.
-            few = value.size - np.count_nonzero(value) < width
-            return value.dtype.kind in "fiub" and bool(few or value.reshape(-1, width).any(1).all())
+            value = value if type(value) is np.ndarray else np.asarray(value)
+            if value.dtype.kind not in "fiub":
+                return False
+            if value.size == width and value.item(-1):
+                return True
+            # Mostly the last element of each step settles it.
+            steps = value.reshape(-1, width)
+            last = steps[:, -1] != 0
+            return 0 not in last.tobytes() or bool(steps[~last].any(1).all())
         except Exception:  # it has another form, which `note` can read
             return False
 

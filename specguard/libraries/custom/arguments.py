@@ -116,14 +116,8 @@ class Binding:
             for name, value in self._binder.defaults.items()
             if name not in given and (root is None or name in (root.fields or ()))
         }
-        count, keywords = len(call.args), set(call.keywords) & given.keys()
-        record, names = {**given, **defaults}, list(given)[:count]
-
-        def read(buffer: Any, call: Call) -> Any:
-            if len(call.args) == count and call.keywords.keys() == keywords:
-                return dict(zip(names, call.args, strict=True), **call.keywords, **defaults)
-            return None
-
+        record, names = {**given, **defaults}, list(given)[: len(call.args)]
+        read = _reader(tuple(names), tuple(key for key in call.keywords if key in given))(defaults)
         # An argument that the method requires cannot be dropped.
         closed = root is not None and root.extra == "forbid"
         undeclared = closed and not self._binder.required <= ((root and root.fields) or {}).keys()
@@ -232,6 +226,30 @@ class Binding:
         if at is not None:
             return list(given)[at]
         return key if containers.kind(first) or is_plain(first) else None
+
+
+@functools.lru_cache(maxsize=256)
+def _reader(
+    names: tuple[str, ...], keywords: tuple[str, ...]
+) -> Callable[[dict[str, Any]], Callable[[Any, Call], Any]]:
+    """Given the defaults, it gives `Bound.read` for calls with these arguments. Names reach the source as constants."""
+    constants = {f"k{at}": name for at, name in enumerate((*names, *keywords))}
+    values = [
+        *(f"args[{at}]" for at in range(len(names))),
+        *(f"named[k{len(names) + at}]" for at in range(len(keywords))),
+    ]
+    record = "".join(f"{key}: {value}, " for key, value in zip(constants, values, strict=True))
+    source = f"""
+def with_defaults(defaults):
+    def read(buffer, call):
+        args, named = call.args, call.keywords
+        if len(args) == {len(names)} and {"named.keys() == keywords" if keywords else "not named"}:
+            return {{{record}**defaults}} if defaults else {{{record}}}
+    return read
+"""
+    namespace: dict[str, Any] = {"__name__": __name__, "keywords": frozenset(keywords), **constants}
+    exec(compile(source, "<specguard arguments>", "exec"), namespace)
+    return namespace["with_defaults"]
 
 
 def _as_object(value: Any) -> dict[str, Any] | None:
