@@ -24,7 +24,7 @@ test-tf:
 	@$(IN) tf $(PYTEST) tests/core tests/tf_stack
 
 test-pythons:
-	@$(IN) py310 $(PYTEST) tests/core
+	@SPECGUARD_PURE_PYTHON=1 $(IN) py310 $(PYTEST) tests/core
 	@$(IN) py313 $(PYTEST) tests/core
 
 test-install:

@@ -43,6 +43,6 @@ def measure(algorithm, steps, turns):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for algorithm, steps, turns in ((DQN, 100, 501), (PPO, 2048, 24)):
+    for algorithm, steps, turns in ((DQN, 400, 126), (PPO, 2048, 24)):
         if not sys.argv[1:] or algorithm.__name__ in sys.argv[1:]:
             measure(algorithm, steps, turns)

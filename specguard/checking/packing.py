@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -82,7 +83,7 @@ def _write_one(code: QuickTest, cut: Cut, path: Path, shape: tuple[int, ...]) ->
 def entries(cells: Sequence[tuple[Any, ...]]) -> list[Entry | Run | None]:
     """A tape's cells, oldest first, with each run of packed rows as one entry."""
     found: list[Entry | Run | None] = []
-    for form, group in itertools.groupby(cells, lambda cell: cell[2] if len(cell) > 2 else None):
+    for form, group in itertools.groupby(cells, operator.itemgetter(2)):
         values = [cell[0] for cell in group]
         found += values if form is None else [form.unpack(values)]
     return found

@@ -33,6 +33,7 @@ _MOST_COPIED = 1024
 #: Live steps of more bytes than this, such as frames, are dear to copy. Each full excerpt of them is followed by a rest
 #: that is this many times as long.
 _LARGE_STEP, _REST = 2**15, 31
+_GAP = (None, None, None)
 _NOT_IN_ORDER = "the steps are not in order"
 #: Roles that turn on no rule by themselves.
 _HARMLESS = ("observation", "action", "reward")
@@ -69,7 +70,7 @@ class _Progress(NamedTuple):
 class Tape(NamedTuple):
     #: The steps that may be added before the next full check.
     left: int = 0
-    #: (newest entry or None for a gap, the same for those before), or None. A packed entry has its form third.
+    #: (newest entry or None for a gap, the same for those before, its form if it is packed), or None.
     copied: Any = None
     cut: Cut | None = None
     streams: tuple[int, ...] = ()
@@ -143,8 +144,8 @@ class Reviewer(Rule):
             return tape._replace(left=tape.left - cut.length(entry))
         if tape.progress.rests:
             progress = tape.progress._replace(rests=False)
-            tape = Tape(self._wait(cut, progress), (None, None), cut, streams, progress)
-        tape = Tape(tape.left - cut.length(entry), (entry, tape.copied), cut, streams, tape.progress)
+            tape = Tape(self._wait(cut, progress), _GAP, cut, streams, progress)
+        tape = Tape(tape.left - cut.length(entry), (entry, tape.copied, None), cut, streams, tape.progress)
         overdraft = 0
         if window.layout.deferred and any(devices.reductions(describe(x)) for x in entry):
             overdraft = min(_MOST_PUT_OFF * cut.length(entry), _MORE_ROOM * _MOST_BYTES // cut.step_bytes)
@@ -208,10 +209,14 @@ class Reviewer(Rule):
             seen=progress.seen + steps,
             records=progress.records + count,
         )
-        return tape._replace(copied=(None, None) if given[-1] is None else None, progress=progress)
+        return tape._replace(copied=_GAP if given[-1] is None else None, progress=progress)
 
     def after_gap(self, tape: Tape) -> Tape:
-        return tape if tape.copied and tape.copied[0] is None else tape._replace(copied=(None, tape.copied))
+        return (
+            tape
+            if tape.copied and tape.copied[0] is None
+            else tape._replace(copied=(None, tape.copied, None))
+        )
 
     def allow_for(self, tape: Tape, other: Tape) -> Tape:
         """What was said on an insert that was then refused must not refuse every later one."""
@@ -232,13 +237,13 @@ class Reviewer(Rule):
             f"streams is None or streams is {code.usual_streams}" if code.usual_streams else "streams is None"
         )
         code.require(f"cut is {code.constant(cut)}", f"numbers == ({default} if {is_usual} else {own})")
-        before = "copied" if code.layout.follows else "(None, copied)"
+        before = "copied" if code.layout.follows else "(None, copied, None)"
         if (packed := packing.write(code, cut)) is not None:
             cell, steps = f"({packed.row}, {before}, {code.constant(packed.form)})", "1"
         else:
             entry = code.let(f"{code.constant(cut.copy)}(record)")
-            cell, steps = f"({entry}, {before})", code.let(f"{code.constant(cut.length)}({entry})")
-        code.require(f"0 < {steps} < left")
+            cell, steps = f"({entry}, {before}, None)", code.let(f"{code.constant(cut.length)}({entry})")
+        code.require("left > 1" if steps == "1" else f"0 < {steps} < left")
         if cut.step_bytes > _LARGE_STEP and self._pace is Pace.LIVE:
             cell = f"(copied if progress.rests else {cell})"
         return code.named_tuple(Tape, f"left - {steps}", cell, "cut", "numbers", "progress")

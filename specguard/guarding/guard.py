@@ -72,6 +72,8 @@ class Guard:
         self._covered: tuple[Expectation, Layout, object] | None = None
         #: What the layout's `review` has deferred during the current check.
         self._reviewed_later: list[Later[Report]] = []
+        #: The layout, expectation and engine of the last sample that the fast path took.
+        self._ordinary_sample: tuple[Any, Any, Any] = None, None, None
         self._turns = {"insert": itertools.count(), "sample": itertools.count()}
         if settings.spec is not None:
             self.use(settings.spec, label(settings.spec))
@@ -210,6 +212,13 @@ class Guard:
 
     def sample(self, record: Any, layout: Layout, adapters: _Names = UNSPLIT) -> Any:
         """Check a sample, and return it or what the adapters made of it."""
+        like, expectation, engine = self._ordinary_sample
+        if layout is like and expectation is self.expectation and not LISTENERS and engine.accepts(record):
+            rules = self.sample_rules
+            if rules.active and not (rules.needs_nothing and rules.needs_nothing(record)):
+                self.trace([record], layout)
+            self.counters.count("sample")
+            return record
         if traced.is_traced(record):
             return traced.check_call(self, record, layout, "sample", adapters, lambda records, _: records[0])
         return self.sample_steps([record], layout, adapters)[0]
@@ -220,6 +229,8 @@ class Guard:
             self.counters.backlog.read()
         plan = self.expectation and self.expectation.samples.plan(layout, self._values)
         if plan and self.settings.values <= 1 and not LISTENERS and all(map(plan.engine.accepts, records)):
+            if not self.settings.deferred:
+                self._ordinary_sample = layout, self.expectation, plan.engine
             self.trace(records, layout)
             self.counters.count("sample")
             return records

@@ -29,7 +29,8 @@ def run(*command, cwd, status=0):
 
 
 def wheel(folder):
-    run(sys.executable, "-m", "build", "--wheel", "--outdir", folder, ROOT, cwd=folder)
+    """Built from the source archive, which must therefore hold all that the build needs."""
+    run(sys.executable, "-m", "build", "--outdir", folder, ROOT, cwd=folder)
     return next(folder.glob("*.whl"))
 
 
@@ -37,7 +38,7 @@ def git_url(folder):
     """A repository of the working tree, so that this also works in an unpacked archive."""
     repository = folder / "repository"
     shutil.copytree(ROOT / "specguard", repository / "specguard")
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", "setup.py", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, repository)
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for arguments in (("init", "-q"), ("add", "."), ("commit", "-qm", "The working tree")):
@@ -45,8 +46,11 @@ def git_url(folder):
     return f"git+{repository.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_it_checks_a_file_and_guards_a_buffer(source, tmp_path):
+@pytest.mark.parametrize(("source", "has_compiler"), [(wheel, True), (git_url, True), (git_url, False)])
+def test_it_checks_a_file_and_guards_a_buffer(source, has_compiler, tmp_path, monkeypatch):
+    monkeypatch.delenv("SPECGUARD_PURE_PYTHON", raising=False)
+    if not has_compiler:
+        monkeypatch.setenv("CC", str(tmp_path / "no-such-compiler"))
     programs = tmp_path / "env" / "bin"
     run(sys.executable, "-m", "venv", programs.parent, cwd=tmp_path)
     run(programs / "python", "-m", "pip", "install", "--quiet", source(tmp_path), cwd=tmp_path)
@@ -56,3 +60,6 @@ def test_it_checks_a_file_and_guards_a_buffer(source, tmp_path):
     assert "batch_axis" in run(programs / "specguard", *bad, cwd=fixtures, status=1)
     assert "<style" in (fixtures / "out.html").read_text()
     assert run(programs / "python", "-c", PROGRAM, cwd=fixtures) == "1 dtype\n"
+    assert (
+        "with the compiled module" in run(programs / "specguard", "--version", cwd=tmp_path)
+    ) == has_compiler

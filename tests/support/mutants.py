@@ -89,6 +89,7 @@ def mutants(root, node, path=()):
 def _array_mutants(x, field):
     yield from (x, x[None], x[..., None], x.T, x.reshape(-1), x.tolist(), np.ma.masked_array(x))
     yield from (x.astype(x.dtype.newbyteorder()), x.astype(object))
+    yield from in_odd_memory(x) if x.dtype.kind in "biuf" else ()
     for axis in range(x.ndim):
         yield from (np.repeat(x, 2, axis), np.repeat(x, 40, axis), x.take([], axis), np.flip(x, axis))
     if x.dtype.kind not in "biuf":
@@ -102,6 +103,26 @@ def _array_mutants(x, field):
                 y = x.copy()
                 y.flat[position] = number
                 yield y[()]
+                yield from in_odd_memory(y) if number != number or number == 2**31 else ()
+
+
+class Subclass(np.ndarray):
+    pass
+
+
+def in_odd_memory(x):
+    """The same values: unaligned, strided, reversed, by columns, in a subclass; and the same bytes in the other order."""
+    unaligned = np.frombuffer(bytearray(x.nbytes + 1), x.dtype, x.size, offset=1).reshape(x.shape)
+    unaligned[...] = x
+    yield from (
+        unaligned,
+        np.stack([x, np.zeros_like(x)], -1)[..., 0],
+        np.array(x, order="F"),
+        x.view(Subclass),
+    )
+    yield x.view(x.dtype.newbyteorder())
+    if x.ndim:
+        yield from (x[::-1].copy()[::-1], np.broadcast_to(x[-1:], x.shape))
 
 
 def _beside_limits(field, dtype):

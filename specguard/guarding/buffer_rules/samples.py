@@ -33,7 +33,7 @@ class SampleRules:
         self.origin: SampleOrigin | None = None
         #: Whether there is anything to do at an insert or a sample.
         self.active = False
-        #: A quick test for the inserts that need not go through `store`.
+        #: A quick test for the inserts that need not go through `store`, and the samples that need no `check`.
         self.needs_nothing: Callable[[Any], bool] | None = None
 
     def watch(self, is_filled: Callable[[], bool], has_slots: bool = True) -> None:

@@ -18,6 +18,7 @@ from specguard.spec.field import children
 NAME = "unwritten_rows"
 #: Why it is idle in a buffer that appends its steps.
 NO_SLOTS = "a list has no empty slots"
+_FEW_STEPS = 64
 _FLAGS = ("done", "terminated", "truncated", "discount", "first")
 _PADDING = re.compile(r"(^|_)(masks?|valid|pad|padded|padding|filled|seq_lens?|lengths?)$")
 _HINT = (
@@ -47,7 +48,7 @@ class UnwrittenRows:
         self.idle = None if self._witnesses else "no field holds numbers"
 
     def is_plainly_filled(self, record: Any) -> bool:
-        """Whether an insert needs no `note`. This is part of every ordinary one, so it calls nothing of ours."""
+        """Whether an insert needs no `note`, or a sample no `check`. This is part of every ordinary one, so it calls nothing of ours."""
         value, (path, width) = record, self._largest
         if not width:
             return False
@@ -58,15 +59,18 @@ class UnwrittenRows:
                     value = fields.get(key)
                 else:
                     value = fields[key] if isinstance(key, int) else getattr(fields, key)
-            if not getattr(value, "is_cpu", True):
-                return self._note_on_device(value, width)
-            value = value if type(value) is np.ndarray else np.asarray(value)
+            if type(value) is not np.ndarray:
+                if not getattr(value, "is_cpu", True):
+                    return self._note_on_device(value, width)
+                value = value.numpy() if hasattr(value, "is_cpu") else np.asarray(value)
             if value.dtype.kind not in "fiub":
                 return False
             if value.size == width and value.item(-1):
                 return True
             # Mostly the last element of each step settles it.
             steps = value.reshape(-1, width)
+            if len(steps) <= _FEW_STEPS and all(steps[:, -1].tolist()):
+                return True
             last = steps[:, -1] != 0
             return 0 not in last.tobytes() or bool(steps[~last].any(1).all())
         except Exception:  # it has another form, which `note` can read
