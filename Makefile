@@ -17,14 +17,16 @@ lint:
 	@$(IN) torch -m mypy
 	@$(IN) torch -c "from importlinter.cli import lint_imports_command as lint; lint()"
 
+# The core tests run without the compiled module here, and with it in every other environment.
 test-torch:
-	@$(IN) torch $(PYTEST) tests/core tests/torch_stack -m "not prioritized"
+	@SPECGUARD_PURE_PYTHON=1 $(IN) torch $(PYTEST) tests/core tests/torch_stack/properties
+	@$(IN) torch $(PYTEST) tests/torch_stack -m "not prioritized"
 
 test-tf:
 	@$(IN) tf $(PYTEST) tests/core tests/tf_stack
 
 test-pythons:
-	@SPECGUARD_PURE_PYTHON=1 $(IN) py310 $(PYTEST) tests/core
+	@$(IN) py310 $(PYTEST) tests/core
 	@$(IN) py313 $(PYTEST) tests/core
 
 test-install:
@@ -54,10 +56,12 @@ gallery:
 	@$(IN) torch -m gallery $(if $(ONLY),"$(ONLY)")
 
 bench:
-	@$(IN) torch -m benchmarks.checks
+	@for pure in 0 1; do \
+		export SPECGUARD_PURE_PYTHON=$$pure; $(IN) torch -m specguard --version; \
+		for name in checks inserts training; do $(IN) torch -m benchmarks.$$name || exit; done; \
+	done
 	@$(IN) torch -m benchmarks.buffers
 	@$(IN) tf -m benchmarks.buffers
-	@$(IN) torch -m benchmarks.training
 	@$(IN) torch -m benchmarks.jax_loop
 	@$(IN) torch -m benchmarks.isaac
 
@@ -65,4 +69,4 @@ bench-scan:
 	@$(IN) datasets benchmarks/scan.py; first=$$?; $(IN) datasets -m benchmarks.audit && exit $$first
 
 clean:
-	rm -rf .venvs build dist
+	rm -rf .venvs build dist specguard/arrays/*.so

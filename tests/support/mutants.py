@@ -111,7 +111,7 @@ class Subclass(np.ndarray):
 
 
 def in_odd_memory(x):
-    """The same values: unaligned, strided, reversed, by columns, in a subclass; and the same bytes in the other order."""
+    """The same values: unaligned, strided, reversed, by columns, in a subclass; and read in the other byte order."""
     unaligned = np.frombuffer(bytearray(x.nbytes + 1), x.dtype, x.size, offset=1).reshape(x.shape)
     unaligned[...] = x
     yield from (

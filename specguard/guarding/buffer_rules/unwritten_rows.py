@@ -48,7 +48,7 @@ class UnwrittenRows:
         self.idle = None if self._witnesses else "no field holds numbers"
 
     def is_plainly_filled(self, record: Any) -> bool:
-        """Whether an insert needs no `note`, or a sample no `check`. This is part of every ordinary one, so it calls nothing of ours."""
+        """Whether an insert needs no `note`, or a sample no `check`. On the host it calls nothing of ours."""
         value, (path, width) = record, self._largest
         if not width:
             return False
