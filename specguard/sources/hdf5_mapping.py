@@ -17,7 +17,7 @@ from specguard.sources import file_arrays
 from specguard.sources.columns import Column, Key, checked_size
 from specguard.sources.files import StoredFile, read_at
 
-_LEAST_BYTES = 1 << 20
+_LEAST_BYTES = 64 << 10
 #: For smaller chunks, a loop in Python costs more than the copy that it spares.
 _LEAST_CHUNK_BYTES = 16 << 10
 
@@ -26,7 +26,7 @@ def column(dataset: Any) -> Column | None:
     """None where the library has to do the reading."""
     import h5py
 
-    if dataset.dtype.kind not in "iuf" or dataset.nbytes <= _LEAST_BYTES or dataset.file.userblock_size:
+    if dataset.dtype.kind not in "biuf" or dataset.nbytes <= _LEAST_BYTES or dataset.file.userblock_size:
         return None
     if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype):
         return None
