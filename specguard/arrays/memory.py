@@ -94,30 +94,36 @@ def is_own_block(x: Any) -> bool:
     return is_whole(x) and (not isinstance(x, np.ndarray) or x.flags.writeable)
 
 
-def mark(x: Any) -> Mark | None:
-    """None where `x` has no region. The usual arrays cost no further Python call."""
+def marks(*values: Any) -> list[Mark]:
+    """The marks of those values that have a region. The usual arrays cost no further Python call."""
+    result: list[Mark] = []
     view: Any
-    if isinstance(x, np.ndarray):
-        if not x.size or x.dtype.hasobject:
-            return None
-        view, owner = x, x.base if isinstance(x.base, np.ndarray) else x
-        key = id(owner) if owner.base is None and owner.nbytes == x.nbytes else (address(x), x.nbytes)
-    elif not hasattr(x, "untyped_storage"):
-        return None
-    else:
-        try:
-            view = x.numpy() if type(x).__name__ == "Tensor" else None
-        except (RuntimeError, TypeError):  # a graph, a device, a lazy view, or a dtype that NumPy lacks
-            view = None
-        if view is None or not view.size:
-            found = region(x)
-            return found and (found, _tensor_fingerprint(x), weakref.ref(x.untyped_storage()))
-        key, owner = (x.data_ptr(), x.nbytes), x.untyped_storage()
-    if view.nbytes <= SMALL_BYTES:
-        return key, hash(np.ndarray.tobytes(view)), weakref.ref(owner)
-    if not (view.flags.c_contiguous and view.dtype.kind in "fiub"):
-        view = np.frombuffer(np.ndarray.tobytes(view), np.uint8)
-    return key, _of_many_bytes(view), weakref.ref(owner)
+    for x in values:
+        if isinstance(x, np.ndarray):
+            if not x.size or x.dtype.hasobject:
+                continue
+            view, owner = x, x.base if isinstance(x.base, np.ndarray) else x
+            key = id(owner) if owner.base is None and owner.nbytes == x.nbytes else (address(x), x.nbytes)
+        elif hasattr(x, "untyped_storage"):
+            try:
+                view = x.numpy() if type(x).__name__ == "Tensor" else None
+            except (RuntimeError, TypeError):  # a graph, a device, a lazy view, or a dtype that NumPy lacks
+                view = None
+            if view is None or not view.size:
+                if found := region(x):
+                    result.append((found, _tensor_fingerprint(x), weakref.ref(x.untyped_storage())))
+                continue
+            key, owner = (x.data_ptr(), x.nbytes), x.untyped_storage()
+        else:
+            continue
+        if view.nbytes <= SMALL_BYTES:
+            fingerprint = hash(np.ndarray.tobytes(view))
+        elif view.flags.c_contiguous and view.dtype.kind in "fiub":
+            fingerprint = _of_many_bytes(view)
+        else:
+            fingerprint = _of_many_bytes(np.frombuffer(np.ndarray.tobytes(view), np.uint8))
+        result.append((key, fingerprint, weakref.ref(owner)))
+    return result
 
 
 def _tensor_fingerprint(x: Any) -> int | OnDevice | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 import struct
 from collections.abc import Sequence
@@ -35,6 +36,8 @@ class Form:
 class Packed(NamedTuple):
     #: The source of the row.
     row: str
+    #: For records with a time axis, the source of the test that this one has a single step. Others are not packed.
+    is_one_step: str | None
     form: Form
 
 
@@ -44,7 +47,7 @@ def write(code: QuickTest, cut: Cut) -> Packed | None:
     for path, shape in cut.arrays:
         if code.nodes.get(path, ("", None))[1] is None:
             parts.append(None)
-        elif cut.time is None and shape is not None and (part := _write_one(code, cut, path, shape)):
+        elif not cut.time and shape is not None and (part := _write_one(code, cut, path, shape)):
             parts.append(part)
         else:
             return None
@@ -52,11 +55,12 @@ def write(code: QuickTest, cut: Cut) -> Packed | None:
         return None
     values, codes = ([part[at] for part in parts if part] for at in (0, 1))
     pack = code.constant(struct.Struct("=" + "".join(codes)).pack)
-    return Packed(f"{pack}({', '.join(values)})", Form([part and part[2] for part in parts]))
+    is_one_step = None if cut.time is None else " and ".join(f"len({part[3]}) == 1" for part in parts if part)
+    return Packed(f"{pack}({', '.join(values)})", is_one_step, Form([part and part[2] for part in parts]))
 
 
 def _write_one(code: QuickTest, cut: Cut, path: Path, shape: tuple[int, ...]) -> Any:
-    """The source of one value, its code for `struct`, and its dtype and shape."""
+    """The source of one value, its code for `struct`, its dtype and shape, and its variable."""
     name, example = code.nodes[path]
     if isinstance(example, int | float | np.generic):
         kind = example.dtype.kind if isinstance(example, np.generic) else _PYTHON_KINDS.get(type(example))
@@ -70,14 +74,16 @@ def _write_one(code: QuickTest, cut: Cut, path: Path, shape: tuple[int, ...]) ->
         name = code.views.get(path) or code.let(
             f"{name}{'' if code.layout.autograd else '.detach()'}.numpy()"
         )
-    x, kept = array.numpy(), (*cut.kept, *shape)
-    if x.shape != kept or not code.has_fixed_shape(path):
-        name, x = (code.let(f"{name}[:{cut.kept[0]}]"), x[: cut.kept[0]]) if cut.kept else (name, x)
-        if not code.has_fixed_shape(path):
-            code.require(f"{name}.shape == {code.constant(kept)}")
-    if x.shape != kept or x.dtype.kind not in _NUMBERS:
+    x, kept, first = array.numpy(), (*cut.kept, *shape), int(cut.time is not None)
+    if cut.kept and (x.shape[first:] != kept or not code.has_fixed_shape(path)):
+        name = code.let(f"{name}[{':, ' * first}:{cut.kept[0]}]")
+        x = x[(slice(None),) * first + (slice(cut.kept[0]),)]
+    if x.shape[first:] != kept or x.dtype.kind not in _NUMBERS:
         return None
-    return code.known_bytes(name) or f"{name}.tobytes()", f"{x.nbytes}s", (x.dtype, kept)
+    if not code.has_fixed_shape(path):
+        code.require(f"{name}.shape[{first}:] == {code.constant(kept)}")
+    size = math.prod(kept) * x.itemsize
+    return code.known_bytes(name) or f"{name}.tobytes()", f"{size}s", (x.dtype, kept), name
 
 
 def entries(cells: Sequence[tuple[Any, ...]]) -> list[Entry | Run | None]:

@@ -238,15 +238,22 @@ class Reviewer(Rule):
         )
         code.require(f"cut is {code.constant(cut)}", f"numbers == ({default} if {is_usual} else {own})")
         before = "copied" if code.layout.follows else "(None, copied, None)"
-        if (packed := packing.write(code, cut)) is not None:
-            cell, steps = f"({packed.row}, {before}, {code.constant(packed.form)})", "1"
-        else:
-            entry = code.let(f"{code.constant(cut.copy)}(record)")
-            cell, steps = f"({entry}, {before}, None)", code.let(f"{code.constant(cut.length)}({entry})")
-        code.require("left > 1" if steps == "1" else f"0 < {steps} < left")
-        if cut.step_bytes > _LARGE_STEP and self._pace is Pace.LIVE:
-            cell = f"(copied if progress.rests else {cell})"
-        return code.named_tuple(Tape, f"left - {steps}", cell, "cut", "numbers", "progress")
+        packed = packing.write(code, cut)
+        as_row = packed and f"1, ({packed.row}, {before}, {code.constant(packed.form)})"
+        as_arrays = f"{code.constant(cut.length)}(entry := {code.constant(cut.copy)}(record)), (entry, {before}, None)"
+        either = (
+            f"({as_row}) if {packed.is_one_step} else ({as_arrays})"
+            if packed and packed.is_one_step
+            else None
+        )
+        copy = either or as_row or as_arrays
+        if cut.step_bytes > _LARGE_STEP and self._pace is Pace.LIVE and cut.time is None:
+            copy = f"(1, copied) if progress.rests else ({copy})"
+        elif cut.step_bytes > _LARGE_STEP:
+            code.require("not progress.rests")
+        code.lines.append(f"steps, copied = {copy}")
+        code.require("0 < steps < left")
+        return code.named_tuple(Tape, "left - steps", "copied", "cut", "numbers", "progress")
 
     # Reviewing.
 

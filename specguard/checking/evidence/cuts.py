@@ -27,7 +27,7 @@ Entry = tuple[Any, ...]
 
 
 class Run(NamedTuple):
-    """The entries of consecutive records that have no time axis, stacked."""
+    """The entries of consecutive records of one step each, joined along time."""
 
     values: Entry
     records: int

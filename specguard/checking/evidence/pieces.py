@@ -43,12 +43,12 @@ def condense(cut: Cut, given: Sequence[Entry | Run | None], roles: Roles, last_r
     linked = np.full(size[0], cut.ordered)
     gaps = [at for at, entry in enumerate(given) if entry is None] if len(own) < len(given) else []
     linked[starts[[at - count for count, at in enumerate(gaps) if at - count < len(own)]]] = False
-    if cut.time is None:
-        records, times = np.arange(last_record - size[0], last_record), np.zeros(size[0], int)
-        entries = [entry.values if isinstance(entry, Run) else _with_time(entry) for entry in own]
-    else:
-        records = np.repeat(np.arange(last_record - len(own), last_record), lengths)
-        times, entries = np.arange(size[0]) - np.repeat(starts, lengths), own
+    of_records = np.concatenate(
+        [np.ones(n, int) if isinstance(x, Run) else [n] for x, n in zip(own, lengths, strict=True)]
+    )
+    records = np.repeat(np.arange(last_record - len(of_records), last_record), of_records)
+    times = np.arange(size[0]) - np.repeat(np.cumsum(of_records) - of_records, of_records)
+    entries = [x.values if isinstance(x, Run) else _with_time(x) if cut.time is None else x for x in own]
     per_step = {"linked": linked, "record": records + 1, "time": times}
     piece = Piece({(kind, ()): np.broadcast_to(x[:, None], size) for kind, x in per_step.items()}, {})
     arrays, flags = {}, [roles.get(role) for role in END_FLAGS]

@@ -63,9 +63,9 @@ class ReusedArray(Rule):
     def check(self, window: Window, state: State) -> State:
         paths, seen = [], {}
         for path, x in self._arrays(window.record).items():
-            if (mark := memory.mark(x)) is None:
+            if not (marks := memory.marks(x)):
                 continue
-            key, new, reference = mark
+            key, new, reference = marks[0]
             seen[key], earlier = (new, reference, self._count), self._newer.get(key) or self._older.get(key)
             if not self.kept or earlier is None or earlier[1]() is None or self.is_paused(earlier[2]):
                 continue
@@ -119,24 +119,28 @@ class ReusedArray(Rule):
             return state
         rule, newer, older = map(code.constant, (self, self._newer.get, self._older.get))
         seen, number = code.let("{}"), code.let(f"{rule}._count")
+        marks, others = code.constant(memory.marks), []
+        remember = [
+            f"{seen}[key], old = (new, reference, {number}), {newer}(key) or {older}(key)",
+            f"if old and old[0] != new and old[1]() is not None and not {rule}.is_paused(old[2]): return False",
+        ]
         for path in self.kept:
-            if (value := code.value(path)) is None:
-                continue
-            mark, example = f"{code.constant(memory.mark)}({value})", code.nodes.get(path, ("", None))[1]
+            value, example = code.value(path), code.nodes.get(path, ("", None))[1]
+            is_small = type(example) is np.ndarray and 0 < example.nbytes <= memory.SMALL_BYTES
             if (
-                type(example) is np.ndarray
-                and code.has_fixed_shape(path)
-                and 0 < example.nbytes <= memory.SMALL_BYTES
-            ):
+                value and is_small and code.has_fixed_shape(path)
+            ):  # `marks`, written out for the commonest case
                 own = f"id({value}), hash({code.bytes_of(value)}), {code.constant(weakref.ref)}({value})"
-                lines, indent = [f"key, new, reference = ({own}) if {value}.base is None else {mark}"], ""
-            else:
-                lines, indent = [f"if mark := {mark}:", "    key, new, reference = mark"], "    "
+                code.lines += [
+                    f"key, new, reference = ({own}) if {value}.base is None else {marks}({value})[0]",
+                    *remember,
+                ]
+            elif value:
+                others.append(value)
+        if others:
             code.lines += [
-                *lines,
-                f"{indent}{seen}[key], old = (new, reference, {number}), {newer}(key) or {older}(key)",
-                f"{indent}if old and old[0] != new and old[1]() is not None and not {rule}.is_paused(old[2]):",
-                f"{indent}    return False",
+                f"for key, new, reference in {marks}({', '.join(others)}):",
+                *(f"    {x}" for x in remember),
             ]
         return f"({seen}, {number}, False)"
 

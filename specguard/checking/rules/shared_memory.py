@@ -74,7 +74,7 @@ class SharedMemory(Rule):
             return held, {}, True
         wholly, watched, culprits = len(shared) == len(arrays), {}, []
         for path, x in shared.items():
-            region, fingerprint = memory.region(x), (memory.mark(x) or (None, None))[1]
+            region, fingerprint = memory.region(x), memory.marks(x)[0][1]
             old, changes, quiet = suspects.get(region, (fingerprint, 0, 0))
             changes, quiet = (
                 (changes + 1, 0) if old != fingerprint else (changes * (quiet < _QUIET), quiet + 1)

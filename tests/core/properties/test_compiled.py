@@ -47,11 +47,11 @@ def test_one_bad_element_is_found_at_every_position_of_a_vectorised_loop(dtype, 
 @pytest.mark.parametrize("size", [1, 512, 513, 1024, 1087])
 def test_a_fingerprint_follows_every_byte_and_nothing_else(size):
     x = np.random.default_rng(0).integers(256, size=size, dtype=np.uint8)
-    own = memory.mark(x)[1]
-    assert {memory.mark(y)[1] for y in list(in_odd_memory(x))[:6]} == {own}
+    own = memory.marks(x)[0][1]
+    assert {memory.marks(y)[0][1] for y in list(in_odd_memory(x))[:6]} == {own}
     for position in range(size):
         x[position] ^= 128
-        assert memory.mark(x)[1] != own
+        assert memory.marks(x)[0][1] != own
         x[position] ^= 128
 
 

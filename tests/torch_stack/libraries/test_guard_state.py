@@ -56,7 +56,7 @@ def test_a_view_of_any_stride_is_stored_and_watched(make):
     view += 1
     with pytest.raises(ValidationError, match="reused array"):
         memory.push(view)
-    with pytest.raises(ValidationError, match="structure"):
+    with pytest.raises(ValidationError, match="batch_axis"):
         memory.push(torch.nested.nested_tensor([torch.zeros(1)]))
 
 
