@@ -33,6 +33,8 @@ class Library(NamedTuple):
     oldest: str | None = None
     #: The name under which it is installed, if only that tells its version.
     distribution: str | None = None
+    #: By the name of a class that users may well try, why it cannot be guarded.
+    refusals: Mapping[str, str] = {}
 
 
 @functools.cache
@@ -92,4 +94,13 @@ def find(base: type, settings: Settings) -> type[Interceptor] | None:
         name = ancestor.__module__.partition(".")[0]
         if name in libraries() and (kind := library(name).interceptors.get(ancestor.__name__)):
             return kind
+    return None
+
+
+def refusal(base: type) -> str | None:
+    """Why a class that `find` does not know cannot be guarded, if its library says so."""
+    for ancestor in base.__mro__:
+        name = ancestor.__module__.partition(".")[0]
+        if name in libraries() and (reason := library(name).refusals.get(ancestor.__name__)):
+            return reason
     return None

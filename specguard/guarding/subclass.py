@@ -18,7 +18,7 @@ from typing import Any
 from specguard.arrays import tf_graph
 from specguard.guarding import needs, wrappers
 from specguard.guarding.attachment import attached, prepare
-from specguard.guarding.library import find, libraries
+from specguard.guarding.library import find, libraries, refusal
 from specguard.guarding.settings import Settings, settings_of
 from specguard.report.text import escape
 from specguard.spec import dumps
@@ -66,6 +66,8 @@ def make_class(cls: type, settings: Settings, reducer: Callable[[Any, int], Any]
     kind = find(base, settings)
     if kind is None:
         name = escape(base.__name__)
+        if reason := refusal(base):
+            raise TypeError(f"specguard cannot guard {name}: {reason}")
         raise TypeError(
             f"specguard does not know {name}. Name the methods that carry its data:\n"
             f'    specguard.guard({name}, spec, insert="push", sample="sample")'

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import collections
+import functools
 import warnings
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, TypeVar
 
 from specguard.libraries import _envs
 from specguard.libraries._spaces import of_space
@@ -15,6 +16,7 @@ from specguard.spec.editing import changed
 from specguard.spec.field import child, walk
 from specguard.spec.widening import also, as_float64
 
+_T = TypeVar("_T")
 #: An env may make new agents for ever.
 _MOST_REMEMBERED = 8192
 
@@ -43,16 +45,27 @@ class Agents:
         self._spaces: dict[int, tuple[Any, Field | None]] = {}
         self.known: dict[Any, Kind] = {}
 
-    def meet(self, env: Any, agent: Any) -> Kind:
-        if len(self.known) >= _MOST_REMEMBERED:
-            self.known, self._spaces, self._kinds = {}, {}, {}
+    def meet(self, env: Any, live: Collection[Any]) -> bool:
+        """Look up those that are new, and say whether there were any."""
+        new = [agent for agent in live if agent not in self.known]
+        if new and len(self.known) >= _MOST_REMEMBERED:
+            self.known = {agent: self.known[agent] for agent in live if agent in self.known}
+            self._spaces, self._kinds = {}, {}
+        for agent in new:
+            self.known[agent] = self._kind_of(env, agent)
+        return bool(new)
+
+    def _kind_of(self, env: Any, agent: Any) -> Kind:
         written = {role: self._written_for(role, str(agent)) for role in self._written}
         fields = self.declared(env, agent) | {role: field for role, field in written.items() if field}
-        if "action" in fields:
-            fields["action"] = _envs.taken(fields["action"], _space(env, "action", agent))
-        fields["reward"] = as_float64(fields["reward"])
-        fields |= {role: also(fields[role], "bool") for role in ("terminated", "truncated")}
-        kind = self.known[agent] = self._kinds.setdefault(tuple(fields.items()), Kind(fields))
+        actions = _space(env, "action", agent)
+        key = type(actions), *fields.items()
+        if (kind := self._kinds.get(key)) is None:
+            if "action" in fields:
+                fields["action"] = _envs.taken(fields["action"], actions)
+            fields["reward"] = as_float64(fields["reward"])
+            fields |= {role: also(fields[role], "bool") for role in ("terminated", "truncated")}
+            kind = self._kinds[key] = Kind(fields)
         return kind
 
     def declared(self, env: Any, agent: Any) -> dict[str, Field]:
@@ -62,7 +75,7 @@ class Agents:
             "observation": observation,
             "next_observation": observation,
             "action": action,
-            "reward": Field(("float", "int"), getattr(_space(env, "reward", agent), "shape", ())),
+            "reward": _reward(getattr(_space(env, "reward", agent), "shape", ())),
             "terminated": _envs.FLAG,
             "truncated": _envs.FLAG,
         }
@@ -89,6 +102,11 @@ class Agents:
         return self._spaces[id(space)][1]
 
 
+@functools.lru_cache(maxsize=16)
+def _reward(shape: Any) -> Field:
+    return Field(("float", "int"), shape)
+
+
 def _space(env: Any, kind: str, agent: Any) -> Any:
     """None if the env has none to give. Asking must not warn or fail in a program that itself never asks."""
     with warnings.catch_warnings():
@@ -99,12 +117,16 @@ def _space(env: Any, kind: str, agent: Any) -> Any:
             return None
 
 
+def commonest(members: Mapping[str, _T]) -> tuple[_T | None, dict[str, _T]]:
+    """What most of the members have, and those that have something else."""
+    counts = collections.Counter(members.values())
+    usual = max(counts, key=counts.__getitem__, default=None)
+    return usual, {name: own for name, own in members.items() if own is not usual and own != usual}
+
+
 def group_of(fields: Mapping[str, Field], optional: bool = False) -> Field:
     """A group for these agents. Those of the commonest form go under `each`, so that they may come and go."""
-    if not fields:
-        return Field(fields={})
-    usual = collections.Counter(fields.values()).most_common(1)[0][0]
-    others = {name: field for name, field in fields.items() if field != usual}
+    usual, others = commonest(fields)
     return Field(
         fields={n: changed(f, optional=True) for n, f in others.items()} if optional else others, each=usual
     )

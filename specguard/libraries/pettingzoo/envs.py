@@ -16,7 +16,7 @@ from specguard.checking import Layout
 from specguard.guarding import Call, Interceptor, intercepts
 from specguard.libraries import _envs
 from specguard.libraries._spaces import strays
-from specguard.libraries.pettingzoo.agents import Agents, Kind, group_of
+from specguard.libraries.pettingzoo.agents import Agents, Kind, commonest, group_of
 from specguard.report import Report, Violation
 from specguard.spec import Field, Spec
 from specguard.spec.editing import changed
@@ -42,9 +42,9 @@ class ParallelEnv(Interceptor):
         listed = getattr(env, "possible_agents", None)
         possible = list(itertools.islice(() if listed is None else listed, _MOST_DECLARED))
         self._agents = Agents(given, self._names, possible)
-        #: By the roles of a record and the kind of each key in it; and by the fields, which many such have alike.
+        #: By the roles of a record and the keys in it; and by the kinds of those keys, which many such have alike.
         self._by_keys: dict[Any, Layout] = {}
-        self._by_fields: dict[Any, Layout] = {}
+        self._by_kinds: dict[Any, Layout] = {}
         self.guard.declare(self._declared(env, possible, given), "the spaces")
 
     def _declared(self, env: Any, possible: list[Any], given: Spec | None) -> Spec:
@@ -72,17 +72,17 @@ class ParallelEnv(Interceptor):
         result = call()
         if not _envs.is_tuple(self.guard, result, 2, "PettingZoo"):
             return result
-        live, name = _live(env), self._names["observation"]
+        live, name = self._live(env), self._names["observation"]
         record = {name: result[0]}
-        layout = self._layout(env, ("observation",), record, live)
+        layout = self._layout(("observation",), record)
         new = self.guard.sample(record, layout)
         self._warn(list(_left_out(record, live)), record, layout)
         return result if new is record else (new[name], result[1])
 
     @intercepts
     def step(self, env: Any, call: Call, actions: Any) -> Any:
-        live, name = _live(env), self._names["action"]
-        record = {name: self._taken(env, actions, live)}
+        live, name = self._live(env), self._names["action"]
+        record = {name: self._taken(actions, live)}
 
         def run(new: Any) -> Any:
             if new is record:
@@ -90,34 +90,49 @@ class ParallelEnv(Interceptor):
             mended = {agent: x for agent, x in new[name].items() if x is not record[name][agent]}
             return call.using(actions={**actions, **mended})
 
-        result = self.guard.insert(record, self._layout(env, ("action",), record, live), run)
+        result = self.guard.insert(record, self._layout(("action",), record), run)
         return (
             self._outcome(env, result, live)
             if _envs.is_tuple(self.guard, result, 5, "PettingZoo")
             else result
         )
 
-    def _taken(self, env: Any, actions: Any, live: Collection[Any]) -> Any:
+    def _live(self, env: Any, before: Collection[Any] = ()) -> dict[Any, None]:
+        """A copy of the env's agents, which it changes in place. Before the first reset there may be none."""
+        agents = getattr(env, "agents", None)
+        live = dict.fromkeys(() if agents is None else agents)
+        if self._agents.meet(env, (*before, *live)):
+            self._by_keys = {}
+        return live
+
+    def _taken(self, actions: Any, live: Collection[Any]) -> Any:
         """The actions that the env reads. Loops often pass one, or None, for an agent that has ended."""
         if not isinstance(actions, Mapping):
             return actions
         taken = {agent: x for agent, x in actions.items() if x is not None and agent in live}
         for agent, x in taken.items():
             if not isinstance(x, np.ndarray | np.generic | int):
-                kind = self._agents.known.get(agent) or self._agents.meet(env, agent)
-                taken[agent] = _envs.with_arrays(x, kind.action_arrays)
+                taken[agent] = _envs.with_arrays(x, self._agents.known[agent].action_arrays)
         return taken
 
     def _outcome(self, env: Any, result: Any, before: dict[Any, None]) -> Any:
         obs, rewards, terminated, truncated, info = result
         if isinstance(rewards, Mapping):
             rewards = {agent: _envs.as_reward(reward) for agent, reward in rewards.items()}
-        names, live = [self._names[role] for role in _OUTCOME], _live(env)
+        names, live = [self._names[role] for role in _OUTCOME], self._live(env, before)
         record = dict(zip(names, (obs, rewards, terminated, truncated), strict=True))
-        layout = self._layout(env, _OUTCOME, record, before | live)
+        layout = self._layout(_OUTCOME, record)
         new = self.guard.sample(record, layout)
-        stayed = live if live == before else [agent for agent in live if agent in before]
-        found = [*_left_out(record, stayed), *self._vanished(before, live, terminated, truncated)]
+        if live == before:
+            found = list(_left_out(record, live))
+        else:  # a new agent needs only an observation, and one that has ended only its last reward
+            stayed = [agent for agent in live if agent in before]
+            owed = (live, before, stayed, stayed)
+            found = [
+                v for name, own in zip(names, owed, strict=True) for v in _left_out({name: record[name]}, own)
+            ]
+            vanished = list(self._vanished(before, live, terminated, truncated))
+            found = [v for v in found if all(v.path[1] != other.path[1] for other in vanished)] + vanished
         self._warn(found, record, layout)
         if new is record:
             return result
@@ -146,22 +161,22 @@ class ParallelEnv(Interceptor):
             title = f"{self.guard.policy.subject} does not keep to PettingZoo's parallel API"
             self.guard.apply_policy(Report(warnings=tuple(found)), record, layout, "sample", title=title)
 
-    def _layout(
-        self, env: Any, roles: tuple[str, ...], record: dict[str, Any], live: Collection[Any]
-    ) -> Layout:
+    def _layout(self, roles: tuple[str, ...], record: dict[str, Any]) -> Layout:
         """The layout for the agents in this record. Other keys, such as "common" or "__all__", are ignored."""
-        known = self._agents.known
-        for agent in live:
-            if agent not in known:
-                self._agents.meet(env, agent)
-                known = self._agents.known
         members = [tuple(x) if isinstance(x, Mapping) else () for x in record.values()]
-        keys = (roles, len(known), *members)
+        keys = (roles, *members)
         if (layout := self._by_keys.get(keys)) is None:
-            if len(self._by_keys) > 64 * _MOST_LAYOUTS or len(self._by_fields) > _MOST_LAYOUTS:
-                self._by_keys, self._by_fields = {}, {}
-            kinds = [{str(key): known.get(key) for key in own} for own in members]
-            layout = self._by_keys[keys] = self._layout_of(dict(zip(roles, kinds, strict=True)))
+            if len(self._by_keys) > 64 * _MOST_LAYOUTS or len(self._by_kinds) > _MOST_LAYOUTS:
+                self._by_keys, self._by_kinds = {}, {}
+            known = self._agents.known
+            kinds = {
+                role: {str(key): known.get(key) for key in own}
+                for role, own in zip(roles, members, strict=True)
+            }
+            alike = tuple(_without_names(role, own) for role, own in kinds.items())
+            if (layout := self._by_kinds.get(alike)) is None:
+                layout = self._by_kinds[alike] = self._layout_of(kinds)
+            self._by_keys[keys] = layout
         return layout
 
     def _layout_of(self, kinds: Mapping[str, Mapping[str, Kind | None]]) -> Layout:
@@ -173,20 +188,19 @@ class ParallelEnv(Interceptor):
             ignored |= {(name, key) for key in members if key not in found}
             if unknown := [(name, key) for key, kind in members.items() if kind and key not in found]:
                 self.guard.policy.note_unchecked("its space has no counterpart in a spec", unknown)
-        root, ignore = Field(fields=fields), frozenset(ignored)
-        if (root, ignore) not in self._by_fields:
-            observations = self._names["observation"], self._names["next_observation"]
-            doubts = None if self.guard.settings.spec else strays(root, *observations)
-            self._by_fields[root, ignore] = Layout(
-                view=lambda own: changed(root, device=own.device), ignore=ignore, doubts=doubts
-            )
-        return self._by_fields[root, ignore]
+        root = Field(fields=fields)
+        observations = self._names["observation"], self._names["next_observation"]
+        doubts = None if self.guard.settings.spec else strays(root, *observations)
+        return Layout(
+            view=lambda own: changed(root, device=own.device), ignore=frozenset(ignored), doubts=doubts
+        )
 
 
-def _live(env: Any) -> dict[Any, None]:
-    """A copy of the env's agents, which it changes in place. Before the first reset there may be none."""
-    agents = getattr(env, "agents", None)
-    return dict.fromkeys(() if agents is None else agents)
+def _without_names(role: str, members: Mapping[str, Kind | None]) -> tuple[Any, ...]:
+    """All that decides the layout of one role's group. The names of the commonest agents do not."""
+    fields = {key: kind.fields[role] for key, kind in members.items() if kind and role in kind.fields}
+    usual, others = commonest(fields)
+    return role, usual, frozenset(others.items()), frozenset(members.keys() - fields.keys())
 
 
 def _is_set(flag: Any) -> bool:

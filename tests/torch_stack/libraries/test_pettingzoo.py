@@ -137,6 +137,32 @@ def test_a_live_agent_with_no_reward_gets_a_warning():
         env.step(ACTIONS)
 
 
+def test_a_new_agent_is_owed_an_observation_and_one_that_ends_its_reward():
+    env = specguard.guard(Scripted())
+    env.spaces["c"] = spaces.Discrete(2)
+    env.result = lambda result: env.agents.append("c")
+    with pytest.warns(SpecWarning, match=r"(?s)1 field has no value.*next_obs\.c"):
+        env.step(ACTIONS)
+    env.reset()
+    env.result = lambda result: (env.agents.remove("b"), result[2].update(b=True), result[1].pop("b"))
+    with pytest.warns(SpecWarning, match=r"(?s)1 field has no value.*reward\.b"):
+        env.step(ACTIONS)
+
+
+def test_live_agents_are_still_checked_when_the_old_ones_are_forgotten(monkeypatch):
+    monkeypatch.setattr("specguard.libraries.pettingzoo.agents._MOST_REMEMBERED", 2)
+    env = specguard.guard(Scripted())
+    env.step(ACTIONS)
+    env.spaces["c"], env.obs = spaces.Discrete(2), np.full(2, np.nan, np.float32)
+    env.result = lambda result: (env.agents.append("c"), result[0].update(c=0))
+    assert faults(env) == [("non_finite", ("next_obs", "a"))]
+
+
+def test_an_aec_env_is_refused_with_the_remedy():
+    with pytest.raises(TypeError, match="aec_to_parallel"):
+        specguard.guard(rps_v2.env())
+
+
 def test_a_little_outside_its_box_only_warns():
     env = specguard.guard(Scripted())
     env.obs = np.full(2, 1.1, np.float32)
