@@ -10,10 +10,11 @@ import numpy as np
 
 from specguard.arrays import PYTHON, Array, Shape, containers, describe, dtypes, ragged
 from specguard.checking import Leading, parse_leading
+from specguard.checking.steps import ALL
 from specguard.report import Path, warn
 from specguard.report.text import brackets, dotted, listing
 from specguard.spec import Field, Spec
-from specguard.spec.field import MAX_LEVELS
+from specguard.spec.field import MAX_FIELDS, MAX_LEVELS
 from specguard.spec.members import shared_by_members
 from specguard.spec.roles import by_name
 
@@ -44,6 +45,8 @@ class Inference:
 
     def __init__(self, bounds: bool = False, roles: bool = False, values: bool = True) -> None:
         self._lists = False
+        #: Whether the record is a batch with lists of rows, in which any other field may be a list too.
+        self._is_unstacked = False
         self._bounds, self._roles, self._values = bounds, roles, values
         self._root = _Seen()
         self._ignore: frozenset[Path] = frozenset()
@@ -61,8 +64,9 @@ class Inference:
 
         With `lists`, a list of numbers that is long, or differs in length, is an array with an open axis.
         """
-        self._ignore, self._lists = ignore, lists
-        self._add(self._root, record, (), parse_leading(leading), ())
+        self._ignore, self._lists, leading = ignore, lists, parse_leading(leading)
+        self._is_unstacked = lists and bool(leading) and _has_lists_of_rows(record, leading)
+        self._add(self._root, record, (), leading, ())
 
     def _add(self, seen: _Seen, value: Any, path: Path, leading: Leading, above: tuple[int, ...]) -> None:
         if value is None:
@@ -92,20 +96,13 @@ class Inference:
 
     def _add_list(self, seen: _Seen, value: Any, path: Path, leading: Leading) -> bool:
         """Read a list as an array. False if it may also be a tuple of fields, and is to be read as that too."""
-        rows = ragged.read(value) if ragged.is_list(value) else None
-        if rows is None or len(rows.shape) <= len(leading):
+        rows = _as_rows(value, leading)
+        if rows is None or not (len(rows.shape) > len(leading) or (self._is_unstacked and rows.samples)):
             return False
-        # Its items have leading axes of their own if it is a tuple of fields, such as an LSTM's two states.
-        parts = [describe(item) for item in value]
-        holds_arrays = any(part is not None and part.shape for part in parts)
-        if holds_arrays and type(value) in (list, tuple) and len(value) <= _LONGEST_TUPLE:
-            differ = len({part and (part.shape or ())[: len(leading)] for part in parts}) > 1
-            if not differ or len(rows.samples) > 1:
-                return False
         seen.listed = seen.listed or _Seen()
         # A list stands for an array only where an axis is open.
         own = rows.shape[len(leading) :]
-        shape = rows.shape if None in own else (*rows.shape[: len(leading)], None, *own[1:])
+        shape = rows.shape if None in own or not own else (*rows.shape[: len(leading)], None, *own[1:])
         if rows.samples:
             self._add_rows(seen.listed, rows, shape, path, leading)
         seen.listed.count += 1
@@ -181,9 +178,37 @@ class Inference:
         self.opaque += unknown
         known = {key: field for key, field in fields.items() if field is not None}
         come_and_go = not unknown and any(field.optional for field in known.values())
-        if come_and_go and (each := shared_by_members(known)) is not None:
-            return Field(each=each, optional=optional)
+        team = {key: field for key, field in known.items() if (key,) == ALL}
+        if come_and_go and (each := shared_by_members({k: known[k] for k in known if k not in team})):
+            return Field(fields=team, each=each, optional=optional)
         return Field(fields=known, extra="allow" if unknown else "forbid", optional=optional)
+
+
+def _as_rows(value: Any, leading: Leading) -> ragged.Ragged | None:
+    """A list as an array with the leading axes, unless it is likelier to be a tuple of fields."""
+    rows = ragged.read(value) if ragged.is_list(value) else None
+    if rows is None or len(rows.shape) < len(leading):
+        return None
+    # Its items have leading axes of their own if it is a tuple of fields, such as an LSTM's two states.
+    parts = [describe(item) for item in value]
+    holds_arrays = any(part is not None and part.shape for part in parts)
+    if holds_arrays and type(value) in (list, tuple) and len(value) <= _LONGEST_TUPLE:
+        differ = len({part and (part.shape or ())[: len(leading)] for part in parts}) > 1
+        if not differ or len(rows.samples) > 1:
+            return None
+    return rows
+
+
+def _has_lists_of_rows(record: Any, leading: Leading) -> bool:
+    groups, met = [record], {id(record)}
+    for group in groups:
+        for value in (containers.keyed(group) or {}).values():
+            if (rows := _as_rows(value, leading)) and rows.samples and len(rows.shape) > len(leading):
+                return True
+            if id(value) not in met and len(groups) < MAX_FIELDS:
+                groups.append(value)
+                met.add(id(value))
+    return False
 
 
 def _round_bounds(low: float, high: float, names: tuple[str, ...]) -> dict[str, Any]:

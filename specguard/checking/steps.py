@@ -54,7 +54,7 @@ class Flags(dict[Path, Mask]):
         own = self.get(() if self.is_shared else path)
         return own if own is not None and (self.is_shared or own.shape == other.shape) else None
 
-    def for_team(self) -> Mask:
+    def is_repeated(self) -> Mask:
         """The steps at which one array holds the same value for several agents, as [time, stream, 1]."""
         first = next(iter(self.values()))
         return np.asarray(
@@ -63,14 +63,16 @@ class Flags(dict[Path, Mask]):
 
 
 def all_agents_have(flags: list[Flags]) -> Mask:
-    """The steps at which each agent has one of these flags set."""
+    """The steps at which each agent has one of these flags set. Where there is an `__all__`, it decides."""
+    # A group may leave out the agents whose flag is unset.
+    named = {path: flag for own in flags for path, flag in own.items() if path}
     found = []
     for own in flags:
         either = (
             functools.reduce(
                 operator.or_, (x for other in flags if (x := other.matching(path, flag)) is not None)
             )
-            for path, flag in own.items()
+            for path, flag in (own if () in own else named).items()
         )
         found.append(np.all([flag.all(axis=2) for flag in either], axis=0))
         found += [own[ALL].all(axis=2)] if ALL in own else []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +28,8 @@ class Leaf:
     device: str | None
     #: Where the record has rows of different sizes, or a list. `array` is then their values, joined.
     rows: ragged.Ragged | None = None
+    #: The members of a lazy stack that lack it, and may not.
+    missing_in: Sequence[ragged.Index] = ()
 
     @property
     def shape(self) -> Shape | None:
@@ -43,10 +45,28 @@ class Walk:
         self.faults: list[Violation] = []
         self.unchecked: list[tuple[Path, str]] = []
         self._layout = layout
+        #: A batch whose rows differ in size has not been stacked, so its other fields may be lists too.
+        self._is_unstacked = False
         self._visit(root, record, (), None)
+        if self.faults and layout.leading and any(_is_list(leaf, record) for leaf in self.leaves):
+            self.leaves, self.faults, self.unchecked, self._is_unstacked = [], [], [], True
+            self._visit(root, record, (), None)
+        self.faults += [
+            replace(missing(leaf.field, leaf.path), index=leaf.missing_in[0])
+            for leaf in self.leaves
+            if leaf.missing_in and not layout.partial
+        ]
 
-    def _visit(self, field: Field, value: Any, path: Path, device: str | None) -> None:
-        device = field.device or device
+    def _visit(self, field: Field, value: Any, path: Path, device: str | None, is_each: bool = False) -> None:
+        first = len(self.leaves)
+        self._match(field, value, path, field.device or device)
+        if (field.optional or is_each) and (inside := self.leaves[first:]):
+            # A member of a lazy stack may lack all of this field, but not a part of it.
+            absent = set.intersection(*(set(leaf.rows.gaps if leaf.rows else ()) for leaf in inside))
+            for leaf in inside:
+                leaf.missing_in = [row for row in leaf.missing_in if row not in absent]
+
+    def _match(self, field: Field, value: Any, path: Path, device: str | None) -> None:
         if value is None:
             if not (field.optional or is_blank(field) or (self._layout.partial and path)):
                 self._wrong(field, value, path, "None in place of data")
@@ -77,15 +97,13 @@ class Walk:
                 self._visit(field.one_of[branch[0]], branch[1], (*path, branch[0]), device)
 
     def _takes_list(self, field: Field, value: Any) -> bool:
-        return self._layout.lists and ragged.is_list(value) and has_open_axis(field)
+        return self._layout.lists and ragged.is_list(value) and (self._is_unstacked or has_open_axis(field))
 
     def _rows(self, field: Field, value: Any, path: Path, device: str | None) -> bool:
         rows = ragged.read(value, dtypes.members(field.dtype or ()), (*self._layout.leading, *field.shape))
         if rows is None:
             return False
-        self.leaves.append(Leaf(path, field, rows.flat, device, rows))
-        if rows.gaps and not (field.optional or self._layout.partial):
-            self.faults.append(replace(missing(field, path), index=rows.gaps[0]))
+        self.leaves.append(Leaf(path, field, rows.flat, device, rows, rows.gaps))
         # Joining the rows has moved the elements along the fixed axes in front of an uneven one.
         ends = zip(reversed(field.shape), reversed(rows.shape), reversed(rows.flat.shape or ()), strict=False)
         is_moved = any(isinstance(dim, int) and size == dim != joined for dim, size, joined in ends)
@@ -121,7 +139,7 @@ class Walk:
         strays = [name for name in given if name not in fields and (*path, name) not in self._layout.ignore]
         if group.each is not None:
             for name in strays:
-                self._visit(group.each, given[name], (*path, name), device)
+                self._visit(group.each, given[name], (*path, name), device, is_each=True)
             strays = []
         meant = {name: nearest(name, absent[:200]) for name in strays[:_MOST_SUGGESTIONS] if absent}
         slips = {right: wrong for wrong, right in meant.items() if right is not None}
@@ -140,6 +158,10 @@ class Walk:
     def _wrong(self, field: Field, value: Any, path: Path, problem: str) -> None:
         hint = hints.structure(field, value)
         self.faults.append(Violation("structure", path, str(field), sketch(value), hint, None, problem))
+
+
+def _is_list(leaf: Leaf, record: Any) -> bool:
+    return leaf.rows is not None and ragged.is_list(containers.get(record, leaf.path))
 
 
 def has_open_axis(field: Field) -> bool:

@@ -133,6 +133,9 @@ class Counters:
         mine = object()
         return len(self._said) < _MOST_KEYS and self._said.setdefault(key, mine) is mine
 
+    def has_said(self, key: Hashable) -> bool:
+        return key in self._said
+
     def snapshot(self) -> Stats:
         state, adaptations = self.state(), dict[str, dict[str, int]]()
         for (name, adapter), count in state["adaptations"].items():

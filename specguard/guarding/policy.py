@@ -18,6 +18,8 @@ from specguard.report.results import how_to_ignore
 from specguard.report.text import dotted, escape, listing, plural
 
 _LOG = logging.getLogger("specguard")
+#: One kind of fault is reported for at most this many members of a group.
+_MOST_ALIKE = 16
 _GUESSED = (
     "The spec was learned from the first insert, which may be the wrong one. Pass a spec {} to be sure."
 )
@@ -114,13 +116,7 @@ class Policy:
             if late and action == "raise" and not late.may_raise:
                 return True
             saved = "" if report.ok or late else self._quarantine(record, layout, report, title)
-            # Values and sizes vary from call to call, and do not make a fault a new one.
-            news = [
-                f
-                for f in found
-                if action == "raise" or counters.first_time((direction, f.code, f.path, f._cause or f.rule))
-            ]
-            if news:
+            if action == "raise" or self._has_news(found, direction):
                 prefix = AUTOMATIC.get(counters)
                 doubt = (
                     _GUESSED.format(f"with {prefix}" if prefix else "to guard()")
@@ -143,6 +139,17 @@ class Policy:
         for at, reason in enumerate(reasons):
             self.note_unchecked(reason, [path for path, why in report.unchecked if why == reason], at > 0)
         return not found or action == "warn"
+
+    def _has_news(self, found: Iterable[Violation], direction: str) -> bool:
+        """Values and sizes vary, and do not make a fault a new one. Nor, for long, do agents' names."""
+        news = False
+        for fault in found:
+            kind = direction, fault.code, fault._cause or fault.rule, fault.path[:1]
+            if not self._counters.has_said((kind, _MOST_ALIKE - 1)) and self._counters.first_time(
+                (kind, fault.path)
+            ):
+                news |= any(self._counters.first_time((kind, slot)) for slot in range(_MOST_ALIKE))
+        return news
 
     def note_adaptations(self, changes: Iterable[tuple[Path, str]]) -> None:
         self._counters.count("adapted")

@@ -91,7 +91,10 @@ class Table:
             raise SourceError(f"none of its arrays ({names}) is in the spec, so nothing was checked")
         self._require_most()
         spec = None if self.spec is None else conventions.arrays_only(self.spec)
-        layout = Layout(order=order if "time" in self.leading else Order.NONE, ignore=self.ignore)
+        lists = any(self._holds_cells(path, column) for path, column in self._read.items())
+        layout = Layout(
+            order=order if "time" in self.leading else Order.NONE, ignore=self.ignore, lists=lists
+        )
         return Source(kind, spec, self.rows, self.chunks(ahead=True), layout, self.skipped, None, assumed)
 
     def _require_most(self) -> None:

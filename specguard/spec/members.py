@@ -11,11 +11,15 @@ import numpy as np
 from specguard.spec.editing import changed
 from specguard.spec.field import Field, children, with_children
 
+#: This many optional keys of one form are members, whatever their names.
+_MANY = 24
+
 
 def shared_by_members(fields: Mapping[str, Field]) -> Field | None:
-    """One field for all of them, if their names are numbered, as `agent_0` is, and they have one form."""
+    """One field for all of them, if they have one form and are numbered, as `agent_0` is, or many come and go."""
     stems = {re.sub(r"\d+", "#", name) for name in fields}
-    if len(fields) < 2 or len(stems) > len(fields) / 2 or not all("#" in stem for stem in stems):
+    are_numbered = 0 < len(stems) <= len(fields) / 2 and all("#" in stem for stem in stems)
+    if not are_numbered and sum(field.optional for field in fields.values()) < _MANY:
         return None
     try:
         return functools.reduce(_either, (changed(field, optional=False) for field in fields.values()))

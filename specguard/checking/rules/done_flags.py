@@ -11,7 +11,7 @@ import numpy as np
 from specguard.checking.evidence.excerpt import Excerpt
 from specguard.checking.quick import QuickTest
 from specguard.checking.rules.base import NO_ROLE, Finding, Rule, Window, how_many
-from specguard.checking.steps import END_FLAGS, all_agents_have
+from specguard.checking.steps import ALL, END_FLAGS, Flags, Mask, all_agents_have
 from specguard.report import Path
 
 
@@ -38,13 +38,17 @@ class DoneFlags(Rule):
                 may = np.any([x.any(axis=2) for flags in causes for x in flags.values()], axis=0)[..., None]
             elif not done.is_shared and (len(own) < 2 or all(flags.is_shared for flags in causes)):
                 may = flag
+            elif path:
+                may = may | _has_team_ended(causes, path)[..., None]
             # An array may repeat for each agent what holds for the team, so that only warns.
-            doubtful = done.for_team() & (must != must[..., :1]).any(axis=2, keepdims=True)
-            for wrong, expected, actual in (
-                (must & ~flag, "true, as the episode ended", "false"),
-                (flag & ~may & (len(causes) == 2), "false, like terminated and truncated", "true"),
+            doubtful = done.is_repeated() & (must != must[..., :1]).any(axis=2, keepdims=True)
+            # So does a `done` that may have stayed set, in the place that an array keeps for an agent that has left.
+            is_padded = np.asarray(flag.shape[2] > 1)
+            for wrong, weak, expected, actual in (
+                (must & ~flag, doubtful, "true, as the episode ended", "false"),
+                (flag & ~may & (len(causes) == 2), is_padded, "false, like terminated and truncated", "true"),
             ):
-                window.report_agents(self, "done", path, wrong, doubtful, expected, actual)
+                window.report_agents(self, "done", path, wrong, weak, expected, actual)
 
     def write_quick_test(self, code: QuickTest, state: str) -> str:
         code.require_unset(*END_FLAGS)
@@ -69,3 +73,10 @@ class DoneFlags(Rule):
             )
             actual = f"the opposite, in {how_many(wrong)}"
             yield self.finding(excerpt.roles["done"], wrong, f"{names[1]} or {names[2]}", actual, hint)
+
+
+def _has_team_ended(causes: list[Flags], path: Path) -> Mask:
+    """What else may set the `done` at `path`: `__all__` for an agent, and all agents for `__all__`."""
+    if path == ALL:
+        causes = [Flags({key: flag for key, flag in flags.items() if key != ALL}) for flags in causes]
+    return all_agents_have([flags for flags in causes if flags]) if any(causes) else np.zeros((1, 1), bool)

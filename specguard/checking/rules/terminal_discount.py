@@ -30,7 +30,7 @@ class TerminalDiscount(Rule):
                 else terminated.matching(path, flag)
             )
             if ended is not None:
-                doubtful = discounted.for_team() & ~ended.all(axis=2, keepdims=True)
+                doubtful = discounted.is_repeated() & ~ended.all(axis=2, keepdims=True)
                 window.report_agents(
                     self, "discount", path, ended & flag, doubtful, "0", "a non-zero discount"
                 )

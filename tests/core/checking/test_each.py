@@ -1,6 +1,7 @@
 """Groups whose keys vary, and end flags for each agent."""
 
 import collections
+import itertools
 import json
 import pickle
 
@@ -152,6 +153,33 @@ def test_numbered_keys_that_come_and_go_are_inferred_as_each():
     assert fields["parts"].each is None
 
 
+def test_infer_keeps_the_teams_flag_beside_the_agents():
+    inference = Inference()
+    for agents in (("car_0", "car_1"), ("car_1", "car_2")):
+        inference.add(step(*agents))
+    assert inference.spec().fields["done"] == SPEC.fields["done"]
+
+
+def test_many_keys_that_come_and_go_are_learned_as_each_whatever_their_names():
+    memory = specguard.guard(Memory(), insert="push")
+    names = [first + second for first in "abcdefghij" for second in "klmnopqrst"]
+    for pair in itertools.pairwise(names):
+        memory.push({"obs": step(*pair)["obs"]})
+    assert len(specguard.stats(memory).notes) < 50
+    with pytest.raises(ValidationError, match=r"obs\.new"):
+        memory.push({"obs": step("new", size=(2, 2))["obs"]})
+
+
+def test_agents_that_keep_coming_do_not_each_get_a_warning():
+    memory = specguard.guard(Memory(), SPEC, insert="push", on_violation="warn")
+    with pytest.warns(specguard.SpecWarning) as caught:
+        for t in range(60):
+            memory.push({**step(), "obs": {f"car_{t}": np.full(2, np.nan, np.float32)}})
+    assert (len(caught), specguard.stats(memory).warned) == (16, 60)
+    with pytest.warns(specguard.SpecWarning, match="bounds"):
+        memory.push({**step(), "obs": {"car_60": np.full(2, 9, np.float32)}})
+
+
 def test_a_stored_source_is_checked_member_by_member(tmp_path):
     bad = np.zeros((5, 2), np.float32)
     bad[3, 1] = 9
@@ -222,11 +250,41 @@ def test_one_done_for_the_team_may_mean_any_or_all(form, terminated, truncated, 
     assert [done for done in (False, True) if specguard.check({**record, "done": done}, spec)] == allowed
 
 
-@pytest.mark.parametrize(("done", "faults", "warnings"), [((1, 0), 0, 0), ((0, 1), 2, 0), ((0, 0), 0, 1)])
+@pytest.mark.parametrize(("done", "faults", "warnings"), [((1, 0), 0, 0), ((0, 1), 1, 1), ((0, 0), 0, 1)])
 def test_an_array_of_flags_that_may_be_the_teams_only_warns(done, faults, warnings):
     record = dict(zip(FLAGS, np.array([(1, 0), (0, 0), done], bool), strict=True))
     report = specguard.check(record, flags_spec(**dict.fromkeys(FLAGS, "bool[2]")))
     assert (len(report.violations), len(report.warnings)) == (faults, warnings)
+
+
+def test_done_may_stay_set_for_an_agent_that_an_array_keeps_a_place_for():
+    record = dict(zip(FLAGS, np.array([(0, 1, 0), (0, 0, 0), (1, 1, 0)], bool), strict=True))
+    report = specguard.check(record, flags_spec(**dict.fromkeys(FLAGS, "bool[3]")))
+    assert report.ok and "for agent 0" in report.warnings[0].actual
+
+
+@pytest.mark.parametrize(
+    ("flags", "wrong"),
+    [
+        (((1, 0, 0), (0, 1, 0), (1, 1, 1)), []),
+        (((0, 0, 0), (0, 0, 1), (1, 1, 1)), []),
+        (((1, 0, 0), (0, 0, 0), (1, 0, 1)), ["__all__"]),
+        (((1, 0, 0), (0, 0, 0), (1, 1, 0)), ["b"]),
+        (((1, 1, 1), (0, 0, 0), (1, 1, 0)), ["__all__"]),
+    ],
+)
+def test_the_teams_flag_and_the_agents_flags_account_for_each_other(flags, wrong):
+    groups = [dict(zip(("a", "b", "__all__"), map(bool, own), strict=True)) for own in flags]
+    spec = flags_spec(**dict.fromkeys(FLAGS, Field(each="bool")))
+    record = dict(zip(FLAGS, groups, strict=True))
+    assert found(record, spec) == [("trajectory", ("done", key)) for key in wrong]
+
+
+def test_an_agent_that_one_group_leaves_out_has_not_ended():
+    spec = flags_spec(terminated=Field(each="bool"), truncated=Field(each="bool"), done="bool")
+    record = {"terminated": agents(1), "truncated": agents(0, 0), "done": False}
+    assert found(record, spec) == []
+    assert found({**record, "truncated": agents(0, 1)}, spec) == [("trajectory", ("done",))]
 
 
 def test_each_agents_discount():

@@ -95,6 +95,22 @@ def test_infer():
     assert specguard.infer({"state": state}, leading=("batch",)).fields["state"].kind == "tuple"
 
 
+def test_beside_lists_of_rows_any_field_may_be_a_list():
+    batch = {**GOOD, "reward": [0.5, 1, 0.0], "prompt": ["a", "b", "c"]}
+    spec = specguard.infer(batch, leading=("batch",))
+    assert spec.fields["prompt"] == Field("string")
+    validator = specguard.Validator(spec, leading=("batch",))
+    assert all(validator.check(batch).ok for _ in range(4))
+    assert verdict(validator.check({**batch, "reward": [0, 0, np.nan]})) == [
+        ("non_finite", ("reward",), (2,))
+    ]
+    assert verdict(validator.check({**batch, "reward": [0, 0]})) == [("batch_axis", ("reward",), None)]
+    stacked = {"tokens": np.zeros((3, 2), int), "log_probs": np.zeros((3, 2)), "prompt": np.array(["a"] * 3)}
+    assert verdict(validator.check({**batch, **stacked})) == [("structure", ("reward",), None)]
+    with pytest.raises(ValueError, match="lacks the leading axes"):
+        specguard.infer({**batch, **stacked}, leading=("batch",))
+
+
 def test_adapt_still_makes_an_array_where_it_can():
     assert specguard.adapt({"tokens": [1], "log_probs": [0.0]}, SPEC)["tokens"].dtype == np.int32
     assert specguard.adapt(GOOD, SPEC, leading=("batch",)) is GOOD
@@ -131,11 +147,13 @@ def test_a_guard_reads_them(adapt):
         memory.push([1, 100], [-0.5, -0.5])
 
 
-def test_the_commands_read_them_in_a_pickled_list_of_steps(tmp_path, monkeypatch):
+@pytest.mark.parametrize("columns", [False, True])
+def test_the_commands_read_them_in_pickled_steps_or_columns(columns, tmp_path, monkeypatch):
     def run(*arguments, last):
         steps = [{"tokens": [1] * size, "log_probs": [-0.5] * size} for size in (2, 0, 90)]
         steps[2]["log_probs"][70] = last
-        (tmp_path / "steps.pkl").write_bytes(pickle.dumps(steps))
+        saved = {key: [step[key] for step in steps] for key in SPEC.fields} if columns else steps
+        (tmp_path / "steps.pkl").write_bytes(pickle.dumps(saved))
         return CliRunner().invoke(main, [*arguments, "steps.pkl"], catch_exceptions=False)
 
     monkeypatch.chdir(tmp_path)

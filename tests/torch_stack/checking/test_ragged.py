@@ -197,3 +197,21 @@ def test_rows_on_an_accelerator_are_reduced_there(place, values):
         memory.push(bad)
         specguard.stats(memory)
     assert verdict(caught.value.report) == [("non_finite", ("x",), (1, 1))]
+
+
+def test_a_member_of_a_lazy_stack_may_lack_a_whole_agent_or_optional_group_but_not_a_part():
+    def stack(*groups):
+        return lazy_stack([TensorDict({"obs": group}, []) for group in groups])
+
+    def found(record, field):
+        return verdict(specguard.check(record, Spec({"obs": field}), leading=("batch",)))
+
+    x, car = torch.ones(2), Field(fields={"at": "float32[2]", "speed": "float32[2]"})
+    cars = stack({"car_0": x}, {"car_1": x})
+    assert specguard.check(cars, specguard.infer(cars, leading=("batch",)), leading=("batch",)).ok
+    whole = {"at": x, "speed": x}
+    for field in (Field(each=car), Field(fields={"a": Field(fields=car.fields, optional=True)})):
+        assert found(stack({"a": whole}, {}), field) == []
+        assert found(stack({"a": whole}, {}, {"a": {"at": x}}), field) == [
+            ("missing_field", ("obs", "a", "speed"), (2,))
+        ]
