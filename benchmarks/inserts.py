@@ -111,8 +111,8 @@ def many_envs(envs=4096):
     row("  a bare twin", twin, "the bare insert", bare, f"{twin / bare:.3f}x the time")
 
 
-#: A stand-in for one step of an Atari env with the usual wrappers: four frames of an emulator at 6,000 a second.
-ATARI_STEP = 4 / 6000 * 1e6
+#: Microseconds that stand in for one step of an Atari env with the usual wrappers. Pong took 520 with ale-py 0.12.
+ATARI_STEP = 500
 
 
 def frames():
@@ -134,16 +134,14 @@ def frames():
     }
     spec = Spec({**fields, "next_obs": stack, "done": "bool"}, roles=ROLES)
     guarded = specguard.guard(Memory, spec, insert="push")(1000)
-    # As many steps as make one excerpt for the reviews and the rest that follows it.
-    ours, bare = in_turns(lambda: [next(run) for _ in range(16)], 16384, guarded.push, Memory(1000).push)
-    with_guard = ATARI_STEP + ours - bare
-    at_most(
-        "an Atari frame stack into a deque, with roles",
-        with_guard,
-        "a stand-in for the env",
-        ATARI_STEP,
-        target(1.01, 1.02),
+    # The reviews take in 8,192 steps, and then rest for 31 times as many.
+    first, rest = (
+        np.subtract(*in_turns(lambda: [next(run) for _ in range(16)], turns, guarded.push, Memory(1000).push))
+        for turns in (512, 31 * 512)
     )
+    ours, work = ATARI_STEP + (first + 31 * rest) / 32, "an Atari frame stack into a deque, with roles"
+    at_most(work, ours, "a stand-in for the env", ATARI_STEP, target(1.01, 1.02))
+    print(f"  added: {first:.1f} us in the first 8,192 steps, and {rest:.1f} us in the rest")
 
 
 if __name__ == "__main__":
