@@ -51,7 +51,7 @@ def read(kind: str, value: Any, unwrap: Unwrap, request: Request) -> Source:
         # Numbers on the way down stay, since they may say which rows are filled.
         numbers = {p[-1:]: c for p, c in columns.items() if not c.shape and p[:-1] == home[: len(p) - 1]}
         columns, lists = {**numbers, **nesting.below(home, columns)}, nesting.below(home, lists)
-    for path in [path for path in lists if _is_column(path, lists, columns, declared)]:
+    for path in [path for path in lists if _is_column(path, lists, columns, declared, unwrap)]:
         columns[path] = _cells(lists.pop(path), unwrap)
     has_rows = any(c.shape and path[0] in declared for path, c in columns.items() if path)
     of_steps = {path: items for path, items in lists.items() if not _is_log(items, unwrap)}
@@ -162,13 +162,17 @@ def _is_log(items: list[Any], unwrap: Unwrap) -> bool:
     )
 
 
-def _is_column(path: Path, lists: dict[Path, list[Any]], columns: dict[Path, Column], declared: Any) -> bool:
+def _is_column(
+    path: Path, lists: dict[Path, list[Any]], columns: dict[Path, Column], declared: Any, unwrap: Unwrap
+) -> bool:
     """Whether a list holds one field of each step, as in `{"obs": [...], "action": [...]}`."""
     if declared or not path:
         return bool(path) and path[0] in declared
     lengths = {len(items) for items in lists.values()}
-    # One vector beside a list of steps is likelier to be their priorities than a field.
+    # One vector beside a list of steps is likelier to be their priorities than a field. A bare array is no step.
     wide = {column.shape[0] for column in columns.values() if len(column.shape) > 1}
+    if not wide and lists[path] and getattr(unwrap(lists[path][0]), "shape", None):
+        wide = {column.shape[0] for column in columns.values() if column.shape}
     return len(lengths) == 1 and (len(lists) > 1 or wide == lengths)
 
 

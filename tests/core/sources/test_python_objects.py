@@ -125,3 +125,9 @@ def test_a_deque_whose_last_step_is_pickled_by_itself_is_read(tmp_path, count):
 def test_a_pickle_whose_arrays_lie_outside_it_is_not_called_damaged(tmp_path):
     (tmp_path / "memory.pkl").write_bytes(pickle.dumps([step(0)], 5, buffer_callback=[].append))
     assert Checked(tmp_path, SPEC, tmp_path / "memory.pkl").refused("saved outside it")
+
+
+def test_a_list_of_ragged_arrays_beside_a_vector_is_a_field_and_not_the_steps(tmp_path):
+    columns = {"x": [np.ones(n, "f") for n in (2, 3, 4)], "r": np.array([1, np.nan, 2], "f")}
+    (fault,) = specguard.audit(saved(tmp_path, columns)).violations
+    assert (fault.code, fault.path) == ("non_finite", ("r",))
