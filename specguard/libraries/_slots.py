@@ -93,16 +93,21 @@ class Slots:
         return Spec(map_fields(Field(fields=fields), agreeing))
 
     def with_leading(self, record: dict[str, Any], leading: Leading) -> dict[str, Any]:
-        """`record` with the axis of one env given to the arrays that lack it, as the copy would give it."""
-        if leading != (1,):
+        """One env's `record` with the axes of size 1 that the copy would give it."""
+        if leading not in ((), (1,)):
             return record
         root, changes = Field(fields=self.stored), {}
         for path, leaf in containers.leaves(record):
             slot, shape = at(root, path), getattr(leaf, "shape", None)
-            if slot is None or shape is None or slot.kind != "array" or tuple(shape) == (1, *slot.shape):
+            if slot is None or slot.kind != "array":
                 continue
-            if _trimmed(shape) == _trimmed(slot.shape):
-                changes[path] = leaf.reshape((1, *slot.shape))
+            whole: Any = (*leading, *slot.shape)
+            if type(leaf) in (bool, int, float) and _is_single(slot.shape):
+                field = at(Field(fields=self.written), path) or slot
+                dtype = dtypes.fitting(leaf, dtypes.members(field.dtype or ()))
+                changes[path] = np.array(leaf, dtypes.on_host(dtype) if dtype else None).reshape(whole)
+            elif shape is not None and tuple(shape) != whole and _trimmed(shape) == _trimmed(slot.shape):
+                changes[path] = leaf.reshape(whole)
         return containers.replace(record, changes)
 
     def layout(

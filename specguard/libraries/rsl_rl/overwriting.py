@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 from specguard.arrays import containers, memory
 from specguard.arrays.devices import is_capturing
@@ -23,10 +23,17 @@ _INSERTS, _NEEDED = 8, 2
 #: A program may go on acting and never insert, as in an evaluation.
 _MOST_ASSIGNMENTS, _MOST_COPIES = 64, 4
 _HINT = (
-    "The env writes its next observation into the tensor that the policy acted on, so action t is stored with "
-    "observation t+1.\nFix: have the env return a new tensor from step() and get_observations():\n"
+    "The env writes its next observation into the one that the policy acted on, so action t is stored with "
+    "observation t+1.\nFix: have the env return a new TensorDict of new tensors from step() and get_observations():\n"
     '    return TensorDict({"policy": self.obs_buf.clone()}, batch_size=[self.num_envs])'
 )
+
+
+class _Copy(NamedTuple):
+    observation: Any
+    path: Path
+    tensor: Any
+    values: Any
 
 
 class _Assignments:
@@ -57,8 +64,10 @@ class Overwriting:
         self.is_watching = guard.runs(rules.ReusedArray.name)
         self._hook: _Assignments | None = None
         self._inserts = self._assignments = 0
-        #: By the id of a transition, each tensor of the observation that it was given last, with a copy.
-        self._copies: dict[int, list[tuple[Any, Any]]] = {}
+        #: By the id of a transition, the tensors of the observation that it was given last.
+        self._copies: dict[int, list[_Copy]] = {}
+        #: The observation of the insert before.
+        self._previous: Any = None
         self._changes: dict[Path, int] = {}
 
     def assigned(self, transition: Any, observation: Any) -> None:
@@ -66,16 +75,21 @@ class Overwriting:
         if self._assignments > _MOST_ASSIGNMENTS:
             self._stop()
         elif id(transition) in self._copies or len(self._copies) < _MOST_COPIES:
-            tensors = [leaf for _, leaf in containers.leaves(observation) if _is_tensor(leaf)]
-            self._copies[id(transition)] = [(tensor, tensor.detach().clone()) for tensor in tensors]
+            self._copies[id(transition)] = [
+                _Copy(observation, path, leaf, leaf.detach().clone())
+                for path, leaf in containers.leaves(observation, (_FIELD,))
+                if _is_tensor(leaf)
+            ]
 
     def check(self, transition: Any, record: dict[str, Any], layout: Layout) -> None:
         """Call this before each insert, for as long as `is_watching`."""
-        pairs, self._copies = [pair for pairs in self._copies.values() for pair in pairs], {}
+        copies, self._copies = [copy for copies in self._copies.values() for copy in copies], {}
+        observation = getattr(transition, _FIELD, None)
+        is_reused, self._previous = observation is self._previous, observation
         self._inserts += 1
         if self._hook is None:
             self._start(type(transition))
-        for path in _changed(record.get(_FIELD), pairs):
+        for path in _changed(observation, copies, is_reused):
             self._changes[path] = self._changes.get(path, 0) + 1
         paths = [path for path, count in self._changes.items() if count >= _NEEDED]
         if paths or self._inserts >= _INSERTS:
@@ -92,7 +106,7 @@ class Overwriting:
         own = next((base for base in cls.__mro__ if base.__module__.partition(".")[0] == "rsl_rl"), None)
         hook = vars(own).get(_FIELD) if own else None
         if own is None or (hasattr(cls, _FIELD) and not isinstance(hook, _Assignments)):
-            self.is_watching = False
+            self._stop()
             reason = "overwritten observations are not looked for: the steps come in a class of their own"
             self._guard.counters.note(rules.ReusedArray.name, reason)
             return
@@ -102,20 +116,30 @@ class Overwriting:
         weakref.finalize(self, self._hook.leave_if_unwatched)
 
     def _stop(self) -> None:
-        self.is_watching, self._copies = False, {}
+        self.is_watching, self._copies, self._previous = False, {}, None
         if self._hook is not None:
             self._hook.watchers.discard(self)
             self._hook.leave_if_unwatched()
 
 
-def _changed(observation: Any, pairs: list[tuple[Any, Any]]) -> list[Path]:
-    """The parts of the observation that differ from their copies. NaN that was there before is no change."""
+def _changed(observation: Any, copies: list[_Copy], is_reused: bool) -> list[Path]:
+    """The parts of the observation that differ from their copies. NaN that was there before is no change.
+
+    An env that reuses one TensorDict may put new tensors in it. In a new one, that is the program's own doing.
+    """
+
+    def was(copy: _Copy, path: Path, leaf: Any) -> bool:
+        if not _is_tensor(leaf) or (leaf.shape, leaf.device) != (copy.values.shape, copy.values.device):
+            return False
+        is_replaced = is_reused and copy.observation is observation and copy.path == path
+        return is_replaced or memory.region(leaf) == memory.region(copy.tensor)
+
     return [
         path
         for path, leaf in containers.leaves(observation, (_FIELD,))
         if any(
-            memory.region(leaf) == memory.region(tensor) and ((tensor != copy) & (copy == copy)).any()
-            for tensor, copy in pairs
+            was(copy, path, leaf) and ((leaf != copy.values) & (copy.values == copy.values)).any()
+            for copy in copies
         )
     ]
 

@@ -1,5 +1,6 @@
 """rsl_rl's storages, used by hand."""
 
+import contextlib
 import gc
 
 import pytest
@@ -243,6 +244,18 @@ class TestOverwriting:
         with pytest.raises(ValidationError, match="overwritten"):
             loop(strict := rollout(device=device, strict=True), device, "in place")
         assert (quiet.step, strict.step) == (STEPS, 2)
+
+
+@pytest.mark.parametrize("is_reused", [True, False])
+def test_a_new_tensor_in_the_observation_is_a_mistake_only_if_the_env_reuses_its_tensordict(is_reused):
+    storage, observation = rollout(strict=True), groups(torch.randn(ENVS, 3))
+    with pytest.raises(ValidationError, match="overwritten") if is_reused else contextlib.nullcontext():
+        for _ in range(STEPS):
+            transition = step()
+            transition.observations = observation if is_reused else groups(torch.randn(ENVS, 3))
+            transition.observations["policy"] = torch.randn(ENVS, 3)
+            storage.add_transition(transition)
+    assert storage.step == (2 if is_reused else STEPS)
 
 
 def test_the_transition_class_is_left_as_it_was():

@@ -43,6 +43,17 @@ def faults(function, *args, **kwargs):
     return [(fault.code, *fault.path) for fault in caught.value.report.violations]
 
 
+@pytest.mark.parametrize("rows", [(), (1,)])
+@pytest.mark.parametrize("spec", [None, Spec({"actions": "int64", "rewards": "float32"})])
+def test_one_env_may_give_a_single_number_without_its_axis(rows, spec):
+    made = memory(spec, envs=1, strict=True)
+    for reward in (0.5, 1, torch.tensor(2.0)):
+        made.add_samples(**step(*rows, actions=2, rewards=reward))
+    assert made.tensors["rewards"][:3].flatten().tolist() == [0.5, 1, 2]
+    assert faults(made.add_samples, **step(*rows, rewards=float("nan"))) == [("non_finite", "rewards")]
+    assert faults(made.add_samples, **step(*rows, actions=0.5)) == [("dtype", "actions")]
+
+
 def test_steps_may_come_for_all_envs_for_some_or_for_one():
     made = memory(strict=True)
     for rows in ((ENVS,), (3,), (1,), (), (), (2,)) * 3:
