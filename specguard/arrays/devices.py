@@ -54,6 +54,10 @@ class Reductions:
         """The least or the greatest element and its position. The first NaN counts as both."""
         raise NotImplementedError
 
+    def element(self, flat: Any, position: Any) -> Any:
+        """torch would wait for an index that has no axes, and lacks `take` on some devices."""
+        return flat[position[None]][0]
+
     def fingerprints(self, x: Any) -> Any:
         """An integer for each row along the last axis, equal for rows with the same bytes."""
         raise NotImplementedError

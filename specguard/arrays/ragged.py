@@ -11,7 +11,7 @@ import functools
 import itertools
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from specguard.arrays.recognition import describe
 from specguard.arrays.stacks import Unstacked
 
 Index = tuple[int, ...]
+Locator = Callable[[Index], Index]
 #: What `Array.hidden` says to code that needs rows of one size.
 UNEVEN = "rows that differ in size"
 _MOST_AXES = 32
@@ -46,6 +47,10 @@ class Ragged:
 
     def locate(self, index: Index) -> Index:
         """Where an element of `flat` lies in the rows."""
+        return self.locator()(index)
+
+    def locator(self) -> Locator:
+        """`locate` for later. It keeps none of the values alive, and reads from a device only when it is called."""
         raise NotImplementedError
 
     def has_rows_of(self, other: Ragged) -> bool:
@@ -74,10 +79,15 @@ class _Jagged(Ragged):
     def sizes(self, axis: int) -> Mapping[Index, int]:
         return {(row,): end - start for row, (start, end) in enumerate(itertools.pairwise(self._ends))}
 
-    def locate(self, index: Index) -> Index:
-        place = index[self._axis] + self._start
-        row = bisect.bisect_right(self._ends, place) - 1
-        return (row, *index[1 : self._axis], place - self._ends[row], *index[self._axis + 1 :])
+    def locator(self) -> Locator:
+        offsets, axis, start = self._offsets.clone(), self._axis, self._start
+
+        def locate(index: Index) -> Index:
+            place, ends = index[axis] + start, offsets.tolist()
+            row = bisect.bisect_right(ends, place) - 1
+            return (row, *index[1:axis], place - ends[row], *index[axis + 1 :])
+
+        return locate
 
     def has_rows_of(self, other: Ragged) -> bool:
         return isinstance(other, _Jagged) and other._offsets is self._offsets
@@ -167,13 +177,19 @@ class _Rows(Ragged):
     def sizes(self, axis: int) -> Mapping[Index, int]:
         return self._sizes[axis]
 
-    def locate(self, index: Index) -> Index:
-        at = int(np.ravel_multi_index(index, tuple(size or 0 for size in self.flat.shape or ())))
-        for place, _, shape in self._parts:
-            if at < math.prod(shape):
-                return (*place, *map(int, np.unravel_index(at, shape)))
-            at -= math.prod(shape)
-        return index
+    def locator(self) -> Locator:
+        joined = tuple(size or 0 for size in self.flat.shape or ())
+        parts = [(place, shape) for place, _, shape in self._parts]
+
+        def locate(index: Index) -> Index:
+            at = int(np.ravel_multi_index(index, joined))
+            for place, shape in parts:
+                if at < math.prod(shape):
+                    return (*place, *map(int, np.unravel_index(at, shape)))
+                at -= math.prod(shape)
+            return index
+
+        return locate
 
 
 def rows_of(value: Any) -> Sequence[Any] | None:

@@ -40,6 +40,8 @@ class TorchReductions(Reductions):
     def constant(self, values: NDArray[Any], like: Any) -> Any:
         if values.dtype == np.uint64:
             values = np.asarray(values.view(np.int64) ^ np.int64(_TOP_BIT))
+        if values.dtype == np.float64 and like.device.type == "mps":  # Apple's GPUs have no float64
+            values = values.astype(np.float32)
         host = torch.from_numpy(values.astype(_WIDER.get(values.dtype.name, values.dtype)))
         return like.new_empty(host.shape, dtype=host.dtype).copy_(host, non_blocking=True)
 

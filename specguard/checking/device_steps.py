@@ -26,10 +26,13 @@ def reduce(reader: StepReader, record: Any, roles: Mapping[str, Path]) -> Later[
         return None
     if hidden := next((array.hidden for array in arrays.values() if array.hidden), None):
         raise Unreadable(hidden)
-    like = next(array.value for array in arrays.values() if reductions(array) is on)
+    # Observations are compared on the device of the first. Those on any other come by way of the host.
+    ours = [(key[0] not in _SIDES, array) for key, array in arrays.items() if reductions(array) is on]
+    first = min(ours, key=lambda pair: pair[0])[1]
+    like = first.value
     columns: dict[Key, Any] = {}
     for key, array in arrays.items():
-        if reductions(array) is on:
+        if reductions(array) is on and (array.device == first.device or key[0] not in _SIDES):
             x = reader.as_column(on.plain(array.value), on.xp)
         else:
             x = reader.as_column(np.array(array.numpy()), np)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from specguard.arrays import PYTHON, devices, dtypes
 from specguard.arrays.devices import Later
+from specguard.arrays.ragged import Locator
 from specguard.checking import hints, witnesses
 from specguard.checking.axes import fits
 from specguard.checking.limits import Limits, limits_of
@@ -95,14 +96,21 @@ def later(leaves: list[Leaf]) -> list[Later[LateFault | None]]:
     """What `faults` leaves out with `deferred`. By then the arrays are gone, so each names one bad element."""
     return [
         witnesses.find(leaf.array, limits, on).then(
-            functools.partial(_late_fault, replace(leaf, array=replace(leaf.array, value=None)), limits)
+            functools.partial(
+                _late_fault,
+                replace(leaf, array=replace(leaf.array, value=None), rows=None),
+                limits,
+                leaf.rows.locator() if leaf.rows else tuple,
+            )
         )
         for leaf, _, limits in _work(leaves, [])
         if (on := devices.reductions(leaf.array))
     ]
 
 
-def _late_fault(leaf: Leaf, limits: Limits, witness: witnesses.Witness | None) -> LateFault | None:
+def _late_fault(
+    leaf: Leaf, limits: Limits, locate: Locator, witness: witnesses.Witness | None
+) -> LateFault | None:
     if witness is None:
         return None
     index, value, shape = witness.index, witness.value, tuple(size or 0 for size in leaf.array.shape or ())
@@ -120,8 +128,7 @@ def _late_fault(leaf: Leaf, limits: Limits, witness: witnesses.Witness | None) -
     start = max(len(shape) - len(leaf.field.shape), 0)
     step = np.zeros(shape[start:], value.dtype)
     step[index[start:]] = value
-    index = index if leaf.rows is None else leaf.rows.locate(index)
-    return LateFault(Violation(code, leaf.path, expected, str(value[()]), hint, index, problem), step)
+    return LateFault(Violation(code, leaf.path, expected, str(value[()]), hint, locate(index), problem), step)
 
 
 def _passes_once_rounded(leaf: Leaf, dtype: str, x: NDArray[Any]) -> bool:

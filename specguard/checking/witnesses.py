@@ -30,6 +30,23 @@ class Witness:
 
 def find(array: Array, limits: Limits, on: Reductions) -> Later[Witness | None]:
     """An element that breaks the limits, and a NaN if there is one. The array must not be empty."""
+    try:
+        return _on_device(array, limits, on)
+    except (RuntimeError, TypeError):  # the device lacks an operation for this dtype, or the memory
+        found = _on_host(array.numpy(), limits)
+        return Later(on, (), lambda: found)
+
+
+def _on_host(x: NDArray[Any], limits: Limits) -> Witness | None:
+    if limits.passes(x):
+        return None
+    nans = np.isnan(x) if limits.no_nan else np.False_
+    bad = nans if nans.any() else limits.non_finite(x) | limits.outside(x)
+    index = tuple(map(int, np.unravel_index(bad.argmax(), x.shape))) if x.shape else ()
+    return Witness(index, np.array(x[index]))
+
+
+def _on_device(array: Array, limits: Limits, on: Reductions) -> Later[Witness | None]:
     x, shape, dtype = on.plain(array.value), array.shape, array.dtype
 
     def witness(value: NDArray[Any], position: NDArray[Any]) -> Witness:
@@ -45,7 +62,7 @@ def find(array: Array, limits: Limits, on: Reductions) -> Later[Witness | None]:
     if limits.by_extremes and limits.uniform:
         return Later(on, (*on.extreme(flat, False), *on.extreme(flat, True)), of_extremes)
     worst, position = on.extreme(_badness(x, limits, on).reshape(-1), True)
-    parts = worst, on.xp.take(flat, position), position
+    parts = worst, on.element(flat, position), position
     return Later(on, parts, lambda worst, value, position: witness(value, position) if worst else None)
 
 
@@ -70,7 +87,7 @@ def _is_among(x: Any, allowed: Any, xp: Any) -> Any:
     if len(allowed) <= _FEW_VALUES:
         return (x[..., None] == allowed).any(-1)
     nearest = xp.searchsorted(allowed, x.flatten() * 1).clip(max=len(allowed) - 1)
-    return xp.take(allowed, nearest).reshape(x.shape) == x
+    return allowed[nearest].reshape(x.shape) == x
 
 
 def _constants(limits: Limits, like: Any, on: Reductions) -> list[Any]:

@@ -79,21 +79,20 @@ def find_nan(
                 for key in columns.dtype.names or ():
                     queue.append((columns[key], None, (*path, key), (*shown, key), depth))
             elif not _is_declared(array, field) and ("float" in array.dtype or "complex" in array.dtype):
+                locate: ragged.Locator = tuple
                 if array.backend is ragged.BACKEND:
                     rows = ragged.read(value)
-                    if rows is not None and (bad := np.argwhere(np.isnan(rows.flat.numpy()))).size:
-                        index = (*path[len(shown) :], *rows.locate(tuple(bad[0].tolist())))
-                        faults.setdefault(shown, _nan_at(shown, index))
-                elif array.hidden:
+                    array, locate = (rows.flat, rows.locator()) if rows else (array, locate)
+                place = functools.partial(_nan_report, shown, path[len(shown) :], locate)
+                if array.hidden:
                     unchecked[shown] = array.hidden
                 elif on := devices.reductions(array):
-                    place = functools.partial(_nan_report, shown, path[len(shown) :])
                     pending += (
                         [witnesses.find_nan(array, on).then(place)] if 0 not in (array.shape or ()) else []
                     )
                 elif np.isnan(values := array.numpy()).any():
-                    index = (*path[len(shown) :], *np.argwhere(np.isnan(values))[0].tolist())
-                    faults.setdefault(shown, _nan_at(shown, index))
+                    index = tuple(np.argwhere(np.isnan(values))[0].tolist())
+                    faults.setdefault(shown, place(index).violations[0])
             continue
         seen[id(value)] = value
         inside, depth = _parts(value, array, depth)
@@ -112,8 +111,8 @@ def find_nan(
     return Report(tuple(faults.values()), (), tuple(unchecked.items()))
 
 
-def _nan_report(path: Path, outer: Path, index: tuple[int, ...] | None) -> Report:
-    return OK if index is None else Report((_nan_at(path, (*outer, *index)),))
+def _nan_report(path: Path, outer: Path, locate: ragged.Locator, index: tuple[int, ...] | None) -> Report:
+    return OK if index is None else Report((_nan_at(path, (*outer, *locate(index))),))
 
 
 def _is_declared(array: Array, field: Field | None) -> bool:

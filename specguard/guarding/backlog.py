@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import atexit
 import collections
-import contextlib
+import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -30,25 +30,38 @@ class Entry(NamedTuple):
 class Backlog:
     def __init__(self) -> None:
         self._entries = collections.deque[Entry]()
+        #: Steps have to be judged in order. Nobody waits for this lock, so a signal handler may find it taken.
+        self._reading = threading.Lock()
 
     def add(self, entry: Entry) -> None:
         """Take a stored insert, and read the verdicts if it is time."""
         self._entries.append(entry)
         _WAITING[self] = None
         if len(_WAITING) > _MOST_WAITING:
-            _read_without_raising(next(iter(_WAITING)))
-        if entry.number - self._entries[0].number + 1 >= MOST_INSERTS:
+            for oldest in list(_WAITING)[:1]:
+                _read_without_raising(oldest)
+        try:
+            first = self._entries[0]
+        except IndexError:  # another thread has just read them
+            return
+        if entry.number - first.number + 1 >= MOST_INSERTS:
             self.read()
 
     def read(self) -> None:
-        """Wait for the device, and apply the policy to each insert. Only the first fault is raised."""
-        if not self._entries or devices.is_capturing():
-            return
-        entries = []
-        with contextlib.suppress(IndexError):  # each entry goes to one thread, with no lock
-            while True:
-                entries.append(self._entries.popleft())
+        """Wait for the device, and apply the policy to each insert. Only the first fault is raised.
+
+        While another thread is reading, the inserts since are left for the next time.
+        """
+        if self._entries and not devices.is_capturing() and self._reading.acquire(blocking=False):
+            try:
+                self._read()
+            finally:
+                self._reading.release()
+
+    def _read(self) -> None:
+        # This comes first, so that an insert which is too late for this reading puts it back.
         _WAITING.pop(self, None)
+        entries = [self._entries.popleft() for _ in range(len(self._entries))]
         pending = [later for entry in entries for later in entry.pending]
         for kind in {later.reductions for later in pending}:
             kind.finish_all_streams([part for later in pending for part in later.parts[:1]])
@@ -67,6 +80,11 @@ class Backlog:
 
 
 _WAITING: dict[Backlog, None] = {}
+
+
+def read_or_raise() -> None:
+    for backlog in list(_WAITING):
+        backlog.read()
 
 
 def _read_without_raising(backlog: Backlog) -> None:

@@ -35,7 +35,14 @@ def main(path: list[str], loaded: set[str]) -> None:
             log.refused(escape(named), "", "the program defined no such class")
 
     try:
-        launching.launch(plan["module"], session.named, session.defined, loaded)
+        try:
+            launching.launch(plan["module"], session.named, session.defined, loaded)
+        except SystemExit as end:
+            if end.code not in (None, 0):
+                raise
+        # A deferred fault in the last inserts fails the run. A program that guards nothing never imports this.
+        if backlog := sys.modules.get("specguard.guarding.backlog"):
+            backlog.read_or_raise()
     except BaseException:
         tracebacks.hide_own_frames()
         raise  # Python itself then reports it, and sets the exit status

@@ -3,14 +3,27 @@
 import contextlib
 import warnings
 
+import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 _READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "__array__", "nonzero", "equal"}
+_INDEXING = ("__getitem__", "__setitem__")
+
+
+def _index_waits(index):
+    """A mask or a single number is read from the device, and an array on the host is first sent to it."""
+    if isinstance(index, OnDevice):
+        return index.dtype is torch.bool or not index.ndim
+    return isinstance(index, list | np.ndarray | torch.Tensor)
 
 
 class OnDevice(torch.Tensor):
-    """It says that it is on a GPU, and notes the bytes of everything that would have waited for one."""
+    """It says that it is on a GPU, and notes the bytes of everything that would have waited for one.
+
+    As on a GPU, only a copy may mix it with the tensors of another device.
+    """
 
     transfers = []  # noqa: RUF012
     is_cpu = property(lambda self: False)
@@ -27,8 +40,16 @@ class OnDevice(torch.Tensor):
 
     @classmethod
     def __torch_function__(cls, function, types, args=(), kwargs=None):
-        if getattr(function, "__name__", "") in _READS:
+        name = getattr(function, "__name__", "")
+        if name in _READS:
             OnDevice.transfers.append(args[0].as_subclass(torch.Tensor).nbytes)
+        elif name in _INDEXING:
+            indices = args[1] if isinstance(args[1], tuple) else (args[1],)
+            OnDevice.transfers += [0 for index in indices if _index_waits(index)]
+        elif "copy" not in name and not name.startswith(("__get__", "_nested")):
+            tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+            if len({x.device for x in tensors if isinstance(x, OnDevice) or x.ndim}) > 1:
+                raise RuntimeError(f"{name} expected all tensors to be on the same device")
         return super().__torch_function__(function, types, args, kwargs or {})
 
 

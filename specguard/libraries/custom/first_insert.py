@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from specguard.arrays import Array, containers, describe
+from specguard.arrays import Array, containers, describe, devices
 from specguard.checking import Layout, Leading
 from specguard.expecting import learning
 from specguard.expecting.unlisted import INFO, attributes, is_info
@@ -99,7 +99,14 @@ def _are_in_order(record: Any, known: roles.Roles, shapes: dict[Path, Any]) -> b
     arrays = [describe(containers.get(record, path)) for path in pair if path in shapes]
     if len(arrays) < 2 or shapes[pair[0]] != shapes[pair[1]] or shapes[pair[0]][0] < 3:
         return False
-    now, then = (array.numpy() for array in arrays if array is not None)
+    given, promised = (array for array in arrays if array is not None)
+    if (on := devices.reductions(given)) and (given.backend, given.device) == (
+        promised.backend,
+        promised.device,
+    ):
+        now, then = on.plain(given.value), on.plain(promised.value)
+        return bool(on.fetch([(now[1:] == then[:-1]).all() & (now[1:] != now[:-1]).any()])[0])
+    now, then = given.numpy(), promised.numpy()
     return np.array_equal(now[1:], then[:-1]) and not np.array_equal(now[1:], now[:-1])
 
 

@@ -220,6 +220,7 @@ class FoundBuffer:
             if guard.is_learned and len(self._methods) == 1 and not isinstance(batch, Iterator):
                 samples.checked(guard, batch, ("batch",))
             else:  # the method may have converted what a written spec describes, or mixed several methods' steps
+                self.counters.backlog.read()
                 for method in list(self._methods.values()):
                     method.interceptor.guard.sample_rules.cannot_trace(_ONLY_NAN)
                     method.interceptor.guard.sample_rules.cannot_find_zeros(_ONLY_NAN)

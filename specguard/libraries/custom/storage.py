@@ -85,8 +85,9 @@ def _numbers(record: Any, path: Path = ()) -> Iterator[tuple[Path, NDArray[Any]]
     """
     array = describe(record)
     if array is not None:
-        if devices.reductions(array) and array.dtype in _NUMBERS:
-            yield path, np.broadcast_to(np.zeros((), dtypes.on_host(array.dtype)), array.value.shape)
+        if devices.reductions(array):
+            if array.dtype in _NUMBERS:
+                yield path, np.broadcast_to(np.zeros((), dtypes.on_host(array.dtype)), array.value.shape)
         elif not array.hidden and (values := array.numpy()).dtype.kind in "biuf":
             yield path, values
     elif type(record) in (list, tuple) and record and all(type(x) in (bool, int, float) for x in record):
@@ -136,6 +137,8 @@ class Storage:
         self.at_risk: dict[Path, str] = {}
         #: The fields that have been seen to hold pixels on the scale of 0 to 255.
         self._images: set[Path] = set()
+        #: How many inserts to watch because a field on an accelerator, whose home is unsure, may have lost a value.
+        self._suspicions = 0
         #: The form of each field in the last insert.
         self._forms: dict[Path, tuple[Any, ...]] = {}
 
@@ -151,14 +154,16 @@ class Storage:
         """Whether inserts in a known form need no more watching."""
         return self._inserts >= (_FIRST_INSERTS if self._columns else 2)
 
-    def may_lose(self, record: Any) -> bool:
+    def may_lose(self, record: Any, on_device: bool = True) -> bool:
+        """`on_device` is the answer for a field on an accelerator, which is not read."""
         for path, dtype in self.at_risk.items():
             value = containers.get(record, path)
             if type(value) is float and dtype == "float32" and -1e38 < value < 1e38:
                 continue  # the commonest case by far
-            if devices.reductions(describe(value)) or any(
-                self._lost(path, values, dtype).any() for _, values in _numbers(value)
-            ):
+            if devices.reductions(describe(value)):
+                if on_device:
+                    return True
+            elif any(self._lost(path, values, dtype).any() for _, values in _numbers(value)):
                 return True
         return False
 
@@ -190,6 +195,10 @@ class Storage:
                 levels[verdict[0]] += verdict[1]
             if array is not None and on and values.size and not found:
                 levels["fault"] += self._loss_on_device(path, array, on).violations
+        if self._learns:  # an assignment moves the value to the array's device
+            moved = [f for f in left if f.code == "device" and self._has_array(f.path)]
+            left = [fault for fault in left if fault not in moved]
+            levels["note"] += moved
         if self._learns and self._by_name and not self._alone:  # each method has parameters of its own
             others = [f for f in left if f.code in ("missing_field", "unexpected_field") and len(f.path) == 1]
             left = [fault for fault in left if fault not in others]
@@ -205,20 +214,26 @@ class Storage:
             return report
         return replace(report, violations=faults, warnings=warnings, notes=notes)
 
+    def _has_array(self, path: Path) -> bool:
+        return path in self._homes or any(_is_named_alike(path, place) for place in self._columns)
+
     def _loss_on_device(self, path: Path, array: Array, on: devices.Reductions) -> Report:
         """If any value is lost, then so is the least, the greatest, or the first that is not whole."""
         home, shape = self._homes.get(path), array.value.shape
-        if home is None or not home.sure or path not in self.at_risk or home.column not in self._columns:
+        if home is None or path not in self.at_risk or home.column not in self._columns:
             return OK
         column, flat = self._columns[home.column], on.plain(array.value).reshape(-1)
         parts = [*on.extreme(flat, False), *on.extreme(flat, True)]
         if array.dtype in dtypes.FLOAT_MAX:
             at = on.extreme(on.cast(flat != flat.round(), "uint8"), True)[1]
-            parts += [on.xp.take(flat, at), at]
+            parts += [on.element(flat, at), at]
 
         def judge(*fetched: NDArray[Any]) -> Report:
             values = on.restored(np.array(fetched[::2]), array.dtype).reshape(-1, *[1] * (len(shape) > 1))
             if (fault := self._loss(path, values, home, column)) is None or fault.index is None:
+                return OK
+            if not home.sure:
+                self._suspicions += 1
                 return OK
             index = np.unravel_index(fetched[1::2][fault.index[0]], shape) if shape else ()
             return Report((replace(fault, index=tuple(map(int, index))),))
@@ -314,7 +329,10 @@ class Storage:
         """The result of `write()`, and the harm that it was seen to do."""
         given = dict(_numbers(record)) if self._columns or self._inserts < _FIRST_INSERTS else {}
         forms = {path: (values.shape, values.dtype) for path, values in given.items()}
-        news = self._inserts < _FIRST_INSERTS or forms != self._forms or self.may_lose(record)
+        news = (
+            self._inserts < _FIRST_INSERTS or forms != self._forms or self.may_lose(record, on_device=False)
+        )
+        news, self._suspicions = news or self._suspicions > 0, max(self._suspicions - 1, 0)
         sure = {path for path, home in self._homes.items() if home.sure}
         unsure = {
             path: values
