@@ -136,6 +136,10 @@ class Reviewer(Rule):
             )
         streams = tuple(window.numbers[: cut.streams] if window.numbers else range(cut.streams))
         if cut != tape.cut or streams != tape.streams:
+            if window.layout.deferred and tape.cut is not None:
+                steps = tape.progress.steps + self._wait(tape.cut, tape.progress) - tape.left
+                if steps < _FIRST_REVIEW:  # too few to review, so not worth a wait for the device
+                    tape = tape._replace(copied=None)
             progress = self.finish(window, tape, ahead=1).progress
             tape = Tape(
                 self._wait(cut, progress), None, cut, streams, progress._replace(roles=known, rests=False)

@@ -70,7 +70,10 @@ class _OnDevice(Arithmetic):
         self._on, self._like, self.xp = on, like, on.xp
 
     def join(self, parts: Sequence[Any]) -> Any:
-        own = [isinstance(part, type(self._like)) for part in parts]
+        like = self._like
+        own = [isinstance(x, type(like)) and self._on.place(x) == self._on.place(like) for x in parts]
+        # What lies on another accelerator comes by way of the host.
+        parts = [x if is_own else _on_host(x) for x, is_own in zip(parts, own, strict=True)]
         if not any(own):
             return self._on.constant(super().join(parts), self._like)
         moved = [
@@ -99,6 +102,11 @@ class _OnDevice(Arithmetic):
 
     def on_host(self, results: list[Any]) -> list[NDArray[Any]]:
         return devices.Later(self._on, results, lambda *arrays: list(arrays)).now()
+
+
+def _on_host(x: Any) -> Any:
+    array = None if type(x) in _HOST_TYPES else describe(x)
+    return array.numpy() if array is not None and array.device != "cpu" else x
 
 
 def suiting(by_array: Sequence[Sequence[Any]]) -> Arithmetic:

@@ -179,6 +179,13 @@ def test_observations_on_two_devices_are_still_compared(values):
         specguard.stats(sink)
 
 
+def test_observations_on_two_devices_are_still_reviewed():
+    sink = specguard.guard(Sink, Spec(STEP, device="any"), insert="add", strict=True)()
+    for step in chain(StandIn(), 30):
+        sink.add(**{**step, "next_obs": step["next_obs"].as_subclass(OnSecondDevice)})
+    assert "continuity" in specguard.stats(sink).coverage.rules
+
+
 class OnAppleGpu(OnDevice):
     device = property(lambda self: torch.device("mps:0"))
 

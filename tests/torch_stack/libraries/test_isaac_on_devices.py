@@ -80,3 +80,15 @@ def test_skrl_does_not_wait_and_blames_the_insert_before_what_was_computed_from_
     with pytest.raises(ValidationError, match=r"(?s)insert 30 into .*observations.*\[2, 1\]") as caught:
         memory.set_tensor_by_name("returns", place(torch.full((STEPS, ENVS, 1), torch.nan)))
     assert "set_tensor_by_name" not in str(caught.value)
+
+
+def test_skrl_does_not_wait_when_the_envs_take_turns(place):
+    memory = specguard.guard(
+        RandomMemory(memory_size=STEPS, num_envs=ENVS, device=device_of(place)), values="deferred"
+    )
+    memory.create_tensor("observations", size=3, dtype=torch.float32)
+    halves = [place(torch.rand(ENVS // 2, 3)) for _ in range(STEPS)]
+    with place.waits() as waits:
+        for half in halves:
+            memory.add_samples(observations=half)
+    assert not waits and specguard.stats(memory).inserts == STEPS
