@@ -70,6 +70,8 @@ def _write_one(code: QuickTest, cut: Cut, path: Path, shape: tuple[int, ...]) ->
     array = describe(example)
     if array is None or array.dtype == "bfloat16" or array.device != "cpu":
         return None
+    if len(array.shape or ()) < cut.rank:  # one number for all envs
+        return None
     if not isinstance(example, np.ndarray):
         name = code.views.get(path) or code.let(
             f"{name}{'' if code.layout.autograd else '.detach()'}.numpy()"

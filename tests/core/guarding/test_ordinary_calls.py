@@ -1,12 +1,13 @@
 """The short way that an ordinary insert takes."""
 
 import collections
-import sys
+import importlib
 
 import numpy as np
 import pytest
 
 from specguard import Spec, ValidationError, guard, stats
+from specguard.checking import fast
 from tests.support.calls import ROLES, assert_ordinary_steps_take_a_handful
 
 FIELDS = {"obs": "float32[3]", "reward": "float32", "next_obs": "float32[3]", "done": "bool"}
@@ -66,8 +67,12 @@ def test_no_name_of_the_users_enters_generated_source(monkeypatch):
         sources.append(source)
         return compile(source, *rest)
 
-    for module in ("specguard.checking.fast", "specguard.guarding.wrappers"):
-        monkeypatch.setattr(sys.modules[module], "compile", compile_and_keep, raising=False)
+    for module in ("checking.fast", "guarding.wrappers", "libraries.custom.arguments"):
+        monkeypatch.setattr(
+            importlib.import_module(f"specguard.{module}"), "compile", compile_and_keep, raising=False
+        )
+
+    fast._compiled.cache_clear()  # an earlier test may have asked for the same code
 
     class Secret(list):
         def secret_push(self, secret_obs, secret_next, secret_done="secret"):
@@ -78,3 +83,14 @@ def test_no_name_of_the_users_enters_generated_source(monkeypatch):
     memory = guard(Secret, Spec(fields, roles=roles), insert="secret_push")()
     assert_ordinary_steps_take_a_handful(lambda obs, then: memory.secret_push(obs, then, False))
     assert len(sources) >= 3 and "secret" not in "".join(sources).lower()
+
+
+def test_a_step_of_many_envs_may_hold_one_number_for_them_all():
+    class Rollout(list):
+        def add(self, obs, reward, next_obs, done, epsilon):
+            self.append(reward)
+
+    memory, walk = guard(Rollout(), insert="add"), np.random.default_rng(0).random((21, 4, 3))
+    for t in range(20):
+        memory.add(walk[t], walk[t, :, 0].copy(), walk[t + 1], np.zeros(4, bool), np.array(1 / (t + 1)))
+    assert len(memory) == stats(memory).inserts == 20
