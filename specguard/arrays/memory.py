@@ -6,7 +6,7 @@ import math
 import sys
 import weakref
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,13 @@ from specguard.arrays import compiled, describe, devices
 Region = tuple[int, int]
 #: A key that is equal for arrays that are the same elements in memory; a fingerprint that changes when the values do,
 #: or None where they cannot be read; and a reference that dies with the memory.
+#: For all of a NumPy array's own memory the key is that array's id, which is cheaper to get than its region.
 Mark = tuple["int | Region", "int | OnDevice | None", weakref.ref[Any]]
 #: Up to this many bytes, Python's own hash of a copy is the quickest fingerprint.
 SMALL_BYTES = 512
-_MOST_WEIGHTED = 2**20
+#: Between these sizes, NumPy's arithmetic is quicker than a checksum.
+_FEWEST_WEIGHTED, _MOST_WEIGHTED = 2**13, 2**20
+_HALF = np.uint64(32)
 
 
 class OnDevice:
@@ -43,9 +46,13 @@ def _address(x: NDArray[Any]) -> int:
 
 
 def _weighted_sum(x: NDArray[Any]) -> int:
-    if x.nbytes % 8 or x.nbytes > _MOST_WEIGHTED:
+    if x.nbytes % 8 or not _FEWEST_WEIGHTED <= x.nbytes <= _MOST_WEIGHTED:
         return zlib.crc32(x.data)
-    return int(np.frombuffer(x, np.uint64).dot(devices.weights(x.nbytes // 8)))
+    # A product carries a change only upwards, so two changes of a word's top bit, which is a float's sign, would cancel.
+    words = np.frombuffer(x, np.uint64)
+    folded = words >> _HALF
+    folded ^= words
+    return int(folded.dot(devices.weights(len(words))))
 
 
 address: Callable[[NDArray[Any]], int] = compiled.MODULE.address if compiled.MODULE else _address
@@ -103,7 +110,11 @@ def marks(*values: Any) -> list[Mark]:
             if not x.size or x.dtype.hasobject:
                 continue
             view, owner = x, x.base if isinstance(x.base, np.ndarray) else x
-            key = id(owner) if owner.base is None and owner.nbytes == x.nbytes else (address(x), x.nbytes)
+            if not (is_dense := x.flags.c_contiguous):
+                view = _in_memory_order(x)
+                is_dense = view.flags.c_contiguous
+            is_all = is_dense and owner.base is None and owner.nbytes == x.nbytes
+            key = id(owner) if is_all else (address(view), x.nbytes)
         elif hasattr(x, "untyped_storage"):
             try:
                 view = x.numpy() if type(x).__name__ == "Tensor" else None
@@ -114,6 +125,7 @@ def marks(*values: Any) -> list[Mark]:
                     result.append((found, _tensor_fingerprint(x), weakref.ref(x.untyped_storage())))
                 continue
             key, owner = (x.data_ptr(), x.nbytes), x.untyped_storage()
+            view = view if view.flags.c_contiguous else _in_memory_order(view)
         else:
             continue
         if view.nbytes <= SMALL_BYTES:
@@ -126,13 +138,29 @@ def marks(*values: Any) -> list[Mark]:
     return result
 
 
+def _in_memory_order(x: NDArray[Any]) -> NDArray[Any]:
+    """A mirrored or transposed view shows the same memory, and so must have the same fingerprint."""
+    forwards = np.asarray(x)[tuple(slice(None, None, -1 if step < 0 else 1) for step in x.strides)]
+    return forwards.transpose(_outermost_first(forwards.strides))
+
+
+def _outermost_first(strides: Sequence[int]) -> list[int]:
+    return sorted(range(len(strides)), key=strides.__getitem__, reverse=True)
+
+
+def _flattened(tensor: Any) -> Any:
+    return (tensor if tensor.is_contiguous() else tensor.permute(_outermost_first(tensor.stride()))).reshape(
+        -1
+    )
+
+
 def _tensor_fingerprint(x: Any) -> int | OnDevice | None:
     if not x.is_cpu:
         on = devices.reductions(describe(x))
-        return OnDevice(on.fingerprints(on.plain(x).reshape(-1)), on) if on else None
+        return OnDevice(on.fingerprints(_flattened(on.plain(x))), on) if on else None
     torch = sys.modules["torch"]
     plain = x.int_repr() if x.is_quantized else x.detach().resolve_conj().resolve_neg()
     # A fresh copy has a stride of 1 even if it has only one element, and `view` insists on that.
-    flat = torch.empty(x.numel(), dtype=plain.dtype, device="cpu").copy_(plain.reshape(-1))
+    flat = torch.empty(x.numel(), dtype=plain.dtype, device="cpu").copy_(_flattened(plain))
     raw = flat.view(torch.uint8).numpy()
     return hash(raw.tobytes()) if raw.nbytes <= SMALL_BYTES else _of_many_bytes(raw)

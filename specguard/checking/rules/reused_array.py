@@ -56,16 +56,24 @@ class ReusedArray(Rule):
         #: The inserts so far, and for older and for recent arrays, the insert at which searches go on.
         self._count, self._paused_until = 0, [0, 0]
         self._stored_a_fault = False
+        #: Whether every key is a region. A tensor may show a NumPy array's memory, and cannot tell that array's id.
+        self._by_region = False
 
     def why_idle(self) -> str | None:
         return None if self._buffer is not None else "no buffer keeps the inserted arrays"
 
     def check(self, window: Window, state: State) -> State:
-        paths, seen = [], {}
+        paths, seen = [], dict[Any, Seen]()
         for path, x in self._arrays(window.record).items():
             if not (marks := memory.marks(x)):
                 continue
             key, new, reference = marks[0]
+            if not (self._by_region or isinstance(x, np.ndarray)):
+                self._by_region = True
+                for table in (self._newer, self._older, seen):
+                    _key_by_region(table)
+            if self._by_region and type(key) is int:
+                key = memory.region(reference()) or key
             seen[key], earlier = (new, reference, self._count), self._newer.get(key) or self._older.get(key)
             if not self.kept or earlier is None or earlier[1]() is None or self.is_paused(earlier[2]):
                 continue
@@ -121,6 +129,7 @@ class ReusedArray(Rule):
         seen, number = code.let("{}"), code.let(f"{rule}._count")
         marks, others = code.constant(memory.marks), []
         remember = [
+            f"if {rule}._by_region and type(key) is int: key = {code.constant(memory.region)}(reference())",
             f"{seen}[key], old = (new, reference, {number}), {newer}(key) or {older}(key)",
             f"if old and old[0] != new and old[1]() is not None and not {rule}.is_paused(old[2]): return False",
         ]
@@ -131,8 +140,9 @@ class ReusedArray(Rule):
                 value and is_small and code.has_fixed_shape(path)
             ):  # `marks`, written out for the commonest case
                 own = f"id({value}), hash({code.bytes_of(value)}), {code.constant(weakref.ref)}({value})"
+                is_plain = f"{value}.base is None" + f" and {value}.flags.c_contiguous" * (example.ndim > 1)
                 code.lines += [
-                    f"key, new, reference = ({own}) if {value}.base is None else {marks}({value})[0]",
+                    f"key, new, reference = ({own}) if {is_plain} else {marks}({value})[0]",
                     *remember,
                 ]
             elif value:
@@ -182,3 +192,9 @@ class ReusedArray(Rule):
         if self.kept is None:
             return dict(containers.leaves(record))
         return {path: containers.get(record, path) for path in self.kept}
+
+
+def _key_by_region(table: dict[Any, Seen]) -> None:
+    for key, seen in table.copy().items():
+        if type(key) is int and (region := memory.region(seen[1]())):
+            table[region] = table.pop(key, seen)

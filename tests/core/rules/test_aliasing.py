@@ -1,6 +1,7 @@
 import collections
 import concurrent.futures
 import gc
+import itertools
 import pickle
 import weakref
 
@@ -315,3 +316,31 @@ def test_a_shared_part_may_stay_as_it_is_or_change_with_each_episode(every, leng
     memory = guarded(Forgets, VIEWS)
     play(memory, lambda time: time % every == 0, length)
     assert specguard.stats(memory).inserts == 40
+
+
+SYMMETRIES = {"mirrored": np.fliplr, "transposed": np.transpose, "rotated": np.rot90}
+
+
+@pytest.mark.parametrize("side", [3, 10, 40])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("view", SYMMETRIES)
+def test_a_board_may_go_in_again_in_another_symmetry_until_it_changes(view, order, side):
+    board = f"float64[{side}, {side}]"
+    memory = guarded(Keeps, Spec({"obs": board, "next_obs": board, "done": "bool"}))
+    boards = [np.array(x, order=order) for x in np.random.default_rng(0).random((10, side, side))]
+    for obs, then in itertools.pairwise(boards):
+        memory.push(obs, then)
+        memory.push(SYMMETRIES[view](obs), SYMMETRIES[view](then))
+    boards[-1] += 1
+    with pytest.raises(ValidationError, match="reused array"):
+        memory.push(boards[-1], boards[0].copy())
+
+
+@pytest.mark.parametrize("size", [4, 100, 2048])
+def test_a_board_that_changes_sides_in_place_is_caught(size):
+    spec = Spec({"obs": f"float64[{size}]", "next_obs": f"float64[{size}]", "done": "bool"})
+    memory, board = guarded(Keeps, spec), np.ones(size)
+    memory.push(np.zeros(size), board)
+    board *= -1
+    with pytest.raises(ValidationError, match="reused array"):
+        memory.push(np.zeros(size), board)

@@ -327,3 +327,52 @@ for reward in (1.0, torch.nan, 0.0):
     )
     assert "insert 2 into ReplayBuffer" in done.stderr and "so was the 1 insert after it" in done.stderr
     assert "non_finite 1" in done.stderr
+
+
+@on_each_device
+@pytest.mark.parametrize("inserts_too", [False, True])
+def test_unwritten_rows_are_found_in_a_late_sample_on_a_device(place, inserts_too):
+    class Slots:
+        def __init__(self):
+            self.rows, self.count = torch.zeros(32, 3), 0
+
+        def push(self, obs):
+            self.rows[self.count] = obs.cpu()
+            self.count += 1
+
+        def sample(self, start):
+            return {"obs": place(self.rows[start : start + 4].clone())}
+
+    memory = specguard.guard(Slots(), Spec({"obs": "float32[3]"}), insert="push", sample="sample")
+    for t in range(10):
+        memory.push((place if inserts_too else torch.clone)(torch.full((3,), t + 1.0)))
+    for _ in range(8):
+        memory.sample(0)
+    with pytest.warns(specguard.SpecWarning, match="never written"):
+        memory.sample(8)
+
+
+@pytest.mark.parametrize("first", ["array", "tensor"])
+@pytest.mark.parametrize("warm_up", [0, 12])
+def test_reuse_is_seen_between_an_array_and_a_tensor_of_its_memory(first, warm_up):
+    memory = specguard.guard(Memory, Spec({"obs": "float64[3]", "next_obs": "float64[3]"}), insert="push")()
+    for t in range(warm_up):
+        memory.push(np.zeros(3), torch.ones(3).double() if t > 5 else np.ones(3))
+    y = np.ones(3)
+    views = [y, torch.from_numpy(y)][:: 1 if first == "array" else -1]
+    memory.push(np.zeros(3), views[0])
+    y += 1
+    with pytest.raises(ValidationError, match="reused array"):
+        memory.push(np.zeros(3), views[1])
+
+
+@pytest.mark.parametrize(
+    "place", [torch.clone, torch.Tensor.bfloat16, StandIn()], ids=["cpu", "bfloat16", "device"]
+)
+def test_a_transposed_tensor_is_not_a_changed_one(place):
+    memory = specguard.guard(Memory, insert="push")()
+    for t in range(5):
+        obs, then = (place(torch.arange(9.0).reshape(3, 3) + t + later) for later in (0, 1))
+        memory.push(obs, then)
+        memory.push(obs.T, then.T)
+    assert len(memory) == 10
