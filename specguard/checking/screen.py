@@ -13,10 +13,10 @@ from typing import Any
 
 from specguard.arrays import containers, describe, dtypes
 from specguard.arrays.base import Tracing
-from specguard.checking.checker import Plan
 from specguard.checking.engine import Engine
 from specguard.checking.levels import Levels
 from specguard.checking.limits import Limits, limits_of
+from specguard.checking.plan import Plan
 from specguard.checking.rules.done_flags import DoneFlags
 from specguard.checking.rules.terminal_discount import TerminalDiscount
 from specguard.checking.structure import Leaf, Walk

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from specguard.adapting import ADAPTERS
 from specguard.arrays.devices import Later
 from specguard.checking import Layout
-from specguard.checking.checker import Plan
+from specguard.checking.plan import Plan
 from specguard.expecting import Expectation, Options, learning
 from specguard.expecting.contradiction import contradictions
 from specguard.expecting.unlisted import find_nan
