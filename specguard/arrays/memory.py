@@ -48,7 +48,7 @@ def _address(x: NDArray[Any]) -> int:
 def _weighted_sum(x: NDArray[Any]) -> int:
     if x.nbytes % 8 or not _FEWEST_WEIGHTED <= x.nbytes <= _MOST_WEIGHTED:
         return zlib.crc32(x.data)
-    # A product carries a change only upwards, so two changes of a word's top bit, which is a float's sign, would cancel.
+    # A product carries a change only upwards, so two changes of a word's top bit, a float's sign, would cancel.
     words = np.frombuffer(x, np.uint64)
     folded = words >> _HALF
     folded ^= words

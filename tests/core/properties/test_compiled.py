@@ -48,7 +48,7 @@ def test_one_bad_element_is_found_at_every_position_of_a_vectorised_loop(dtype, 
 def test_a_fingerprint_follows_every_byte_and_nothing_else(size):
     x = np.random.default_rng(0).integers(256, size=size, dtype=np.uint8)
     own = memory.marks(x)[0][1]
-    assert {memory.marks(y)[0][1] for y in list(in_odd_memory(x))[:6]} == {own}
+    assert {memory.marks(y)[0][1] for y in (*list(in_odd_memory(x))[:5], x[::-1])} == {own}
     for position in range(size):
         x[position] ^= 128
         assert memory.marks(x)[0][1] != own
