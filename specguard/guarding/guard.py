@@ -157,6 +157,8 @@ class Guard:
         history = thread.stored
         if record is None or expectation is not self.expectation or history[3] != checker.era:
             return DECLINED
+        if thread.offered is not history:  # the record may follow the step that went unstored
+            return DECLINED
         for accept in plan.quick_tests:
             if new := accept(record, history, streams):
                 for listener in LISTENERS:

@@ -6,7 +6,7 @@ import importlib
 import numpy as np
 import pytest
 
-from specguard import Spec, ValidationError, guard, stats
+from specguard import Spec, SpecWarning, ValidationError, guard, stats
 from specguard.checking import fast
 from tests.support.calls import ROLES, assert_ordinary_steps_take_a_handful
 
@@ -94,3 +94,12 @@ def test_a_step_of_many_envs_may_hold_one_number_for_them_all():
     for t in range(20):
         memory.add(walk[t], walk[t, :, 0].copy(), walk[t + 1], np.zeros(4, bool), np.array(1 / (t + 1)))
     assert len(memory) == stats(memory).inserts == 20
+
+
+def test_the_step_after_a_dropped_one_does_not_count_as_a_break():
+    memory = guard(Memory, Spec(FIELDS, roles=ROLES), insert="named", on_violation="drop")()
+    walk = np.random.default_rng(0).random((320, 3), "f")
+    with pytest.warns(SpecWarning, match="non_finite"):
+        for t in (*range(302), 310, 315, 316):  # two resets, where it takes three for a fault
+            memory.named(walk[t], walk[t + 1], np.nan if t == 300 else 0.5)
+    assert dict(stats(memory).by_code) == {"non_finite": 1}
