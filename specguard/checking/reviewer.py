@@ -24,7 +24,7 @@ from specguard.spec import Field, Spec, roles
 from specguard.spec.roles import Roles
 
 #: Live steps are first reviewed after this many, and then each time that their number has grown by a quarter.
-#: Once the first excerpt is full, each later one is reviewed when it is full.
+#: Once there have been enough to fill an excerpt, each later one is reviewed when it is full.
 _FIRST_REVIEW, _LONGEST_WAIT = 12, 8192
 #: The most steps of one stream in an excerpt, and the bytes that copied steps may take before they are condensed.
 MOST_STEPS, _MOST_BYTES = 8_192, 2**23
@@ -284,8 +284,8 @@ class Reviewer(Rule):
                 if key not in said:
                     said = said | {key} if self._pace is Pace.LIVE else said
                     self._report(window, reviewed, finding, progress.records + ahead)
-        wait = max(progress.seen // 4, _FIRST_REVIEW - 1) if is_start else _LONGEST_WAIT
-        wait = _LONGEST_WAIT if progress.steps >= self._capacity(tape.cut) else wait
+        is_early = progress.seen < self._capacity(tape.cut)
+        wait = max(progress.seen // 4, _FIRST_REVIEW - 1) if is_early else _LONGEST_WAIT
         return tape._replace(
             progress=progress._replace(due=progress.seen + wait, said=said, roles=excerpt.roles)
         )

@@ -103,3 +103,13 @@ def test_the_step_after_a_dropped_one_does_not_count_as_a_break():
         for t in (*range(302), 310, 315, 316):  # two resets, where it takes three for a fault
             memory.named(walk[t], walk[t + 1], np.nan if t == 300 else 0.5)
     assert dict(stats(memory).by_code) == {"non_finite": 1}
+
+
+def test_reviews_stay_frequent_after_an_early_change_in_the_number_of_envs():
+    memory = guard(Memory, Spec(FIELDS), insert={"named": ("env",)})()
+    walk = np.random.default_rng(0).random((200, 4, 3), "f")
+    with pytest.warns(SpecWarning, match="never moved on"):
+        for t in range(199):
+            envs = 2 if t < 5 else 4
+            obs, then = walk[t if t < 15 else 15, :envs].copy(), walk[t + 1, :envs].copy()
+            memory.named(obs, then, then[:, 0].copy(), np.zeros(envs, bool))
