@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from types import MemberDescriptorType
 from typing import Any
 
 
@@ -15,6 +16,30 @@ def is_registered(cls: type) -> bool:
     return cls in getattr(
         sys.modules.get("jax._src.tree_util"), "_registry", ()
     )  # before JAX had that function
+
+
+def register_like(cls: type, base: type) -> None:
+    """If `base` is a pytree, make its subclass `cls` one with the same children. JAX knows only exact classes."""
+    if not is_registered(base) or is_registered(cls) or issubclass(base, dict | tuple):
+        return
+    from jax import tree_util
+
+    def flatten(x: Any) -> tuple[list[Any], Any]:
+        bare = _copy_as(base, x)
+        pairs, structure = tree_util.tree_flatten_with_path(bare, lambda node: node is not bare)
+        return [(path[0], child) for path, child in pairs], structure
+
+    tree_util.register_pytree_with_keys(cls, flatten, lambda old, new: _copy_as(cls, old.unflatten(new)))
+
+
+def _copy_as(cls: type, x: Any) -> Any:
+    """No constructor runs, since JAX puts all kinds of objects in the place of arrays."""
+    new: Any = object.__new__(cls)
+    getattr(new, "__dict__", {}).update(getattr(x, "__dict__", {}))
+    for name, slot in (pair for owner in cls.__mro__ for pair in vars(owner).items()):
+        if isinstance(slot, MemberDescriptorType) and hasattr(x, name):
+            slot.__set__(new, slot.__get__(x))
+    return new
 
 
 def children(x: Any) -> dict[str, Any]:

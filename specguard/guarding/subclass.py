@@ -15,7 +15,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from specguard.arrays import tf_graph
+from specguard.arrays import pytrees, tf_graph
 from specguard.guarding import needs, wrappers
 from specguard.guarding.attachment import attached, prepare
 from specguard.guarding.library import find, libraries, refusal
@@ -85,6 +85,7 @@ def make_class(cls: type, settings: Settings, reducer: Callable[[Any, int], Any]
     meta: Any = GuardedType if type(base) in (type, abc.ABCMeta) else type(base)
     guarded = _CLASSES[key] = meta(base.__name__, (base,), namespace)
     _unregister(guarded, base)
+    pytrees.register_like(guarded, base)
     return guarded
 
 

@@ -1,5 +1,6 @@
 """`validate`, `checked` and `adapt` under JAX's transforms."""
 
+import dataclasses
 import logging
 import os
 import subprocess
@@ -239,6 +240,38 @@ def test_a_guard_on_a_hand_written_class_checks_traced_calls():
     assert finished(program(GOOD[0])).tolist() == [2, 2, 2]
     with stops("an insert into Ring does not match"):
         finished(program(BAD[1]))
+
+
+class Latest:
+    __slots__ = ()
+
+    def add(self, step):
+        return dataclasses.replace(self, obs=step["obs"])
+
+
+@flax.struct.dataclass
+class LatestOfFlax(Latest):
+    obs: jax.Array
+    label: str = flax.struct.field(pytree_node=False, default="")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(slots=True)
+class LatestInSlots(Latest):
+    obs: jax.Array
+    label: str = dataclasses.field(default="", metadata={"static": True})
+
+
+@pytest.mark.parametrize("cls", [LatestOfFlax, LatestInSlots])
+def test_a_guarded_buffer_that_is_a_pytree_stays_one(cls):
+    buffer = specguard.guard(cls(obs=jnp.zeros(3), label="kept"), SPEC, insert="add")
+    program = jax.jit(
+        lambda first, rows: jax.lax.scan(lambda b, x: (b.add({"obs": x}), None), first, rows)[0]
+    )
+    last = finished(program(buffer, GOOD))
+    assert (type(last), last.obs.tolist(), last.label) == (type(buffer), [1, 1, 1], "kept")
+    with stops("an insert into Latest"):
+        finished(program(last, BAD))
 
 
 SEVERAL_DEVICES = """
