@@ -72,6 +72,8 @@ class Policy:
         self.explain: Callable[[str, Report], str] = lambda direction, report: ""
         #: Set while an interceptor hands in a step that something else has stored, such as a CUDA graph.
         self.comes_late = False
+        #: Whether a traced program is calling. The stack then does not show the user's line.
+        self.in_callback = False
 
     def apply(
         self,
@@ -129,7 +131,8 @@ class Policy:
                 flag = prefix.removesuffix("spec") + "ignore" if prefix else ""
                 silence = "" if action == "raise" else how_to_ignore(found, flag)
                 of_rules = any(finding.rule for finding in found)
-                line = f"{done} at {calling_line()}" if of_rules and not late else ""
+                is_called_now = not late and not self.in_callback
+                line = f"{done} at {calling_line()}" if of_rules and is_called_now else ""
                 advice = (self._advice(find_remedy()), self.explain(direction, report), doubt)
                 outcome = "\n".join(filter(None, (*advice, line, fate, silence, saved)))
                 if action == "raise":

@@ -113,6 +113,7 @@ def guards_for_runs(guard: Guard, can_drop: bool = True) -> Callable[[Run], Guar
         if (action == "raise" and not run.can_stop) or (action == "drop" and not can_drop):
             own.settings = dataclasses.replace(own.settings, on_violation="warn")
         own.policy = Policy(own.settings, own.counters, traced.policy.subject)
+        own.policy.in_callback = True
         own.policy.explain = lambda *about: run.noting(traced.policy.explain(*about)).note
         return own
 

@@ -71,8 +71,12 @@ def checked(
     write: Callable[[], Any],
     harms: Harms = proportional,
     dropped: Callable[[], Any] = lambda: None,
+    has_data: Callable[[], Any] = lambda: True,
 ) -> Any:
-    """Return `write()`, or `dropped()` if the call is dropped. A traced program checks each time that it runs."""
+    """Return `write()`, or `dropped()` if the call is dropped. A traced program checks each time that it runs.
+
+    It skips the runs in which `has_data()`, a traced boolean, is false.
+    """
     if (tracer := tracing.of(given)) is None:
         return write() if check(guard, name, given, harms) else dropped()
     if not guard.runs(NAME) or not tracer.calls_back():
@@ -83,7 +87,7 @@ def checked(
     verdict = tracer.gate(
         given,
         lambda values, run: check(on_host(run), name, values, harms),
-        lambda: ~((given >= 0) & (given < math.inf)).all() if describe(given) else True,
+        lambda: has_data() & (~((given >= 0) & (given < math.inf)).all() if describe(given) else True),
         drops,
     )
     return tracer.when(verdict, write, dropped if drops else None)

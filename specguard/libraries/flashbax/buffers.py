@@ -1,4 +1,7 @@
-"""flashbax's buffers: records of pure functions, which take a state and return the next."""
+"""flashbax's buffers: records of pure functions, which take a state and return the next.
+
+Stored pickles name `Buffer` and `Queue`.
+"""
 
 from __future__ import annotations
 
@@ -195,7 +198,12 @@ class Queue(Buffer):
 
 
 def _checked_priorities(guard: Guard, given: Any, write: Callable[[], Any], state: Any) -> Any:
-    return priorities.checked(guard, "priorities", given, write, dropped=lambda: state)
+    """Under `vmap`, `cond(can_sample, learn, ...)` learns from an empty buffer too, and discards the result."""
+
+    def has_data() -> Any:
+        return (state.is_full | (state.sum_tree_state.nodes[..., 0] != 0)).any()
+
+    return priorities.checked(guard, "priorities", given, write, dropped=lambda: state, has_data=has_data)
 
 
 def _is_own(function: Any) -> bool:

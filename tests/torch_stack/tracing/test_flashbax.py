@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import re
 import subprocess
 import sys
 import warnings
@@ -169,6 +170,21 @@ def test_a_bad_priority_is_refused(wrap):
             finished(update(state, jnp.arange(2), jnp.array([1.0, bad])))
 
 
+def test_priorities_that_vmap_computes_for_an_empty_buffer_and_discards_are_no_fault():
+    buffer = guard(BUFFERS["prioritised item"][0]())
+
+    def learn(state, error):
+        sample = buffer.sample(state, jax.random.key(0))
+        return buffer.set_priorities(state, sample.indices, error / sample.probabilities)
+
+    program = jax.jit(jax.vmap(lambda s, x: jax.lax.cond(buffer.can_sample(s), learn, lambda s, _: s, s, x)))
+    empty = buffer.init(EXAMPLE)
+    states = jax.tree.map(lambda *both: np.stack(both), empty, jax.jit(buffer.add)(empty, steps(2)))
+    finished(program(states, np.ones(2)))
+    with stops(r"(?s)a priority that is NaN.*index \[1\] of vmap"):
+        finished(program(states, np.full(2, np.nan)))
+
+
 def test_a_queue_is_guarded_under_jit():
     queue = guard(fbx.make_trajectory_queue(16, 2, 5, 5))
     through = jax.jit(lambda batch: queue.sample(queue.add(queue.init(EXAMPLE), batch))[1].experience)
@@ -251,8 +267,9 @@ def test_the_rules_across_steps_read_the_state_of_a_compiled_loop(make):
     assert "continuity" in stats(buffer).coverage.rules
     with pytest.warns(
         SpecWarning, match="(?s)steps in TrajectoryBuffer show the signs of a mistake.*next_obs"
-    ):
+    ) as caught:
         finished(jax.jit(jax.vmap(walk(buffer, forgets=True)))(keys))
+    assert re.findall(r"(\w+ at \w+)\.py", str(caught[0].message)) == ["Traced at test_flashbax"]
 
 
 @pytest.mark.parametrize("time_first", [True, False])
