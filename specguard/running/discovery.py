@@ -55,6 +55,8 @@ class Discovery:
         self._counts: collections.Counter[type] = collections.Counter()
         self._tries: collections.Counter[tuple[type, str]] = collections.Counter()
         self._said: set[tuple[str, str]] = set()
+        #: The classes of which an object went unguarded because its insert was traced, with the reason.
+        self._unread: dict[type, str] = {}
 
     def consider_existing(self) -> None:
         for cls in [cls for cls in existing_classes() if id(cls) not in _NO_BUFFERS]:
@@ -154,6 +156,7 @@ class Discovery:
             self._log.refused(escape(cls.__name__), "", reason)
             return None
         from specguard.guarding import policy
+        from specguard.libraries.custom.first_insert import UNREADABLE
         from specguard.libraries.custom.found import FoundBuffer
 
         name, place = escape(cls.__name__), self._place()
@@ -162,6 +165,9 @@ class Discovery:
             self._tries[cls, hook.name] += 1
             if found is None and candidate.is_holder:
                 self._near_miss(cls, candidate._replace(insert=(hook.name,)), doubt)
+            if doubt.startswith(UNREADABLE):
+                self._unread[cls] = doubt + self._advice(cls, candidate)
+                self._list_unread(cls)
             return found
         if found is None:
             self._counts[cls] += 1
@@ -169,7 +175,14 @@ class Discovery:
             policy.AUTOMATIC[new.counters] = f"{self._prefix}spec"
             self._log.open(new.counters, name, place)
             self._objects[key] = weakref.ref(buffer, forget), new
+            self._list_unread(cls)
         return new
+
+    def _list_unread(self, cls: type) -> None:
+        """A class with a guarded object is not listed as a near miss, and would seem to be checked throughout."""
+        if self._counts[cls] and cls in self._unread and (cls.__name__, "unread") not in self._said:
+            self._said.add((cls.__name__, "unread"))
+            self._log.refused(escape(cls.__name__), "", self._unread[cls])
 
     def _hook_priorities(self, cls: type) -> None:
         from specguard.libraries.custom import priorities

@@ -23,6 +23,7 @@ from specguard.spec.editing import at
 ENVS: Leading = ("env",)
 TIME: Leading = ("time",)
 ROWS: Leading = ("batch",)
+UNREADABLE = "its values cannot be read"
 _ONE_NUMBER = ("reward", "terminated", "truncated", "done")
 _OF_MANY_STEPS = re.compile("episode|traj|rollout|path|extend", re.IGNORECASE)
 _DEEPEST, _WIDEST = 4, 64
@@ -46,7 +47,7 @@ def doubt(record: Any, fewest: int) -> str:
     """Why the record is no step, or "" if it holds at least `fewest` arrays or numbers."""
     arrays = [array for _, array in _arrays(record) if not isinstance(array.value, str | bytes)]
     if arrays and (hidden := next((array.hidden for array in arrays if array.hidden), None)):
-        return f"its values cannot be read ({hidden})"
+        return f"{UNREADABLE} ({hidden})"
     return "" if len(arrays) >= fewest else "its first insert held no numbers"
 
 

@@ -17,6 +17,7 @@ import specguard
 from specguard import Field, Spec, ValidationError, adapt, check, checked, validate
 from specguard.arrays import containers, jax_tracing
 from tests.support.jax_runs import finished, stops
+from tests.support.sessions import finding
 
 SPEC = Spec({"obs": Field("float32[3]", min=-5, max=5)})
 GOOD = np.ones((2, 3), np.float32)
@@ -272,6 +273,28 @@ def test_a_guarded_buffer_that_is_a_pytree_stays_one(cls):
     assert (type(last), last.obs.tolist(), last.label) == (type(buffer), [1, 1, 1], "kept")
     with stops("an insert into Latest"):
         finished(program(last, BAD))
+
+
+@pytest.mark.parametrize("wraps", [(lambda f: f, jax.jit), (jax.jit, lambda f: f)], ids=["eager", "traced"])
+def test_a_run_says_that_a_found_buffer_was_not_checked_under_jit_whichever_insert_is_first(wraps):
+    with finding() as rows:
+
+        @flax.struct.dataclass
+        class ReplayBuffer:
+            obs: jax.Array
+
+            def add(self, obs, reward):
+                return self.replace(obs=self.obs.at[0].set(obs))
+
+            def sample(self):
+                return self.obs
+
+        buffer = ReplayBuffer(jnp.zeros((64, 3)))
+        for wrap in wraps:
+            buffer = wrap(lambda old, obs: old.add(obs, 1.0))(buffer, GOOD[0])
+    listed = [row for row in rows if not row.count("near miss")]
+    assert sum(row.count("insert") for row in listed) == 1
+    assert sum("under a JAX transform); pass --class" in row.refusal for row in listed) == 1
 
 
 SEVERAL_DEVICES = """
