@@ -16,6 +16,7 @@ import specguard
 from benchmarks import checks
 from benchmarks.timing import at_most, faster, row, target
 from specguard import Field, Spec
+from specguard.spec.model import RULES
 
 ROLES = {"observation": "obs", "next_observation": "next_obs", **{x: x for x in ("action", "reward", "done")}}
 RNG = np.random.default_rng(0)
@@ -68,12 +69,22 @@ def small_push():
         for spec, value in zip(peers, step, strict=True):
             spec.validate(value)
 
-    guarded = specguard.guard(Memory, Spec(checks.SMALL.root, roles=ROLES), insert="push")(10_000)
-    ours, theirs, bare = in_turns(
-        lambda: [next(run) for _ in range(500)], 200, guarded.push, dm_env, Memory(10_000).push
-    )
+    def push(*off):
+        spec = Spec(checks.SMALL.root, roles=ROLES, rules=dict.fromkeys(off, False))
+        return specguard.guard(Memory, spec, insert="push")(10_000).push
+
+    def steps():
+        return [next(run) for _ in range(500)]
+
+    ours, theirs = in_turns(steps, 200, push(), dm_env)
     faster("a guarded push into a deque, with roles", ours, "dm_env's check alone", theirs, target(5, 2))
-    print(f"  the bare push: {bare:.2f} us; {specguard.stats(guarded)}")
+    checks_of_steps = "continuity", "auto_reset", "shared_memory"
+    reviews = set(RULES) - {*checks_of_steps, "reused_array"}
+    fewer = push(), push("reused_array"), push("reused_array", *reviews), push(*RULES), Memory(10_000).push
+    times = in_turns(steps, 200, *fewer)
+    parts = "reused arrays", "reviews", "the other rules", "values and the call", "the push itself"
+    shares = -np.diff([*times, 0]) / times[0]
+    print("  of which:", ", ".join(f"{part} {share:.0%}" for part, share in zip(parts, shares, strict=True)))
 
 
 class Rollout:
@@ -134,14 +145,14 @@ def frames():
     }
     spec = Spec({**fields, "next_obs": stack, "done": "bool"}, roles=ROLES)
     guarded = specguard.guard(Memory, spec, insert="push")(1000)
-    # The reviews take in 8,192 steps, and then rest for 31 times as many.
-    first, rest = (
+    # The reviews take in the first 8,192 steps, and from then on 512 in every 16,384.
+    first, later = (
         np.subtract(*in_turns(lambda: [next(run) for _ in range(16)], turns, guarded.push, Memory(1000).push))
-        for turns in (512, 31 * 512)
+        for turns in (512, 4096)
     )
-    ours, work = ATARI_STEP + (first + 31 * rest) / 32, "an Atari frame stack into a deque, with roles"
-    at_most(work, ours, "a stand-in for the env", ATARI_STEP, target(1.01, 1.02))
-    print(f"  added: {first:.1f} us in the first 8,192 steps, and {rest:.1f} us in the rest")
+    work = "an Atari frame stack into a deque, with roles"
+    at_most(work, ATARI_STEP + later, "a stand-in for the env", ATARI_STEP, target(1.01, 1.02))
+    print(f"  added: {later:.1f} us, and {first:.1f} us in each of the first 8,192 steps")
 
 
 if __name__ == "__main__":

@@ -184,7 +184,8 @@ class QuickTest(fast.Writer):
         columns = self.before if before else self.now
         for key, name in columns.items():
             if key[0] in roles:
-                self.require(f"{name} == {self.constant(bytes(self.steps.columns[key].nbytes))}")
+                zeros = self.constant(bytes(self.steps.columns[key].nbytes))
+                self.require(f"({name} == {zeros} or not any({name}))")  # a batch may have any size
 
     def all_equal(self, role: str, value: int) -> str:
         """The bytes of a role that has `value` in every stream."""

@@ -30,9 +30,9 @@ _FIRST_REVIEW, _LONGEST_WAIT = 12, 8192
 MOST_STEPS, _MOST_BYTES = 8_192, 2**23
 #: Copied steps take several times the room of condensed ones, so a guard holds no more than this many.
 _MOST_COPIED = 1024
-#: Live steps of more bytes than this, such as frames, are dear to copy. Each full excerpt of them is followed by a rest
-#: that is this many times as long.
-_LARGE_STEP, _REST = 2**15, 31
+#: Live steps of more bytes than this, such as frames, are dear to copy. After the first full excerpt of them, long rests
+#: and short excerpts take turns.
+_LARGE_STEP, _REST, _BETWEEN_RESTS = 2**15, 15_872, 512
 _GAP = (None, None, None)
 _NOT_IN_ORDER = "the steps are not in order"
 #: Roles that turn on no rule by themselves.
@@ -65,6 +65,7 @@ class _Progress(NamedTuple):
     said: frozenset[Any] = frozenset()
     #: Whether steps are being left out, until the tape's `left` runs out.
     rests: bool = False
+    has_rested: bool = False
 
 
 class Tape(NamedTuple):
@@ -147,7 +148,7 @@ class Reviewer(Rule):
         if tape.progress.rests and tape.left > cut.length(entry):
             return tape._replace(left=tape.left - cut.length(entry))
         if tape.progress.rests:
-            progress = tape.progress._replace(rests=False)
+            progress = tape.progress._replace(rests=False, due=tape.progress.seen + _LONGEST_WAIT)
             tape = Tape(self._wait(cut, progress), _GAP, cut, streams, progress)
         tape = Tape(tape.left - cut.length(entry), (entry, tape.copied, None), cut, streams, tape.progress)
         overdraft = 0
@@ -170,10 +171,10 @@ class Reviewer(Rule):
             columns = progress.pieces[-1].columns
             columns["linked", ()] = columns["linked", ()].copy()
             columns["linked", ()][-len(window.starts) :][window.starts] = False
-        if self._pace is Pace.AT_ONCE or progress.steps >= self._capacity(cut):
+        if self._pace is Pace.AT_ONCE or progress.steps >= self._capacity(cut, progress):
             tape = self.finish(window, tape)
             if self._pace is Pace.LIVE and cut.step_bytes > _LARGE_STEP:
-                return tape._replace(left=_REST * progress.steps, progress=tape.progress._replace(rests=True))
+                return tape._replace(left=_REST, progress=tape.progress._replace(rests=True, has_rested=True))
         elif self._pace is Pace.LIVE and progress.seen >= progress.due:
             tape = self._review(window, tape)
         return tape._replace(left=self._wait(cut, tape.progress))
@@ -185,9 +186,13 @@ class Reviewer(Rule):
             Pace.STORED: MOST_STEPS,
             Pace.AT_ONCE: 0,
         }
-        return min(waits[self._pace], self._capacity(cut) - progress.steps, _MOST_BYTES // cut.step_bytes)
+        return min(
+            waits[self._pace], self._capacity(cut, progress) - progress.steps, _MOST_BYTES // cut.step_bytes
+        )
 
-    def _capacity(self, cut: Cut) -> int:
+    def _capacity(self, cut: Cut, progress: _Progress) -> int:
+        if progress.has_rested and cut.step_bytes > _LARGE_STEP:
+            return _BETWEEN_RESTS
         return min(MOST_STEPS, MOST_ROWS // cut.streams)
 
     def _condense(self, tape: Tape) -> Tape:
@@ -284,7 +289,7 @@ class Reviewer(Rule):
                 if key not in said:
                     said = said | {key} if self._pace is Pace.LIVE else said
                     self._report(window, reviewed, finding, progress.records + ahead)
-        is_early = progress.seen < self._capacity(tape.cut)
+        is_early = progress.seen < self._capacity(tape.cut, progress)
         wait = max(progress.seen // 4, _FIRST_REVIEW - 1) if is_early else _LONGEST_WAIT
         return tape._replace(
             progress=progress._replace(due=progress.seen + wait, said=said, roles=excerpt.roles)

@@ -387,3 +387,18 @@ def test_a_scan_places_each_step_though_it_reviews_them_later(tmp_path):
     fillers = [at for at, row in enumerate(rows) if row["reward"] == 0]
     assert [next(iter(place.values())) for place in tally.first] == fillers[:5]
     assert len(fillers) - 2 <= tally.rows <= len(fillers)
+
+
+def test_a_mistake_in_frames_that_begins_late_is_found_after_a_rest():
+    class Sink:
+        def push(self, obs, next_obs):
+            pass
+
+    sink, frames = (
+        specguard.guard(Sink, insert="push", ignore="auto_reset")(),
+        np.random.default_rng(0).random((97, 4200), "f"),
+    )
+    with pytest.warns(specguard.SpecWarning, match="never moved on") as caught:
+        for at in range(MOST_STEPS + 16_384 + 8):
+            sink.push(frames[at % 97 if at < 10_000 else 0].copy(), frames[(at + 1) % 97].copy())
+    assert str(caught[0].message).startswith("insert 24,57")
