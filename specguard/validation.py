@@ -67,7 +67,10 @@ class Validator:
             tests = self._plan.tests_alone if self._plan.rules else (self._engine.accepts,)
             self._accepts = tests[-1] if tests else never
             return self._clean
-        return dataclasses.replace(self._levels.apply(report), coverage=self._clean.coverage)
+        coverage, unread = self._clean.coverage, {dotted(path): why for path, why in report.unchecked if path}
+        if coverage is not None and unread:
+            coverage = dataclasses.replace(coverage, unchecked={**coverage.unchecked, **unread})
+        return dataclasses.replace(self._levels.apply(report), coverage=coverage)
 
     @tf_graph.unconverted
     def validate(self, data: Any) -> None:

@@ -240,7 +240,7 @@ class Checker:
         """Review the committed steps that are still waiting. `layout` is that of the last record."""
         history, window = self.thread.stored, Window(None, self.spec._sized, layout)
         if self._reviewer is not None:
-            tape = self._reviewer.finish(window, history.states[-1])
+            tape = self._reviewer.safely(self._reviewer.finish, window, history.states[-1])
             history = history._replace(states=(*history.states[:-1], tape))
         return Verdict(window.added_to(OK), history, earlier=window.earlier)
 
@@ -248,7 +248,7 @@ class Checker:
         """Make the review that a deferred check has put off, if one is due. `layout` is that of the last record."""
         history, window = self.thread.stored, Window(None, self.spec._sized, layout)
         if self._reviewer is not None and history is self.thread.offered:
-            tape = self._reviewer.catch_up(window, history.states[-1])
+            tape = self._reviewer.safely(self._reviewer.catch_up, window, history.states[-1])
             self.thread.stored = self.thread.offered = self._latest = history._replace(
                 states=(*history.states[:-1], tape)
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,8 +30,8 @@ _FIRST_REVIEW, _LONGEST_WAIT = 12, 8192
 MOST_STEPS, _MOST_BYTES = 8_192, 2**23
 #: Copied steps take several times the room of condensed ones, so a guard holds no more than this many.
 _MOST_COPIED = 1024
-#: Live steps of more bytes than this, such as frames, are dear to copy. After the first full excerpt of them, long rests
-#: and short excerpts take turns.
+#: Live steps of more bytes than this, such as frames, are dear to copy. After the first full excerpt of them, long
+#: rests and short excerpts take turns.
 _LARGE_STEP, _REST, _BETWEEN_RESTS = 2**15, 15_872, 512
 _GAP = (None, None, None)
 _NOT_IN_ORDER = "the steps are not in order"
@@ -123,6 +123,17 @@ class Reviewer(Rule):
     # Gathering.
 
     def check(self, window: Window, tape: Tape) -> Tape:
+        return self.safely(self._gather, window, tape)
+
+    def safely(self, step: Callable[[Window, Tape], Tape], window: Window, tape: Tape) -> Tape:
+        """A review can only warn, so a failure in it must not stop the program. The steps so far are given up."""
+        try:
+            return step(window, tape)
+        except Exception as error:
+            window.unchecked.append(((), f"the review of many steps failed: {escape(repr(error))}"))
+            return Tape(progress=tape.progress._replace(pieces=(), steps=0, seen=tape.progress.seen + 1))
+
+    def _gather(self, window: Window, tape: Tape) -> Tape:
         known, cutter = self._prepare(window.root, window.layout)
         if devices.is_capturing():
             return self.after_gap(tape)

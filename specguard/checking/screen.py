@@ -102,7 +102,11 @@ def _contradicting_flags(xp: Any, plan: Plan, names: set[str], record: Any, leve
     def runs(name: str, role: str) -> bool:
         return name in names and not _is_ignored(levels, "trajectory", plan.roles[role], name)
 
-    flags = [flag(role) for role in ("done", "terminated", "truncated", "discount")] if names else []
+    roles = ("done", "terminated", "truncated", "discount") if names else ()
+    flags = [flag(role) for role in roles]
+    if any(role in plan.roles and each is None for role, each in zip(roles, flags, strict=True)):
+        yield True  # flags for each agent are left to the host
+        return
     if len({each.shape for each in flags if each is not None}) != 1:
         return
     done, terminated, truncated, discounted = flags

@@ -402,3 +402,15 @@ def test_a_mistake_in_frames_that_begins_late_is_found_after_a_rest():
         for at in range(MOST_STEPS + 16_384 + 8):
             sink.push(frames[at % 97 if at < 10_000 else 0].copy(), frames[(at + 1) % 97].copy())
     assert str(caught[0].message).startswith("insert 24,57")
+
+
+def test_a_failure_while_steps_are_condensed_is_reported_and_stops_nothing(monkeypatch, caplog):
+    def fail(*arguments):
+        raise MemoryError
+
+    monkeypatch.setattr("specguard.checking.reviewer.condense", fail)
+    memory = specguard.guard(list, insert="append")()
+    for row in RIGHT[:40]:
+        memory.append(row)
+    assert len(memory) == 40 and specguard.stats(memory).unchecked
+    assert "the review of many steps failed: MemoryError()" in caplog.text

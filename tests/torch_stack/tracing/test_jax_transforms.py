@@ -336,3 +336,17 @@ def test_a_program_on_several_devices_warns_since_an_error_would_leave_the_other
     assert done.stdout == "6 3\n", done.stderr
     assert done.stderr.count("the data does not match the spec") == 3
     assert "runs on several devices" in done.stderr
+
+
+def test_flags_for_each_agent_are_compared_too():
+    flags = Spec({"done": "bool[2]", "term": "bool[2]"}, roles={"done": "done", "terminated": "term"})
+    program = jax.jit(lambda done, term: (validate({"done": done, "term": term}, flags), done)[1])
+    finished(program(jnp.array([True, False]), jnp.array([True, False])))
+    with stops("flags that contradict"):
+        finished(program(jnp.array([True, False]), jnp.array([True, True])))
+
+
+def test_the_coverage_of_a_traced_check_says_which_values_were_not_read():
+    reports = []
+    jax.jit(lambda x: reports.append(check({"obs": x}, SPEC)))(GOOD[0])
+    assert reports[0].coverage.unchecked == {"obs": "values under a JAX transform"}
