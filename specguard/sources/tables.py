@@ -14,7 +14,7 @@ import numpy as np
 from specguard.checking import Layout, Leading, Order
 from specguard.report import Path
 from specguard.report.text import dotted, listing, plural
-from specguard.sources import conventions, flashbax_state, nesting, read_ahead, rings, unread
+from specguard.sources import conventions, flashbax_state, nesting, rings, unread
 from specguard.sources.base import Chunk, Request, Scope, Source, SourceError
 from specguard.sources.columns import Column, Key
 from specguard.sources.rings import Run
@@ -95,7 +95,7 @@ class Table:
         layout = Layout(
             order=order if "time" in self.leading else Order.NONE, ignore=self.ignore, lists=lists
         )
-        return Source(kind, spec, self.rows, self.chunks(ahead=True), layout, self.skipped, None, assumed)
+        return Source(kind, spec, self.rows, self.chunks(), layout, self.skipped, None, assumed)
 
     def _require_most(self) -> None:
         left_out = {
@@ -141,8 +141,7 @@ class Table:
         # With no column of that rank there is still something to judge: the missing axes.
         return shapes.most_common(1)[0][0] if shapes else (int(bool(columns)),) * rank
 
-    def chunks(self, ahead: bool = False) -> Iterator[Chunk]:
-        """With `ahead`, plain numbers that lie in a file are read in a thread."""
+    def chunks(self) -> Iterator[Chunk]:
         cells = {path for path, column in self._read.items() if self._holds_cells(path, column)}
         outline = nesting.assemble({path: c.outline() for path, c in self._shown.items()}, self._root)
         if not self.leading:
@@ -151,23 +150,19 @@ class Table:
             }
             yield Chunk(nesting.assemble(whole, self._root), within=self.within)
             return
-        columns = self._read.values()
-        ahead = ahead and any(c.held is None for c in columns) and not any(c.dtype.hasobject for c in columns)
         for run in self._runs:
             if run.start == run.stop:
                 continue
             if not cells and self._shown:
                 yield self._chunk(outline, (slice(run.start, run.stop),), Scope.OUTLINE)
-            for key, follows, values in (read_ahead.mapped if ahead else map)(self._values, self._keys(run)):
+            for key, follows in self._keys(run):
+                values = {path: column.rows(key) for path, column in self._read.items()}
                 if cells:
                     arrays = {path: x for path, x in values.items() if path not in cells}
                     record = nesting.assemble(arrays, self._root)
                     yield from self._single_steps(values, self._chunk(record, key, Scope.ALL, follows))
                 else:
                     yield self._chunk(nesting.assemble(values, self._root), key, Scope.VALUES, follows)
-
-    def _values(self, place: tuple[Key, bool]) -> tuple[Key, bool, dict[Path, Any]]:
-        return *place, {path: column.rows(place[0]) for path, column in self._read.items()}
 
     def _chunk(self, record: Any, key: Key, scope: Scope, follows: bool = False) -> Chunk:
         shape = (*(part.stop - part.start for part in key), *self.shape[len(key) :])
