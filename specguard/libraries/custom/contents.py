@@ -10,8 +10,8 @@ import numpy as np
 
 from specguard.arrays import containers
 from specguard.checking import Layout, Order
+from specguard.libraries.custom.columns import columns, is_preallocated
 from specguard.libraries.custom.steps import is_batch, is_step_list, unpacked
-from specguard.libraries.custom.storage import columns, is_preallocated
 from specguard.report import Path
 from specguard.sources import rings
 from specguard.sources.columns import Column

@@ -13,7 +13,7 @@ from specguard.arrays import Array, containers, describe, devices
 from specguard.checking import Layout, Leading
 from specguard.expecting import learning
 from specguard.expecting.unlisted import INFO, attributes, is_info
-from specguard.libraries.custom.storage import columns
+from specguard.libraries.custom.columns import columns
 from specguard.report import Path
 from specguard.report.text import plural
 from specguard.spec import Spec, roles

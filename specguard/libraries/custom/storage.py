@@ -18,7 +18,15 @@ from numpy.typing import NDArray
 from specguard.adapting import casting
 from specguard.arrays import Array, containers, describe, devices, dtypes
 from specguard.expecting.differences import OF_FORM, Level
-from specguard.expecting.unlisted import attributes
+from specguard.libraries.custom.columns import (
+    NUMBERS,
+    as_stored,
+    columns,
+    is_named_alike,
+    is_preallocated,
+    read_counters,
+    read_rows,
+)
 from specguard.libraries.custom.reading import Assignment
 from specguard.report import OK, Path, Report, Violation
 from specguard.report.text import brackets, dotted
@@ -27,8 +35,6 @@ from specguard.report.text import brackets, dotted
 _FIRST_INSERTS = 5
 #: No image that is scaled to 0..1, or standardised, has such a pixel.
 _BRIGHT_PIXEL = 16
-_MOST_COLUMNS, _MOST_COUNTERS, _LARGEST_ROW = 64, 12, 1 << 22
-_NUMBERS = ("bool", *dtypes.INT_RANGE, *dtypes.FLOAT_MAX)
 _KEPT = "The buffer's array holds the new form exactly."
 _ROUNDED = (
     "The buffer's array rounds the new form.\nFix: convert the value where it is made, or widen the array."
@@ -45,39 +51,6 @@ class _Home:
     sure: bool = False
 
 
-def columns(buffer: Any) -> dict[Path, Array]:
-    """The buffer's arrays of numbers that have a row for each step, by their place among its attributes."""
-    found = {}
-    for name, value in _attributes(buffer).items():
-        small = isinstance(value, dict | list | tuple) and len(value) <= _MOST_COLUMNS
-        for key, inner in [
-            ((), value),
-            *(((k,), x) for k, x in (containers.children(value) or {} if small else {}).items()),
-        ]:
-            array = describe(inner) if hasattr(type(inner), "__setitem__") else None
-            if (
-                array is not None
-                and array.dtype in _NUMBERS
-                and not array.hidden
-                and (array.shape or (0,))[0]
-            ):
-                found[(*name, *key)] = array
-    return found
-
-
-def _attributes(buffer: Any) -> dict[Path, Any]:
-    """The buffer's attributes, and then those of the plain objects among them, such as a ring for each field."""
-    slots = (name for base in type(buffer).__mro__ for name in vars(base).get("__slots__", ()))
-    own = {name: getattr(buffer, name, None) for name in slots if not name.startswith("__")}
-    own.update(getattr(buffer, "__dict__", {}))
-    found: dict[Path, Any] = {(name,): value for name, value in own.items()}
-    for name, value in own.items():
-        if not type(value).__module__.startswith("specguard") and not hasattr(type(value), "__array__"):
-            inside = None if isinstance(value, dict | list | tuple) else attributes(value)
-            found.update({(name, key): inner for key, inner in (inside or {}).items()})
-    return found
-
-
 def _numbers(record: Any, path: Path = ()) -> Iterator[tuple[Path, NDArray[Any]]]:
     """The record's fields as host arrays. A list of numbers counts as one.
 
@@ -86,7 +59,7 @@ def _numbers(record: Any, path: Path = ()) -> Iterator[tuple[Path, NDArray[Any]]
     array = describe(record)
     if array is not None:
         if devices.reductions(array):
-            if array.dtype in _NUMBERS:
+            if array.dtype in NUMBERS:
                 yield path, np.broadcast_to(np.zeros((), dtypes.on_host(array.dtype)), array.value.shape)
         elif not array.hidden and (values := array.numpy()).dtype.kind in "biuf":
             yield path, values
@@ -95,23 +68,6 @@ def _numbers(record: Any, path: Path = ()) -> Iterator[tuple[Path, NDArray[Any]]
     elif len(path) < 3:
         for key, inner in (containers.keyed(record) or {}).items():
             yield from _numbers(inner, (*path, key))
-
-
-def _as_stored(values: NDArray[Any], column: Array) -> NDArray[Any] | None:
-    """The row that assigning `values` would give. None if it would fail."""
-    shape = tuple(size or 0 for size in (column.shape or ())[1:])
-    with np.errstate(all="ignore"):
-        cast = (
-            dtypes.rounded(values, column.dtype)
-            if column.dtype in dtypes.FLOAT_MAX
-            else values.astype(column.dtype)
-        )
-    while cast.ndim > len(shape) and cast.shape[0] == 1:
-        cast = cast[0]
-    try:
-        return np.broadcast_to(cast, shape)
-    except ValueError:
-        return None
 
 
 class Storage:
@@ -215,7 +171,7 @@ class Storage:
         return replace(report, violations=faults, warnings=warnings, notes=notes)
 
     def _has_array(self, path: Path) -> bool:
-        return path in self._homes or any(_is_named_alike(path, place) for place in self._columns)
+        return path in self._homes or any(is_named_alike(path, place) for place in self._columns)
 
     def _loss_on_device(self, path: Path, array: Array, on: devices.Reductions) -> Report:
         """If any value is lost, then so is the least, the greatest, or the first that is not whole."""
@@ -256,7 +212,7 @@ class Storage:
             return (
                 ("warning", found) if only_dtype and values.ndim and is_preallocated(self._columns) else None
             )
-        if found and home.whole_rows and _as_stored(values, column) is None:  # the buffer will refuse it too
+        if found and home.whole_rows and as_stored(values, column) is None:  # the buffer will refuse it too
             return "fault", [
                 replace(fault, _is_certain=values.ndim == len(column.shape or ()) - 1) for fault in found
             ]
@@ -273,7 +229,7 @@ class Storage:
 
     def _namesake_holds(self, path: Path, values: NDArray[Any]) -> bool:
         """Whether the array that is named after an integer field holds any value of its dtype."""
-        names = (column.dtype for place, column in self._columns.items() if _is_named_alike(path, place))
+        names = (column.dtype for place, column in self._columns.items() if is_named_alike(path, place))
         return values.dtype.kind == "i" and any(
             name in dtypes.INT_RANGE and np.can_cast(values.dtype, name) for name in names
         )
@@ -313,7 +269,7 @@ class Storage:
             return loss
         # One number that has always filled the row, such as a flag for all envs, is most likely meant to.
         fills = not values.ndim and not self._forms.get(path, ((),))[0]
-        spread = values.size < math.prod(size or 0 for size in row) and _as_stored(values, column) is not None
+        spread = values.size < math.prod(size or 0 for size in row) and as_stored(values, column) is not None
         if home.whole_rows and spread and not fills:
             hint = (
                 f"The buffer's array {name} has rows of {brackets(row)}, and repeats the value to fill one.\n"
@@ -344,14 +300,14 @@ class Storage:
         watched = (
             bool(unsure) or (news and bool(nones) and not self._batched)
         ) and not devices.is_capturing()
-        counters = _counters(buffer) if watched else {}
+        counters = read_counters(buffer) if watched else {}
         # The next row is the first, or lies at one of the buffer's counters.
         rows = [0, *(count + step for count in counters.values() for step in (0, 1))] if watched else []
-        before, result, faults = _read(self._columns, rows), write(), []
+        before, result, faults = read_rows(self._columns, rows), write(), []
         of_none = OK
         if watched:
             self._columns = columns(buffer)  # some buffers allocate at their first insert
-            after, moved = _read(self._columns, rows), _counters(buffer)
+            after, moved = read_rows(self._columns, rows), read_counters(buffer)
             written = {
                 at for at, row in after.items() if not np.array_equal(before.get(at, 0 * row), row, True)
             }
@@ -381,7 +337,7 @@ class Storage:
         if not (nones and places):
             return OK
         place = min(places, key=str)
-        name = max(nones, key=lambda name: (_is_named_alike((name,), place), (name,) in self._forms))
+        name = max(nones, key=lambda name: (is_named_alike((name,), place), (name,) in self._forms))
         hint = (
             f"The buffer's array `{dotted(place)}` stores None as NaN, and NaN times a mask of 0 is still NaN.\n"
             "Fix: pass zeros, or skip the assignment when there is no value."
@@ -404,13 +360,13 @@ class Storage:
         """Find where one field went. `after` holds the step's row of each column, and `written` those that changed."""
         home, matches = self._homes.get(path), []
         for (place, row), stored in after.items():
-            expected = _as_stored(values, self._columns[place])
+            expected = as_stored(values, self._columns[place])
             if expected is not None and np.array_equal(expected, stored):
                 # Zeros and ones are everywhere, so they need a name or a position to back them.
                 telling = (place, row) in written and not np.isin(expected, (0, 1, -1)).all()
                 named = (
-                    _is_named_alike(path, place)
-                    or _is_named_alike(path, place[:1])
+                    is_named_alike(path, place)
+                    or is_named_alike(path, place[:1])
                     or (len(place) > 1 and place[-1] == fields.index(path))
                 )
                 if telling or named:
@@ -433,30 +389,3 @@ class Storage:
 
 def _is_all_nan(row: NDArray[Any]) -> bool:
     return row.size > 0 and bool(np.isnan(row).all())
-
-
-def is_preallocated(found: dict[Path, Array]) -> bool:
-    """Whether some attribute has a row for each step, as opposed to being a list of the steps' own arrays."""
-    return any(len(array.shape or ()) > 1 and isinstance(place[-1], str) for place, array in found.items())
-
-
-def _is_named_alike(field: Path, column: Path) -> bool:
-    ours, theirs = (str(path[-1] if path else "").strip("_").lower() for path in (field, column))
-    stem = theirs.removesuffix("_buf").removesuffix("_buffer").removesuffix("_memory").removesuffix("s")
-    return ours.removesuffix("s") == stem or (len(stem) > 2 and ours.startswith(stem) and "_" not in ours)
-
-
-def _counters(buffer: Any) -> dict[Path, int]:
-    own = _attributes(buffer).items()
-    return dict(
-        [(name, int(x)) for name, x in own if type(x) is int or isinstance(x, np.integer)][:_MOST_COUNTERS]
-    )
-
-
-def _read(found: dict[Path, Array], rows: list[int]) -> dict[tuple[Path, int], NDArray[Any]]:
-    result = {}
-    for place, column in list(found.items())[:_MOST_COLUMNS]:
-        length, *row = (size or 0 for size in column.shape or ())
-        for at in {number % length for number in rows} if math.prod(row) <= _LARGEST_ROW else ():
-            result[place, at] = np.array(column.backend.to_numpy(column.value[at]))
-    return result
