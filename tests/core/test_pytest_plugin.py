@@ -40,7 +40,7 @@ def test_unused_it_imports_nothing_and_says_nothing(run):
         """
         import sys
         def test_light():
-            ours = {name for name in sys.modules if "specguard" in name}
+            ours = {name for name in sys.modules if name.partition(".")[0] == "specguard"}
             assert ours == {"specguard", "specguard.pytest_plugin"}
             assert not {"numpy", "torch", "tensorflow", "jax", "click"} & sys.modules.keys()
         """
