@@ -39,23 +39,55 @@ def guard(
     ignore: str | Sequence[str] = (),
     trace_samples: bool = False,
 ) -> _T:
-    """Check everything that goes into and comes out of a buffer.
+    """Check everything that goes into and comes out of a replay buffer.
 
-    A class gives a subclass with the same constructor. An object gives the object to use from now on.
+    Each insert is checked before the buffer sees it, and each sample before your code does. With the
+    default `on_violation`, a faulty insert or sample raises `ValidationError`, and the insert is not stored.
 
     Args:
-        spec: a `Spec`, a path or a library's own spec. By default the buffer's own layout, or else what the
-            first insert shows.
-        on_violation: "raise"; "warn", which writes anyway; or "drop", which skips the insert.
-        adapt: True, or a list of adapters, to mend what can be mended.
-        values: False to read no values, or N to read them on every Nth call. With "deferred", no insert waits
-            for an accelerator: a bad value there is reported up to 100 inserts after it was stored.
-        quarantine: a folder in which to save the first few offending records.
-        insert, sample: for a class of your own, the methods that carry data: a name, a list of names, or a
-            mapping of names to their leading axes.
-        strict: whether warnings are faults.
-        ignore: causes to silence, each a code or a rule's name and perhaps a field, as in "dtype:action".
-        trace_samples: whether to check that each sampled row went in, at a few bytes for each stored step.
+        buffer: A buffer, or its class. For a class that specguard does not know, also pass `insert`.
+        spec: A `Spec`, or anything that `as_spec` takes. By default the buffer's own description of its
+            data, or else what the first insert looks like.
+        on_violation: What a fault does. `"raise"` raises. `"warn"` gives a `SpecWarning` and stores the
+            data anyway. `"drop"` warns and skips the insert.
+        adapt: True, or a list of adapters' names, to mend data where that is possible. See `adapt`.
+        values: Whether to read values, which finds NaN and broken bounds. A number N reads them on every
+            Nth call. With `"deferred"`, no insert waits for an accelerator, and a bad value there is
+            reported up to 100 inserts after it was stored. Shapes and dtypes are always checked.
+        quarantine: A folder in which to save the first 10 faulty records, for `specguard check` to read.
+        insert: For a class of your own, the methods that store data: a name, a list of names, or a mapping
+            of names to leading axes, such as `{"extend": ("time",)}`. By default each takes one step.
+        sample: The methods that give data, in the same forms. By default each gives one batch axis.
+        strict: Whether warnings count as faults.
+        ignore: Findings to silence. Each is a code or a rule's name, with or without a field, as in
+            `"continuity"` or `"dtype:action"`.
+        trace_samples: Whether to check that each sampled row was once inserted. This takes a few bytes of
+            memory for each stored step.
+
+    Returns:
+        For a class, a subclass with the same constructor. For an object, the object to use from now on:
+        `buffer` itself, or a shallow copy if it is of a built-in type or a class with `__slots__`.
+
+    Raises:
+        TypeError: specguard does not know the class and no method is named, a named method does not
+            exist, or an option has the wrong type.
+        ValueError: An option has an unknown value, or `values="deferred"` is combined with `"drop"` or
+            the `"clip"` adapter.
+        SpecError: The spec cannot be read, or the buffer's own description contradicts it.
+
+    Example:
+        >>> class Memory(list):
+        ...     def push(self, obs, reward):
+        ...         self.append((obs, reward))
+        >>> memory = specguard.guard(Memory(), insert="push")
+        >>> memory.push(np.zeros(4), 1.0)
+        >>> memory.push(np.zeros(4), np.nan)
+        Traceback (most recent call last):
+        specguard.ValidationError: insert 2 into Memory ...
+          1 field has NaN or infinity [non_finite]
+            reward ...
+        >>> len(memory)
+        1
     """
     settings = options.parse(
         spec, on_violation, adapt, values, quarantine, insert, sample, strict, ignore, trace_samples
@@ -66,9 +98,24 @@ def guard(
 
 
 def stats(buffer: Any) -> Stats:
-    """What the guard of `buffer` has counted so far, in this process.
+    """Say what a buffer's guard has counted so far, in this process.
 
-    With `values="deferred"`, it first reads the waiting verdicts, and so may raise `ValidationError`.
+    Args:
+        buffer: An object that `guard` returned, or an instance of a class that it returned.
+
+    Returns:
+        A `Stats` snapshot, which later calls do not change.
+
+    Raises:
+        TypeError: `buffer` is not guarded.
+        ValidationError: The guard has `values="deferred"`, and one of the checks that were still waiting
+            found a fault.
+
+    Example:
+        >>> steps = specguard.guard([], specguard.Spec({"reward": "float32"}), insert="append")
+        >>> steps.append({"reward": 1.0})
+        >>> print(specguard.stats(steps))
+        1 insert, 0 samples, 0 rejected
     """
     has_guarded_class = not isinstance(buffer, type) and settings_of(type(buffer)) is not None
     interceptor = (attached(buffer) or connect(buffer)) if has_guarded_class else interceptor_of(buffer)

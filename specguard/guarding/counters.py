@@ -16,31 +16,47 @@ from specguard.report.text import dotted, listing, plural
 
 @dataclass(frozen=True)
 class Stats:
-    """A snapshot of a guard's counters. The numbers count calls, however many steps each carried."""
+    """A snapshot of a guard's counters, as `stats` returns it.
+
+    A call counts once, however many steps it carried. `str()` gives a summary in one line.
+
+    Attributes:
+        inserts: Inserts that were stored.
+        samples: Samples that were handed to the caller.
+        rejected: Calls that raised or were dropped.
+        warned: Calls that went through with a fault or a warning.
+        adapted: Calls that went through after an adapter changed their data.
+        unchecked: Calls that went through with values that could not be read.
+        by_field: The number of faults for each dotted field name.
+        by_code: The number of faults for each code.
+        adaptations: For each dotted field name, how often each adapter changed it.
+        ignored: Findings that `ignore` has silenced.
+        notes: One sentence for each finding that is true and usually harmless.
+        coverage: What is checked in the latest kind of insert, in the form of `Report.coverage`. None
+            before the first insert.
+
+    Example:
+        >>> spec = specguard.Spec({"action": "uint8"})
+        >>> steps = specguard.guard([], spec, insert="append", adapt=True)
+        >>> steps.append({"action": np.int64(3)})
+        >>> counted = specguard.stats(steps)
+        >>> counted.inserts, counted.adaptations
+        (1, {'action': {'cast': 1}})
+    """
 
     __module__ = "specguard"
 
-    #: Inserts that went through, and samples that were handed on.
     inserts: int = 0
     samples: int = 0
-    #: Calls that raised or were dropped.
     rejected: int = 0
-    #: Calls that went through with a fault or a suspicion.
     warned: int = 0
-    #: Calls that went through after adapting.
     adapted: int = 0
-    #: Calls that went through with values that could not be read.
     unchecked: int = 0
-    #: Faults by dotted field name, and by code.
     by_field: dict[str, int] = field(default_factory=dict)
     by_code: dict[str, int] = field(default_factory=dict)
-    #: For each dotted field name, how often each adapter changed it.
     adaptations: dict[str, dict[str, int]] = field(default_factory=dict)
-    #: Findings that `ignore` has silenced.
     ignored: int = 0
-    #: One sentence for each finding that is true and usually harmless.
     notes: tuple[str, ...] = ()
-    #: What the check of the latest kind of insert takes in.
     coverage: Coverage | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:

@@ -61,10 +61,41 @@ _TOP_KEYS = ("name", "dims", "roles", "rules", "sources")
 
 
 class Spec(Frozen):
-    """What one step looks like. Immutable, and compared by value.
+    """A description of one step of data: its fields, and what holds for all of them.
 
-    `fields` maps names to fields. A `Field` or a short form in its place describes a step that is not a
-    group, such as a bare array.
+    Batch and time axes are not part of a spec. They are given to each check as `leading`. A spec cannot
+    be changed, compares by value, and can be pickled.
+
+    Args:
+        fields: The step's fields by name. Each is a `Field`, a short form such as `"float32[4]"`, or a
+            mapping of `Field`'s arguments. For a step that is one bare array, tuple or union, pass a
+            single `Field` or short form.
+        name: What messages call the spec.
+        dims: Sizes for the axis names that shapes use, as in `{"joints": 7}`.
+        roles: Which field plays which part, as in `{"observation": "obs"}`. A field is given by its
+            dotted path or a list of keys. Roles turn on the rules that compare steps with each other.
+        rules: Rules to turn off, as in `{"continuity": False}`.
+        sources: The paths that `specguard check` reads when it is given none, relative to the spec file.
+        extra: `"allow"` lets top-level keys through that the spec does not name. By default they are faults.
+        device: The device that every array must be on, such as `"cpu"` or `"cuda"`.
+
+    Attributes:
+        root: The whole step as one `Field`.
+        name: The name, or None.
+        dims: The size of each named axis.
+        roles: The path of each role's field, as a tuple of keys.
+        rules: Whether each rule that was named is on.
+        sources: The paths, as a tuple of strings.
+
+    Raises:
+        SpecError: An argument is wrong, such as an unknown dtype or a role for a field that does not exist.
+
+    Example:
+        >>> spec = specguard.Spec({"obs": "float32[4]", "reward": "float32"}, roles={"reward": "reward"})
+        >>> spec.fields["obs"].shape
+        (4,)
+        >>> spec.roles["reward"]
+        ('reward',)
     """
 
     __module__ = "specguard"
