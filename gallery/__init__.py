@@ -1,1 +1,1 @@
-"""Small programs with a known mistake, each beside its correct twin. See docs/gallery.md."""
+"""Small programs with a known mistake, each beside its correct twin. See docs/reference/gallery.md."""

@@ -32,7 +32,7 @@ def test_every_export_exists_and_is_documented(module):
     [(CODES, "codes"), (ADAPTERS, "adapters"), ((*ROLES, *RULES), "trajectories"), (KEYS, "spec")],
 )
 def test_every_code_adapter_role_rule_and_key_is_on_its_page(names, page):
-    assert set(names) - documented(ROOT / "docs" / f"{page}.md") == set()
+    assert set(names) - documented(ROOT / "docs" / "reference" / f"{page}.md") == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

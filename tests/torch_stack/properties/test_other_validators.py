@@ -1,4 +1,4 @@
-"""docs/testing.md lists the differences that these tests leave out."""
+"""docs/reference/testing.md lists the differences that these tests leave out."""
 
 import warnings
 
