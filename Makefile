@@ -3,13 +3,18 @@ PYTHON ?= python3
 IN := $(PYTHON) tools/environments.py
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint test-torch test-tf test-pythons test-install test-oldest test-prioritized test-long gallery bench bench-scan clean
+.PHONY: demo docs test lint test-torch test-tf test-pythons test-install test-oldest test-prioritized test-long gallery bench bench-scan clean
 
 demo:
-	@$(IN) tf -W ignore::RuntimeWarning examples/batched_env_reverb.py
-	@$(IN) torch examples/dtype_drift_torch.py
+	@$(IN) torch examples/demo.py run audit spec
+	@$(IN) tf examples/demo.py reverb
+	@$(IN) torch examples/demo.py next
 
-test: lint test-torch test-tf test-pythons test-install
+docs:
+	@$(IN) docs -m mkdocs build --strict
+	@echo "To read the manual, open build/site/index.html."
+
+test: lint docs test-torch test-tf test-pythons test-install
 
 lint:
 	@$(IN) torch -m ruff check .

@@ -27,6 +27,7 @@ ENVIRONMENTS = {
     "oldest-tianshou": ("oldest-tianshou.txt", ("3.11", "3.12")),
     "oldest-isaac": ("oldest-isaac.txt", ("3.11", "3.12")),
     "datasets": ("datasets.txt", ("3.11", "3.12", "3.13")),
+    "docs": ("docs.txt", ("3.11", "3.12", "3.13")),
     "py310": ("core.txt", ("3.10",)),
     "py313": ("core.txt", ("3.13",)),
 }

@@ -65,11 +65,11 @@ def run(page, stack, folder, monkeypatch):
             shown = (
                 following.text if following and following.language == "text" and not following.title else ""
             )
-            _assert_shows(_execute(block.text, vars(module), shown), shown)
+            assert_shows(_execute(block.text, vars(module), shown), shown)
             count += 1
         elif block.stack == stack and block.language == "console":
             for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block.text, re.M):
-                _assert_shows(_command(command, shown), shown)
+                assert_shows(_command(command, shown), shown)
             count += 1
     return count
 
@@ -97,7 +97,7 @@ def _command(line, shown):
     return done.stdout
 
 
-def _assert_shows(output, shown):
+def assert_shows(output, shown):
     output, start = " ".join(output.split()), 0
     for line in shown.splitlines():
         for piece in line.split("..."):
