@@ -25,7 +25,7 @@ _SHORT_RUN, _SHORT_RUNS = 40, 6
 _LONG_RUN_SAMPLES = 60
 _KEPT = (
     "The buffer keeps the array itself, so a later write to it changes the stored step.\n"
-    "Fix: store a copy. If callers never reuse an array, ignorewrite=False."
+    "Fix: store a copy. If callers never reuse an array, pass overwrite=False."
 )
 
 
