@@ -56,7 +56,28 @@ class Diff:
 
 
 def diff(old: Any, new: Any) -> Diff:
-    """The changes from spec `old` to spec `new`."""
+    """List what changed between two specs.
+
+    A change is *breaking* if data that fits the old spec could fail the new one.
+
+    Args:
+        old: The earlier spec: a `Spec`, or anything that `as_spec` takes.
+        new: The later spec, likewise.
+
+    Returns:
+        An object whose `changes` each have a `path`, a `description` and `breaking`. Its own `breaking` says
+        whether any change is, and `to_dict()` gives all of this ready for JSON. It can be iterated and printed.
+
+    Raises:
+        SpecError: One of the specs cannot be read.
+
+    Example:
+        >>> old = specguard.Spec({"obs": "float32[4]", "reward": "float32"})
+        >>> new = specguard.Spec({"obs": "float[4]", "reward": "float32[1]"})
+        >>> print(specguard.diff(old, new))
+        safe      obs: dtype float32 -> float
+        breaking  reward: shape [] -> [1]
+    """
     old, new = as_spec(old), as_spec(new)
     changes = [
         *_fields(old._sized, new._sized, (), None, None),

@@ -32,11 +32,35 @@ _Sizes = dict[str, int]
 def checked(
     parameters: Mapping[str, Any] | None = None, /, *, returns: Any = None, **named: Any
 ) -> Callable[[_F], _F]:
-    """Check a function's arguments before each call, and its result after it.
+    """Make a decorator that checks a function's arguments before each call, and its result after it.
 
-    Each keyword names a parameter, and gives a short form, a `Field`, a `Spec`, a spec file, a library's own
-    spec, a `Validator` (for its leading axes), or a tuple or dict of these. An axis name stands for one size
-    throughout a call. A parameter that is itself called `returns` goes in the mapping `parameters`.
+    A fault makes the call raise `ValidationError`. An axis name stands for one size throughout a call.
+
+    Args:
+        parameters: Specs by parameter name, for a parameter that is itself called `returns`.
+        returns: The spec of the result, in any of the forms below. By default the result is not checked.
+        **named: The spec of each parameter to check. It is a short form such as `"float32[n, 2]"`, a
+            `Field`, anything that `as_spec` takes, a `Validator` (which brings its leading axes), or a
+            tuple or dict of these. None leaves that part unchecked.
+
+    Returns:
+        A decorator for a function or a method, which may be `async`.
+
+    Raises:
+        TypeError: What is decorated is no function, lacks a parameter that was named, or is a generator
+            and was given `returns`.
+        SpecError: One of the specs cannot be read.
+
+    Example:
+        >>> @specguard.checked(action="float32[n, 2]", returns="float32[n]")
+        ... def log_prob(action):
+        ...     return -0.5 * (action**2).sum(-1, keepdims=True)
+        >>> log_prob(np.zeros((64, 2), np.float32))
+        Traceback (most recent call last):
+        specguard.ValidationError: the result of log_prob() does not match its spec
+          1 field has the wrong shape [shape]
+            returns   expected float32[64]   got float32[64, 1]
+        ...
     """
     if not isinstance(parameters, Mapping | None):
         raise TypeError('checked takes specs by parameter name, as in @checked(x="float32[n]")')

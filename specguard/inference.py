@@ -233,10 +233,30 @@ def _round_up(number: float) -> int:
 
 
 def infer(data: Any, leading: Any = (), *, bounds: bool = False, roles: bool = False) -> Spec:
-    """A spec of the structure, dtypes and shapes of `data`, less its `leading` axes.
+    """Write a spec that describes the structure, dtypes and shapes of some data.
 
-    `bounds` adds round bounds around the values, and `roles` gives roles to fields with the usual names.
-    NaN and infinity get a `SpecWarning`, and are not written in as allowed.
+    NaN and infinity in the data give a `SpecWarning`, and the spec still forbids them. A group that holds
+    an object which no field can describe gets `extra="allow"`.
+
+    Args:
+        data: One step, or a batch of steps.
+        leading: The axes in front of each field's own shape, as in `check`. They are left out of the spec.
+        bounds: Whether to add `min` and `max`, as round numbers around the values that were seen.
+        roles: Whether to give roles to fields with the usual names, such as `obs` and `reward`.
+
+    Returns:
+        A `Spec`.
+
+    Raises:
+        ValueError: `data` is no array, number, group or tuple, or a field lacks the leading axes.
+
+    Example:
+        >>> batch = {"obs": np.zeros((32, 4), np.float32), "action": np.zeros(32, np.int64)}
+        >>> print(specguard.dumps(specguard.infer(batch, leading=("batch",))))
+        version: 1
+        fields:
+          obs: float32[4]
+          action: int64
     """
     inference = Inference(bounds, roles)
     inference.add(data, leading, lists=True)

@@ -21,10 +21,31 @@ _Texts = str | Iterable[str]
 
 
 class Validator:
-    """A spec, prepared once for many records with the same leading axes.
+    """`check` and `validate` with their options fixed, which is faster when they are called many times.
 
-    With `values=False` only structure, shapes, dtypes and devices are checked, and no value is read.
-    `strict` makes warnings faults, and `ignore` silences causes such as "dtype:action".
+    Each call is judged alone: nothing is remembered of earlier data.
+
+    Args:
+        spec: A `Spec`, or anything that `as_spec` takes, such as the path of a spec file.
+        leading: The axes in front of each field's own shape, as in `check`.
+        values: Whether to read values. With False, only structure, shapes, dtypes and devices are checked.
+        strict: Whether warnings count as faults.
+        ignore: Findings to silence, as in `check`.
+
+    Attributes:
+        spec: The spec, as a `Spec`.
+        leading: The leading axes, as a tuple.
+        values: Whether values are read.
+
+    Raises:
+        SpecError: The spec cannot be read.
+        ValueError: `leading` is no list of axes, or `ignore` names an unknown code or rule.
+        TypeError: `strict` is not a bool, or `ignore` holds something other than text.
+
+    Example:
+        >>> batches = specguard.Validator(specguard.Spec({"reward": "float32"}), leading=("batch",))
+        >>> [batches.check({"reward": np.zeros(size, np.float32)}).ok for size in (8, 32, (32, 1))]
+        [True, True, False]
     """
 
     __module__ = "specguard"
@@ -55,7 +76,19 @@ class Validator:
 
     @tf_graph.unconverted
     def check(self, data: Any) -> Report:
-        """Every fault of `data`."""
+        """Find every fault of some data, without raising.
+
+        Args:
+            data: Steps with this validator's leading axes.
+
+        Returns:
+            A `Report`, which is true if there is no fault.
+
+        Example:
+            >>> validator = specguard.Validator(specguard.Spec({"reward": "float32"}))
+            >>> validator.check({"reward": np.nan}).violations[0].code
+            'non_finite'
+        """
         if self._accepts(data):
             return self._clean
         return self._apply_rules(data, None)
@@ -74,7 +107,22 @@ class Validator:
 
     @tf_graph.unconverted
     def validate(self, data: Any) -> None:
-        """Raise `ValidationError` unless `data` conforms. Traced values are checked when the program runs."""
+        """Raise an error if some data has a fault, as the function `validate` does.
+
+        Args:
+            data: Steps with this validator's leading axes.
+
+        Raises:
+            ValidationError: The data has a fault.
+
+        Example:
+            >>> validator = specguard.Validator(specguard.Spec({"reward": "float32"}))
+            >>> validator.validate({})
+            Traceback (most recent call last):
+            specguard.ValidationError: the data does not match the spec
+            ... [missing_field]
+            ...
+        """
         if self._accepts(data):
             return
         report = self._apply_rules(data, None)
@@ -112,10 +160,34 @@ def cached_validator(
 def check(
     data: Any, spec: Any, leading: Any = (), values: bool = True, *, strict: bool = False, ignore: _Texts = ()
 ) -> Report:
-    """Every fault of `data` against `spec`.
+    """Find every fault of some data, without raising.
 
-    `leading` lists the axes in front of each field's own shape: a name is any size that is equal in all
-    fields, and an int is exact. The trajectory rules run along the axis named `time`.
+    Args:
+        data: One step, or a batch of steps. Any object is accepted: what does not fit is reported.
+        spec: A `Spec`, or anything that `as_spec` takes, such as the path of a spec file.
+        leading: The axes in front of each field's own shape, as in `("batch", "time")`. A name stands for
+            any size that all fields share, an int for that exact size, and None for any size. The rules that
+            compare steps with each other run along the axis named `"time"`.
+        values: Whether to read values. With False, only structure, shapes, dtypes and devices are checked.
+        strict: Whether warnings count as faults.
+        ignore: Findings to silence. Each is a code or a rule's name, with or without a field, as in
+            `"continuity"` or `"dtype:action"`.
+
+    Returns:
+        A `Report`, which is true if there is no fault.
+
+    Raises:
+        SpecError: The spec cannot be read.
+        ValueError: `leading` is no list of axes, or `ignore` names an unknown code or rule.
+        TypeError: `strict` is not a bool, or `ignore` holds something other than text.
+
+    Example:
+        >>> spec = specguard.Spec({"obs": "float32[4]", "reward": "float32"})
+        >>> batch = {"obs": np.zeros((32, 4), np.float32), "reward": np.zeros((32, 1), np.float32)}
+        >>> print(specguard.check(batch, spec, leading=("batch",)))
+        1 field has the wrong shape [shape]
+          reward   expected float32[32]   got float32[32, 1]
+        ...
     """
     return cached_validator(spec, leading, values, strict, ignore).check(data)
 
@@ -124,5 +196,32 @@ def check(
 def validate(
     data: Any, spec: Any, leading: Any = (), values: bool = True, *, strict: bool = False, ignore: _Texts = ()
 ) -> None:
-    """Like `check`, but raise `ValidationError` if there is a fault."""
+    """Raise an error if some data has a fault.
+
+    A finding that is only a warning gives a `SpecWarning`. Inside `tf.function` and `jax.jit`, values are
+    checked each time that the compiled program runs, and a fault arrives as that framework's own error.
+
+    Args:
+        data: One step, or a batch of steps.
+        spec: A `Spec`, or anything that `as_spec` takes, such as the path of a spec file.
+        leading: The axes in front of each field's own shape, as in `check`.
+        values: Whether to read values. With False, only structure, shapes, dtypes and devices are checked.
+        strict: Whether warnings count as faults.
+        ignore: Findings to silence, as in `check`.
+
+    Raises:
+        ValidationError: The data has a fault.
+        SpecError: The spec cannot be read.
+        ValueError: `leading` is no list of axes, or `ignore` names an unknown code or rule.
+        TypeError: `strict` is not a bool, or `ignore` holds something other than text.
+
+    Example:
+        >>> spec = specguard.Spec({"action": specguard.Field("int64", min=0, max=3)})
+        >>> specguard.validate({"action": 2}, spec)
+        >>> specguard.validate({"action": 4}, spec)
+        Traceback (most recent call last):
+        specguard.ValidationError: the data does not match the spec
+          1 field has values out of bounds [bounds]
+        ...
+    """
     cached_validator(spec, leading, values, strict, ignore).validate(data)

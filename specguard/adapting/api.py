@@ -15,10 +15,29 @@ from specguard.validation import cached_validator
 
 @tf_graph.unconverted
 def adapt(data: Any, spec: Any, leading: Any = (), allow: Any = None) -> Any:
-    """Data that conforms to `spec`, or `ValidationError`.
+    """Mend data so that it fits a spec, where that needs no guess and loses no value.
 
-    `data` is not changed, and comes back as it is if it conforms.
-    `allow` lists the adapters to use; by default, those of `adapt=True`.
+    Args:
+        data: One step, or a batch of steps. It is never changed.
+        spec: A `Spec`, or anything that `as_spec` takes, such as the path of a spec file.
+        leading: The axes in front of each field's own shape, as in `check`.
+        allow: The names of all the adapters to use. By default they are `"axes"` (add or remove axes of size
+            1), `"cast"` (convert the dtype, which may round a float), `"detach"` and `"device"`. The adapters
+            `"transpose"`, `"reshape"`, `"clip"` and `"drop_extra"` act only when they are named.
+
+    Returns:
+        Data that fits, in the same kinds of container and the same framework. It may share memory with
+        `data`, and is `data` itself if that fits already.
+
+    Raises:
+        ValidationError: The data has a fault that the adapters cannot mend.
+        SpecError: The spec cannot be read.
+        ValueError: An adapter is unknown, or `leading` is no list of axes.
+
+    Example:
+        >>> spec = specguard.Spec({"obs": "float32[3]"})
+        >>> specguard.adapt({"obs": np.zeros((1, 3), np.float64)}, spec)
+        {'obs': array([0., 0., 0.], dtype=float32)}
     """
     validator = cached_validator(spec, leading, True)
     allowed = (DEFAULT if allow is None else parse_adapters(allow)) - {"split"}

@@ -49,9 +49,39 @@ def audit(
     strict: bool = False,
     ignore: str | Iterable[str] = (),
 ) -> AuditReport:
-    """Check a dataset or a saved buffer against `spec`, or else against its own schema or the form of its data.
+    """Check a whole dataset or saved buffer, as the command `specguard audit` does.
 
-    The other arguments are the options of `specguard audit`. Raises `ValueError` if the source cannot be read.
+    Args:
+        source: The path of a file or folder, in any format that the command reads.
+        spec: A `Spec`, or anything that `as_spec` takes. By default the format's own schema, or else the keys,
+            dtypes and shapes that most episodes have.
+        leading: The axes in front of each field's own shape, as in `check`. By default they follow from the
+            format.
+        frames: How many frames of each video or encoded camera to decode in each episode.
+        jobs: The number of processes to scan in.
+        dask: The address of a running Dask cluster to scan on. Its workers need specguard, and must see the
+            files at the same paths.
+        strict: Whether warnings count as faults.
+        ignore: Findings to silence, as in `check`.
+
+    Returns:
+        A `Report` that also has `rows`, the number of rows checked, and `bad_episodes`, the episodes with a
+        fault or a warning of their own. Its text and its `to_dict()` are what the command prints.
+
+    Raises:
+        ValueError: The source cannot be read, or an option has a wrong value.
+        SpecError: The spec cannot be read.
+
+    Example:
+        >>> import os
+        >>> os.mkdir("demos")
+        >>> episodes = np.random.default_rng(0).normal(size=(3, 50, 4))
+        >>> episodes[2, 7, 1] = np.nan
+        >>> for number, obs in enumerate(episodes):
+        ...     np.savez(f"demos/episode_{number}.npz", obs=obs)
+        >>> report = specguard.audit("demos")
+        >>> report.ok, report.rows, report.bad_episodes
+        (False, 150, [2])
     """
     for name, number, least in (("frames", frames, 0), ("jobs", jobs, 1)):
         if type(number) is not int or number < least:

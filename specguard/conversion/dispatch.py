@@ -34,11 +34,27 @@ _WRITERS = {
 
 
 def as_spec(source: Any, leading: Any = ()) -> Spec:
-    """A `Spec` from a `Spec`, a `Field`, a path, or a library's own spec or a nest of them.
+    """Make a `Spec` from a file or from another library's description of data.
 
-    It reads Gymnasium spaces, dm_env, TF-Agents, TensorFlow and TorchRL specs, and Reverb signatures.
-    `leading` names the axes at the front of a library's shapes that are no part of the step, such as the
-    time axis of a signature.
+    Args:
+        source: A `Spec`, a `Field`, the path of a spec file, or a dict with a spec file's content. Or a
+            Gymnasium space, a dm_env, TF-Agents, TensorFlow or TorchRL spec, or a Reverb signature. Or a dict
+            or tuple of such specs, fields and short forms.
+        leading: Axes to take off the front of each shape, such as the time axis of a Reverb signature. It has
+            no effect on a `Spec` or a spec file, since those describe one step already.
+
+    Returns:
+        A `Spec`.
+
+    Raises:
+        SpecError: `source` is none of these, cannot be read, or has a shape with fewer axes than `leading`.
+
+    Example:
+        >>> import gymnasium
+        >>> env = gymnasium.make("CartPole-v1")
+        >>> spec = specguard.as_spec({"obs": env.observation_space, "action": env.action_space})
+        >>> print(spec.fields["obs"], spec.fields["action"].max)
+        float32[4] 1
     """
     if isinstance(source, str | os.PathLike):
         source = load(source)
@@ -89,9 +105,29 @@ def _field(source: Any, level: int) -> Field:
 
 
 def export(spec: Any, to: str, leading: Any = ()) -> Any:
-    """The spec in a library's own terms: `to` is "reverb", "tf_agents", "torchrl" or "gymnasium".
+    """Express a spec in another library's terms.
 
-    `leading` axes are put in front of every shape. What the library cannot express raises `SpecError`.
+    `values` become their range. Axis names, `finite`, `extra` and roles are left behind.
+
+    Args:
+        spec: A `Spec`, or anything that `as_spec` takes, such as the path of a spec file.
+        to: `"gymnasium"`, `"torchrl"`, `"tf_agents"` or `"reverb"`.
+        leading: Axes to put in front of each shape.
+
+    Returns:
+        A Gymnasium space, a TorchRL `Composite`, or a nest of tensor specs for TF-Agents and Reverb.
+
+    Raises:
+        SpecError: The spec cannot be read, or the library cannot express a part of it, such as an optional
+            field.
+        ValueError: `to` is unknown.
+        ImportError: The library is not installed.
+
+    Example:
+        >>> import gymnasium
+        >>> spec = specguard.Spec({"action": specguard.Field("int64", min=0, max=3)})
+        >>> specguard.export(spec, to="gymnasium")["action"] == gymnasium.spaces.Discrete(4)
+        True
     """
     if to not in _WRITERS:
         raise ValueError(unknown("target", to, _WRITERS))

@@ -26,7 +26,23 @@ def compose(report: Report, title: str, outcome: str = "") -> str:
 
 
 class ValidationError(ValueError):
-    """Data does not match its spec. `.report` holds every fault."""
+    """The error for data that has a fault. It is a `ValueError`, and can be pickled.
+
+    Args:
+        report: What was found.
+        title: The first line of the message, which says what was checked.
+        outcome: The end of the message, which says what became of the data.
+
+    Attributes:
+        report: The `Report`, with every fault.
+
+    Example:
+        >>> try:
+        ...     specguard.validate({"reward": np.inf}, specguard.Spec({"reward": "float32"}))
+        ... except specguard.ValidationError as error:
+        ...     print(error.report.violations[0].code)
+        non_finite
+    """
 
     __module__ = "specguard"
     ag_pass_through = True  # or TensorFlow's autograph would rewrap it, losing the report
@@ -41,7 +57,23 @@ class ValidationError(ValueError):
 
 
 class SpecError(ValueError):
-    """The spec itself is wrong. `.file`, `.line` and `.key` say where, as far as known."""
+    """The error for a spec that is itself wrong, or cannot be read. It is a `ValueError`.
+
+    Each argument is an attribute too.
+
+    Args:
+        problem: What is wrong.
+        key: The keys that lead to the mistake, as a tuple. It is empty if they are not known.
+        file: The spec's file, or None.
+        line: The line of the mistake, counted from 1, or None.
+
+    Example:
+        >>> try:
+        ...     specguard.loads("fields: {reward: {dtype: float32, mn: 0}}")
+        ... except specguard.SpecError as error:
+        ...     print(error.line, error.key, error.problem)
+        1 ('fields', 'reward', 'mn') unknown key 'mn'. Did you mean 'min'?
+    """
 
     __module__ = "specguard"
     ag_pass_through = True
@@ -62,7 +94,21 @@ class SpecError(ValueError):
 
 
 class SpecWarning(UserWarning):
-    """A fault that was let through, or a suspicion too weak to raise."""
+    """The warning for a fault that was let through, or for a finding too uncertain to raise.
+
+    It is a `UserWarning`, so Python's warning filters apply to it.
+
+    Example:
+        >>> import warnings
+        >>> steps = specguard.guard([], {"reward": "float32"}, insert="append", on_violation="drop")
+        >>> with warnings.catch_warnings(record=True) as caught:
+        ...     warnings.simplefilter("always", specguard.SpecWarning)
+        ...     steps.append({"reward": np.nan})
+        >>> print(caught[0].message)
+        insert 1 into list does not match the spec
+          1 field has NaN or infinity [non_finite]
+        ...
+    """
 
     __module__ = "specguard"
 

@@ -42,7 +42,29 @@ _ROWS_SHOWN = 4
 
 @dataclass(frozen=True)
 class Violation:
-    """One fault of one field."""
+    """One finding about one field. A `Report` lists it as a fault, a warning or a note.
+
+    `expected`, `actual`, `hint` and `problem` are for people, and their wording may change. Let programs read
+    `code`, `rule` and `path`.
+
+    Attributes:
+        code: The kind of finding, such as `"shape"`, `"dtype"`, `"non_finite"` or `"trajectory"`.
+        path: The field, as a tuple of keys and positions. It is empty for the record as a whole.
+        expected: What should have been there.
+        actual: What was there.
+        hint: The likely cause and its fix, or empty text.
+        index: The position of the first bad element in the array, or None.
+        problem: The cause in a few words that follow "the field has". Findings that share it are shown together.
+        rule: The name of the rule that found it, or None.
+
+    Example:
+        >>> spec = specguard.Spec({"obs": "float64[3]"})
+        >>> (fault,) = specguard.check({"obs": np.array([0, np.nan, 0])}, spec).violations
+        >>> fault.code, fault.path, fault.index
+        ('non_finite', ('obs',), (1,))
+        >>> print(fault)
+        obs: expected finite values, got nan at index [1] [non_finite]
+    """
 
     code: str
     path: Path
@@ -50,9 +72,7 @@ class Violation:
     actual: str
     hint: str = ""
     index: tuple[int, ...] | None = None
-    #: The cause in a few words, to follow "the field has". Faults that share it are shown together.
     problem: str = field(default="a fault", compare=False)
-    #: The name of the trajectory or aliasing rule that found it, if one did.
     rule: str | None = field(default=None, compare=False)
     #: Where `actual` also counts the bad values in the record, the first of them alone.
     _first_value: str | None = field(default=None, compare=False, repr=False)
@@ -62,6 +82,16 @@ class Violation:
     _cause: str | None = field(default=None, compare=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the finding in a form that is ready for JSON.
+
+        Returns:
+            A dict with `code`, `path`, `expected`, `actual`, `hint`, `index` and `rule`.
+
+        Example:
+            >>> report = specguard.check({"obs": np.zeros(3)}, specguard.Spec({"obs": "float32[3]"}))
+            >>> report.violations[0].to_dict()
+            {'code': 'dtype', 'path': ['obs'], 'expected': 'float32', 'actual': 'float64', ...}
+        """
         return {
             "code": self.code,
             "path": list(self.path),
@@ -105,32 +135,59 @@ class Coverage:
 
 @dataclass(frozen=True)
 class Report:
-    """Every fault of a record, what only looks like one, and what could not be checked."""
+    """Everything that a check found, and what it could not check.
+
+    A report is true if there is no fault. `str()` gives the message for people.
+
+    Attributes:
+        violations: The faults, each a `Violation`.
+        warnings: Findings that look like a known mistake, on evidence too weak to fail the data.
+        unchecked: A `(path, reason)` pair for each field whose values could not be read.
+        notes: Findings that are true, and usually harmless.
+        ignored: Findings of any level that `ignore` has silenced.
+        coverage: What was looked at, or None. Its `fields` and `rules` name what was checked and what ran. Its
+            `unchecked` and `idle` map the other fields and rules to the reason why not.
+
+    Example:
+        >>> spec = specguard.Spec({"obs": "float32[4]", "reward": "float32"})
+        >>> report = specguard.check({"obs": np.zeros(4)}, spec)
+        >>> report.ok
+        False
+        >>> sorted((fault.code, fault.path) for fault in report.violations)
+        [('dtype', ('obs',)), ('missing_field', ('reward',))]
+    """
 
     violations: tuple[Violation, ...] = ()
-    #: Findings whose evidence is too weak to fail the record.
     warnings: tuple[Violation, ...] = ()
-    #: A (path, reason) pair for each field whose values could not be read.
     unchecked: tuple[tuple[Path, str], ...] = ()
     _fields: int = field(default=0, compare=False, repr=False)
-    #: Findings that are true, and usually harmless.
     notes: tuple[Violation, ...] = ()
-    #: Findings of any level that `ignore` has silenced.
     ignored: tuple[Violation, ...] = ()
     coverage: Coverage | None = field(default=None, compare=False, repr=False)
 
     @property
     def findings(self) -> tuple[Violation, ...]:
+        """The faults, warnings, notes and ignored findings together, in that order."""
         return (*self.violations, *self.warnings, *self.notes, *self.ignored)
 
     @property
     def ok(self) -> bool:
+        """Whether there is no fault. Warnings and notes do not count."""
         return not self.violations
 
     def __bool__(self) -> bool:
         return self.ok
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the report in a form that is ready for JSON.
+
+        Returns:
+            A dict with `ok`, `violations`, `warnings`, `unchecked` and `notes`.
+
+        Example:
+            >>> specguard.check({"reward": 1.0}, specguard.Spec({"reward": "float32"})).to_dict()
+            {'ok': True, 'violations': [], 'warnings': [], 'unchecked': [], 'notes': []}
+        """
         return {
             "ok": self.ok,
             "violations": [violation.to_dict() for violation in self.violations],

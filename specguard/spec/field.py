@@ -71,12 +71,43 @@ class Frozen:
 
 
 class Field(Frozen):
-    """A field, given by the keys of the spec file. Immutable, and compared by value.
+    """One part of a step: an array, a group of named fields, a tuple, or a union of alternatives.
 
-    `Field("float32[3]", min=0)` and `Field("float32", (3,), min=0)` are the same array. In `fields`, `each`,
-    `items` and `one_of`, a child is a `Field`, a short form, a mapping of keys or a `Spec`.
+    The arguments are the keys of a spec file. `dtype` makes an array, `fields` or `each` a group, `items` a
+    tuple, and `one_of` a union. A field inside another is given as a `Field`, a short form such as
+    `"float32[3]"`, a mapping of these arguments, or a `Spec`. A field cannot be changed, and compares by value.
 
-    `Field(each="float32[3]")` is a group with any keys, such as agents, that each hold such an array.
+    Args:
+        dtype: An array's dtype, by name or as a framework's own object. `"float"` and `"int"` allow any
+            width, and a list allows each of its dtypes. A short form gives the shape too.
+        shape: The array's axes in one step. Each is a size, None for any size, or a name, which stands for
+            one size wherever it recurs.
+        min: The least value allowed: a number, or nested lists that broadcast to the shape.
+        max: The greatest value allowed, likewise.
+        values: A list of the only values allowed.
+        finite: True forbids NaN and infinity, `"allow_inf"` forbids only NaN, and False allows both.
+        device: The device of this field and of all inside it, such as `"cpu"`, `"cuda:1"` or `"any"`.
+        optional: Whether the field may be absent or None.
+        extra: `"allow"` lets a group have keys that it does not name. They are not checked.
+        fields: A group's fields by name.
+        each: The field of every key that `fields` does not name, for a group whose keys vary, as agents do.
+        items: A tuple's fields, in order.
+        one_of: A union's alternatives by name. The data holds exactly one of them.
+
+    Attributes:
+        kind: `"array"`, `"group"`, `"tuple"` or `"union"`. Each argument is an attribute too, in one standard
+            form: `dtype` is a tuple of names, `shape` is a tuple, and the fields inside are `Field` objects.
+
+    Raises:
+        SpecError: An argument is wrong, or does not go with another, such as `min` with `fields`.
+
+    Example:
+        >>> from specguard import Field
+        >>> Field("float32[3]", min=0) == Field(np.float32, (3,), min=0)
+        True
+        >>> camera = Field(fields={"image": "uint8[64, 64, 3]", "depth": Field("float32", optional=True)})
+        >>> camera.kind, camera.fields["image"].shape
+        ('group', (64, 64, 3))
     """
 
     __module__ = "specguard"
@@ -87,13 +118,11 @@ class Field(Frozen):
     min: Bound | None
     max: Bound | None
     values: tuple[Any, ...] | None
-    #: True forbids NaN and infinity, "allow_inf" only NaN, and False neither.
     finite: Finite
     device: str | None
     optional: bool
     extra: str
     fields: Mapping[str, Field] | None
-    #: The field of every key of a group that `fields` does not name.
     each: Field | None
     items: tuple[Field, ...] | None
     one_of: Mapping[str, Field] | None

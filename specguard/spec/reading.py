@@ -22,7 +22,24 @@ _MARKS = (
 
 
 def load(path: str | os.PathLike[str]) -> Spec:
-    """Read a spec from a YAML or JSON file."""
+    r"""Read a spec from a YAML or JSON file.
+
+    Args:
+        path: The file. Messages call the spec by this file's name.
+
+    Returns:
+        A `Spec`.
+
+    Raises:
+        SpecError: The file cannot be read, or has a mistake. The error gives the line.
+        TypeError: `path` is no path.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("cart.yaml").write_text("fields:\n  obs: float32[4]")
+        >>> specguard.load("cart.yaml").fields["obs"].shape
+        (4,)
+    """
     file = os.fsdecode(path)
     try:
         with open(file, "rb") as stream:
@@ -35,7 +52,22 @@ def load(path: str | os.PathLike[str]) -> Spec:
 
 
 def loads(text: str | bytes) -> Spec:
-    """Read a spec from YAML or JSON text."""
+    """Read a spec from YAML or JSON text.
+
+    Args:
+        text: What a spec file would hold, as `str` or `bytes`.
+
+    Returns:
+        A `Spec`.
+
+    Raises:
+        SpecError: The text has a mistake. The error gives the line.
+        TypeError: `text` is neither `str` nor `bytes`.
+
+    Example:
+        >>> specguard.loads("fields: {reward: {dtype: float32, min: 0}}").fields["reward"].min
+        0
+    """
     if not isinstance(text, str | bytes):
         raise TypeError(f"loads takes text, got {type(text).__name__}; for a path, use specguard.load")
     return _read(text, None)

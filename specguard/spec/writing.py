@@ -17,7 +17,24 @@ _LONGEST_SIMPLE_KEY = 1000
 
 
 def dumps(spec: Spec) -> str:
-    """The spec as YAML that `loads` reads back to an equal spec."""
+    """Write a spec as YAML.
+
+    Args:
+        spec: A `Spec`. Convert anything else with `as_spec` first.
+
+    Returns:
+        Text that `loads` reads back to an equal spec.
+
+    Raises:
+        TypeError: `spec` is no `Spec`.
+
+    Example:
+        >>> print(specguard.dumps(specguard.Spec({"obs": "float32[4]"}, name="cart")))
+        version: 1
+        name: cart
+        fields:
+          obs: float32[4]
+    """
     if not isinstance(spec, Spec):
         raise TypeError(f"dumps takes a Spec, got {type(spec).__name__}; convert it with specguard.as_spec")
     lines = [f"version: {VERSION}"]

@@ -34,10 +34,31 @@ _FILLED_SIZES = st.sampled_from([2, 3, 5])
 def records(
     spec: Any, leading: Any = (), *, framework: str = "numpy", episodes: int | None = None
 ) -> st.SearchStrategy[Any]:
-    """Records that conform to `spec`, with `leading` axes in front of every field.
+    """Generate data that fits a spec, with edge values such as the bounds, `-0.0` and empty axes.
 
-    `framework` is "numpy", "torch" or "tensorflow". Along an axis named `time`, the steps form one episode.
-    Given `episodes`, they form that many whole ones, with observations that move a little at each step.
+    Args:
+        spec: A `Spec`, or anything that `as_spec` takes, such as the path of a spec file.
+        leading: The axes to put in front of each field's own shape, as in `check`. If the spec has roles, the
+            steps along the axis named `"time"` form one episode.
+        framework: `"numpy"`, `"torch"` or `"tensorflow"`.
+        episodes: A number of whole episodes to draw along `"time"` instead, with observations that move a
+            little at each step.
+
+    Returns:
+        A Hypothesis strategy for dicts and tuples of arrays.
+
+    Raises:
+        hypothesis.errors.InvalidArgument: `framework` is unknown, or `episodes` is below 1 or has no axis
+            named `"time"` to itself.
+        SpecError: The spec cannot be read, or `leading` is no list of axes.
+
+    Example:
+        >>> from hypothesis import given
+        >>> spec = specguard.Spec({"obs": "float32[4]"})
+        >>> @given(specguard.strategies.records(spec, leading=("batch",)))
+        ... def test_clipping_keeps_a_batch_valid(batch):
+        ...     specguard.testing.assert_conforms({"obs": batch["obs"].clip(-5, 5)}, spec, ("batch",))
+        >>> test_clipping_keeps_a_batch_valid()
     """
     recipe = Recipe.of(spec, leading, framework)
     if episodes is None:

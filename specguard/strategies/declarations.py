@@ -63,9 +63,27 @@ _LEVELS = 3
 
 
 def specs(*, dtypes: Iterable[str] | None = None, without: Iterable[str] = ()) -> st.SearchStrategy[Spec]:
-    """Specs over the whole format, or over the part of it that a buffer can store.
+    """Generate specs, to test code that should work for any of them. Some data fits each spec.
 
-    `dtypes` lists the dtypes to use. `without` names features to leave out, such as "unions" or "open_axes".
+    Args:
+        dtypes: The dtypes to use, such as `["float32", "int"]`. By default all that NumPy can make.
+        without: Features to leave out, for a buffer that cannot store them: `"groups"`, `"tuples"`,
+            `"unions"`, `"each"`, `"optional"`, `"extra"`, `"bounds"`, `"values"`, `"non_finite"`,
+            `"dtype_choices"`, `"empty"`, `"open_axes"`, `"devices"`, `"roles"`, `"any_names"` or `"any_root"`.
+
+    Returns:
+        A Hypothesis strategy for `Spec` objects.
+
+    Raises:
+        hypothesis.errors.InvalidArgument: A feature is unknown.
+        SpecError: A dtype is unknown.
+
+    Example:
+        >>> from hypothesis import given
+        >>> @given(specguard.strategies.specs(dtypes=["float32"], without=["unions"]))
+        ... def test_a_spec_survives_its_file(spec):
+        ...     assert specguard.loads(specguard.dumps(spec)) == spec
+        >>> test_a_spec_survives_its_file()
     """
     names = [name for name in _DTYPES if can_make(name, "numpy")]
     if dtypes is not None:

@@ -48,11 +48,32 @@ def faulty_records(
     codes: Iterable[str] | str | None = None,
     mistakes: Iterable[str] | str | None = None,
 ) -> st.SearchStrategy[FaultyRecord]:
-    """(data, code, path) triples: a record with one fault, and the violation that it must cause.
+    """Generate data with exactly one fault, together with the finding that it must cause.
 
-    `codes` narrows the kinds of fault. `mistakes` names mistakes of a collection loop instead, such as
-    "filler_steps". The record is then a long run along `time`, the finding may be only a warning, and the
-    triple's `rule` names the rule that should give it. The other arguments are those of `records`.
+    Args:
+        spec: A `Spec`, or anything that `as_spec` takes, such as the path of a spec file.
+        leading: The axes to put in front of each field's own shape, as in `check`.
+        framework: `"numpy"`, `"torch"` or `"tensorflow"`.
+        codes: The kinds of fault to plant, such as `"dtype"`. By default any that the spec has room for.
+        mistakes: Mistakes of a collection loop to plant instead, such as `"filler_steps"`. The data is then a
+            run of episodes along `"time"`, and the finding may be only a warning.
+
+    Returns:
+        A Hypothesis strategy for named tuples `(data, code, path)`. With `mistakes`, each also has the
+        attribute `rule`, the name of the rule that should find it.
+
+    Raises:
+        hypothesis.errors.InvalidArgument: A code, mistake or framework is unknown, both `codes` and `mistakes`
+            are given, or the spec lacks the roles that a mistake needs.
+        SpecError: The spec cannot be read, or `leading` is no list of axes.
+
+    Example:
+        >>> from hypothesis import given
+        >>> spec = specguard.Spec({"obs": "float32[4]", "action": "int64"})
+        >>> @given(specguard.strategies.faulty_records(spec, codes=["dtype", "non_finite"]))
+        ... def test_the_fault_is_found(fault):
+        ...     specguard.testing.assert_violates(fault.data, spec, fault.code, fault.path)
+        >>> test_the_fault_is_found()
     """
     if mistakes is not None:
         if codes is not None:

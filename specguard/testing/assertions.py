@@ -17,7 +17,23 @@ __tracebackhide__ = __unittest = True
 
 
 def assert_conforms(data: Any, spec: Any, leading: Any = ()) -> None:
-    """Fail unless `data` conforms to `spec`. What could not be checked gives a `SpecWarning`."""
+    """Fail a test if some data has a fault.
+
+    Warnings, and values that could not be read, give a `SpecWarning`.
+
+    Args:
+        data: One step, or a batch of steps.
+        spec: A `Spec`, or anything that `as_spec` takes, such as the path of a spec file.
+        leading: The axes in front of each field's own shape, as in `check`.
+
+    Raises:
+        AssertionError: The data has a fault. The message lists each.
+        SpecError: The spec cannot be read.
+
+    Example:
+        >>> spec = specguard.Spec({"obs": "float32[4]"})
+        >>> specguard.testing.assert_conforms({"obs": np.zeros((8, 4), np.float32)}, spec, leading=("batch",))
+    """
     spec = as_spec(spec)
     _conclude(check(data, spec, leading), f"the data does not match {label(spec)}")
 
@@ -29,9 +45,23 @@ def assert_violates(
     path: str | Sequence[str | int] | None = None,
     leading: Any = (),
 ) -> None:
-    """Fail unless `data` has a fault, with this `code` and at this `path` where they are given.
+    """Fail a test unless some data has the fault that you expect.
 
-    `path` is a tuple of keys, or the keys joined by dots.
+    Args:
+        data: One step, or a batch of steps.
+        spec: A `Spec`, or anything that `as_spec` takes, such as the path of a spec file.
+        code: The fault's code, such as `"dtype"`. By default any will do.
+        path: The faulty field, as a tuple of keys or the keys joined by dots. By default any will do.
+        leading: The axes in front of each field's own shape, as in `check`.
+
+    Raises:
+        AssertionError: No fault has this code and this path.
+        ValueError: `code` is unknown.
+        SpecError: The spec cannot be read.
+
+    Example:
+        >>> spec = specguard.Spec({"obs": "float32[4]"})
+        >>> specguard.testing.assert_violates({"obs": np.zeros(4)}, spec, code="dtype", path="obs")
     """
     if code is not None and code not in CODES:
         raise ValueError(unknown("code", code, CODES))
@@ -52,7 +82,26 @@ def _is_at(fault: Violation, path: str | Sequence[str | int] | None) -> bool:
 
 
 def assert_buffer_conforms(buffer: Any, spec: Any) -> None:
-    """Fail unless every step that `buffer` holds conforms to `spec`. The buffer is left as it is."""
+    """Fail a test if any step that a buffer holds has a fault.
+
+    Args:
+        buffer: A buffer, guarded or not. It is not changed. One of your own must keep a list or deque of
+            steps, or have `__len__` and an array named after each field.
+        spec: A `Spec`, or anything that `as_spec` takes, such as the path of a spec file.
+
+    Raises:
+        AssertionError: A stored step has a fault.
+        TypeError: The steps cannot be found, or cannot be read without changing the buffer.
+        SpecError: The spec cannot be read.
+
+    Example:
+        >>> steps = [{"reward": 1.0}, {"reward": np.nan}]
+        >>> specguard.testing.assert_buffer_conforms(steps, specguard.Spec({"reward": "float32"}))
+        Traceback (most recent call last):
+        AssertionError: what list holds does not match the spec
+        ...
+        Faulty: 1 of 2 stored records, the first at position 1.
+    """
     from specguard.testing.holdings import inspect_buffer
 
     spec = as_spec(spec)
@@ -77,16 +126,40 @@ def assert_round_trip(
     steps: int = 2500,
     overwrite: bool = True,
 ) -> None:
-    """Fail unless generated steps come out of a buffer as they went in. Global random state is kept.
+    """Fail a test unless generated steps come out of a buffer just as they went in.
+
+    This finds storage in too narrow a dtype, arrays that are kept without a copy, and fields that get out
+    of step. The steps are the same on every call, and the global random states are put back afterwards.
 
     Args:
-        make_buffer: gives a new, empty buffer each time it is called.
-        insert: the method that takes one step, or a function `(buffer, step)`. By default push, add, append,
-            insert or store.
-        sample: the method that gives a batch, or a function `(buffer, count)` or `(buffer)`.
-        framework: "numpy", "torch" or "tensorflow". By default NumPy, and torch for a TorchRL buffer.
-        steps: the length of the longest run. Only a buffer of a smaller capacity wraps around.
-        overwrite: whether to write over each array after inserting it, as some environments do.
+        make_buffer: A function that gives a new, empty buffer each time it is called.
+        spec: A `Spec`, or anything that `as_spec` takes, such as the path of a spec file.
+        insert: The name of the method that takes one step, or a function `(buffer, step)`. By default
+            `push`, `add`, `append`, `insert` or `store`.
+        sample: The name of the method that gives a batch, or a function `(buffer, count)` or `(buffer)`. By
+            default `sample`.
+        framework: `"numpy"`, `"torch"` or `"tensorflow"`. By default NumPy, and torch for a TorchRL buffer.
+        steps: The length of the longest run. Keep the capacity below it, so that the buffer wraps around.
+        overwrite: Whether to write over each array after inserting it, as some environments do.
+
+    Raises:
+        AssertionError: A sample holds a step that never went in, or the buffer never gives a step back.
+        TypeError: `make_buffer` cannot be called, or the buffer lacks one of the two methods.
+        ValueError: `steps` is below 1.
+        SpecError: The spec cannot be read.
+        ImportError: Hypothesis is not installed.
+
+    Example:
+        >>> class Memory(list):
+        ...     def push(self, obs):
+        ...         self.append({"obs": obs})  # no copy
+        ...     def sample(self, count):
+        ...         return self[-count:]
+        >>> specguard.testing.assert_round_trip(Memory, specguard.Spec({"obs": "float32[4]"}), steps=20)
+        Traceback (most recent call last):
+        AssertionError: after ... Memory gave back a step that never went in
+        ...
+          Fix: store a copy. If callers never reuse an array, pass overwrite=False.
     """
     from specguard.testing.round_trip import find_failure
 

@@ -17,10 +17,32 @@ _T = TypeVar("_T")
 
 
 def watch(network: _T) -> contextlib.AbstractContextManager[_T]:
-    """Inside the `with` block, raise `ValidationError` at the first layer of `network` that goes wrong.
+    """Find the first layer of a network that goes wrong.
 
-    That is a layer whose output is not finite, or whose input and weights are on different devices.
-    `network` is a torch module, or a Keras model or layer.
+    Inside the `with` block, a layer raises `ValidationError` if its output holds NaN or infinity, or if its
+    input and weights are on different devices. A `-inf` that serves as a mask is allowed. Every layer's
+    values are read, so use this to debug, and not for a whole run.
+
+    Args:
+        network: A torch module, or a Keras model or layer.
+
+    Returns:
+        A context manager, which gives `network`.
+
+    Raises:
+        TypeError: `network` is none of these.
+
+    Example:
+        >>> import torch
+        >>> network = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Linear(8, 2))
+        >>> network[1].weight.data[0, 0] = torch.nan
+        >>> with specguard.watch(network):
+        ...     network(torch.ones(16, 4))
+        Traceback (most recent call last):
+        specguard.ValidationError: layer '1' (Linear) of Sequential is the first whose output is not finite
+        ...
+          Its weights were not finite: weight held NaN.
+        ...
     """
     return _watching(_recognised(network))
 
