@@ -19,6 +19,7 @@ from specguard.checking.evidence.turns import dealt_out
 from specguard.checking.layout import Layout, Order
 from specguard.checking.quick import QuickTest
 from specguard.checking.rules.base import TOO_FEW_STEPS, Finding, Rule, Window
+from specguard.checking.rules.outside import roles_kept_whole
 from specguard.report.text import escape
 from specguard.spec import Field, Spec, roles
 from specguard.spec.roles import Roles
@@ -117,7 +118,8 @@ class Reviewer(Rule):
             known = roles.completed(root, self.spec.roles)
             if len(self._prepared) > 64:
                 self._prepared = {}
-            found = self._prepared[key] = known, Cutter(root, layout, known, self._pace is Pace.LIVE)
+            cutter = Cutter(root, layout, known, self._pace is Pace.LIVE, roles_kept_whole(self.rules))
+            found = self._prepared[key] = known, cutter
         return found
 
     # Gathering.

@@ -43,6 +43,8 @@ class Cut(NamedTuple):
     kept: tuple[int, ...]
     #: Whether the steps may be in order.
     ordered: bool
+    #: The roles whose small arrays are kept as they are, when the rest is condensed.
+    whole: frozenset[str] = frozenset()
 
     @property
     def streams(self) -> int:
@@ -86,8 +88,10 @@ class Cut(NamedTuple):
 class Cutter:
     """Chooses the cut for each record of one layout."""
 
-    def __init__(self, root: Field, layout: Layout, roles: Roles, live: bool) -> None:
-        self._layout, self._roles, self._live = layout, roles, live
+    def __init__(
+        self, root: Field, layout: Layout, roles: Roles, live: bool, whole: frozenset[str] = frozenset()
+    ) -> None:
+        self._layout, self._roles, self._live, self._whole = layout, roles, live, whole
         #: Whether the fields' own first axis counts envs or steps, as in a buffer that was guarded with no axes.
         self._hidden_axis = live and not layout.leading and _has_hidden_axis(root, roles)
         self._rank = len(layout.leading) + self._hidden_axis
@@ -128,7 +132,7 @@ class Cutter:
             ordered = ordered or "next_observation" in self._roles
         elif not (ordered or self._live) and sizes:
             time = 0
-        cut = Cut(self._arrays, self._rank, time, (), ordered)
+        cut = Cut(self._arrays, self._rank, time, (), ordered, self._whole)
         if others := [size for axis, size in enumerate(sizes) if axis != time]:
             wanted = min(max(_STEP_BYTES // cut.step_bytes, 2), _STREAMS)
             if time is not None and not self._live:

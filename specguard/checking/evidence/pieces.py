@@ -20,9 +20,9 @@ _KEPT = 16
 #: About as many count towards the distance between an observation and its successor.
 _MEASURED = 2048
 #: An array of more elements is handled as an image is: as a whole.
-_WIDE = 512
+WIDE = 512
 #: A column's kind, and the path of its array or () for none. Each column is [time, stream, ...]. The kinds:
-#: "present"; "hash"; "value", for a single number;
+#: "present"; "hash"; "value", for a single number; "whole", for an array that a registered rule reads;
 #: "some", for a group of flags of which any is set; "size", where that varies; "blank", for an image of one colour;
 #: "observation" and "next_observation", some of their elements; "distance", between the two in all elements;
 #: and for each step, "linked" (there was no gap before it), "record" (its record's number) and "time" (in that).
@@ -52,6 +52,7 @@ def condense(cut: Cut, given: Sequence[Entry | Run | None], roles: Roles, last_r
     per_step = {"linked": linked, "record": records + 1, "time": times}
     piece = Piece({(kind, ()): np.broadcast_to(x[:, None], size) for kind, x in per_step.items()}, {})
     arrays, flags = {}, [roles.get(role) for role in END_FLAGS]
+    whole = [roles[role] for role in cut.whole if role in roles]
     by_array = list(zip(*entries, strict=True))
     ops = suiting(by_array)
     for (path, shape), values in zip(cut.arrays, by_array, strict=True):
@@ -61,15 +62,17 @@ def condense(cut: Cut, given: Sequence[Entry | Run | None], roles: Roles, last_r
         if shape is None or not x.shape[2]:
             piece.columns["size", path] = x[..., 0] if shape is None else np.zeros(size, int)
             continue
+        if whole and x.shape[2] <= WIDE and any(path[: len(place)] == place for place in whole):
+            piece.columns["whole", path] = x.reshape(*size, *shape)
         # With a flag for each agent, the episode ends when all are set.
         if x.shape[2] == 1 or path in flags or path[:-1] in flags:
             piece.columns["value", path] = x[..., 0] if x.shape[2] == 1 else (x != 0).all(2)
         # Numbers must be equal whichever dtype they came in. Only images keep theirs.
-        arrays[path] = x = x if x.shape[2] > _WIDE and x.dtype.itemsize == 1 else ops.as_float32(x)
+        arrays[path] = x = x if x.shape[2] > WIDE and x.dtype.itemsize == 1 else ops.as_float32(x)
         piece.columns["hash", path] = ops.hash(x)
         if sum(side >= 8 for side in shape) >= 2:
             piece.columns["blank", path] = ops.xp.amin(x, 2) == ops.xp.amax(x, 2)
-        elif x.shape[2] <= _WIDE and present.any():
+        elif x.shape[2] <= WIDE and present.any():
             piece.ranges[path] = ops.ranges((x if present.all() else x[present]).reshape(-1, x.shape[2]))
     _add_observations(piece, arrays, roles, ops)
     results = iter(
@@ -124,7 +127,7 @@ def _add_observations(piece: Piece, arrays: dict[Path, Any], roles: Roles, ops: 
         role: [arrays[path] for path in paths] for role, paths in observation_paths(arrays, roles).items()
     }
     for role, parts in sides.items():
-        small = [x for x in parts if x.shape[2] <= _WIDE]
+        small = [x for x in parts if x.shape[2] <= WIDE]
         if small:
             x = ops.xp.concatenate(small, axis=2) if small[1:] else small[0]
             if x.shape[2] > _KEPT:
