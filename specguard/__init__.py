@@ -66,7 +66,7 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("strategies", "testing"):
+        if name in ("extend", "strategies", "testing"):
             return importlib.import_module(f"specguard.{name}")
         for home, names in _HOMES.items():
             if name in names:

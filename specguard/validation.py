@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from specguard import registry
 from specguard.arrays import tf_graph, tracing
 from specguard.checking import Checker, Layout, Leading, Levels, Order, Pace, parse_leading, rules, screen
 from specguard.checking.engine import never
@@ -62,7 +63,8 @@ class Validator:
         )
         # Nothing is ever committed, so each record is judged alone.
         guessed = roles.completed(self.spec._sized, self.spec.roles) if "time" in self.leading else {}
-        pace = Pace.AT_ONCE if guessed.keys() - {"action", "reward"} else None
+        serves_outside_rule = any(guessed.keys() >= set(rule.needs) for rule in registry.rules())
+        pace = Pace.AT_ONCE if guessed.keys() - {"action", "reward"} or serves_outside_rule else None
         self._checker = Checker(self.spec, rules.ALL if self.values else (), pace=pace)
         self._plan = self._checker.plan(self._layout, self.values)
         self._engine, self._plan.is_alone = self._plan.engine, True
@@ -145,7 +147,10 @@ class Validator:
 
 
 @functools.lru_cache(maxsize=64)
-def _cached(spec: Spec, file: str | None, leading: Leading, values: bool, levels: Levels) -> Validator:
+def _cached(
+    spec: Spec, file: str | None, leading: Leading, values: bool, levels: Levels, registered: object
+) -> Validator:
+    """`file` and `registered` are only keys: the spec's file names it, and a new rule needs a new validator."""
     return Validator(spec, leading, values, **levels._asdict())
 
 
@@ -153,7 +158,9 @@ def cached_validator(
     spec: Any, leading: Any, values: bool, strict: bool = False, ignore: _Texts = ()
 ) -> Validator:
     spec = as_spec(spec)
-    return _cached(spec, spec._file, parse_leading(leading), bool(values), Levels.parse(strict, ignore))
+    return _cached(
+        spec, spec._file, parse_leading(leading), bool(values), Levels.parse(strict, ignore), registry.rules()
+    )
 
 
 @tf_graph.unconverted

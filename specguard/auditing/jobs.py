@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from specguard import registry
 from specguard.report.text import escape
 from specguard.sources.base import SourceError, require
 
@@ -62,7 +63,7 @@ def _processes(count: int) -> Iterator[concurrent.futures.Executor]:
     """A fork starts at once, finds the source open, and does not run the caller's script again."""
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     others = set(multiprocessing.active_children())
-    pool = concurrent.futures.ProcessPoolExecutor(count, context, _start_worker)
+    pool = concurrent.futures.ProcessPoolExecutor(count, context, _start_worker, (registry.load(),))
     try:
         yield pool
     except BaseException:
@@ -73,7 +74,8 @@ def _processes(count: int) -> Iterator[concurrent.futures.Executor]:
         pool.shutdown(cancel_futures=True)
 
 
-def _start_worker() -> None:
+def _start_worker(entry_points: list[registry.EntryPoint]) -> None:
+    registry.inherit(entry_points)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.freeze()  # a collection would have the kernel copy every page of the parent's objects
 

@@ -151,6 +151,7 @@ class Scanner:
             verdict = self._checker.finish(layout)
             self._checker.commit(verdict.history)
             self._count_reviewed(verdict)
+            self._audit.skipped |= {dotted(path): reason for path, reason in verdict.report.unchecked}
             self._audit.coverage = self._checker.coverage(layout)
             self._recent.clear()
 

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from specguard import registry
 from specguard.arrays import containers, describe, devices
 from specguard.arrays.devices import Later
 from specguard.checking import device_steps
@@ -17,13 +18,14 @@ from specguard.checking.layout import Layout
 from specguard.checking.plan import Plan
 from specguard.checking.reviewer import Pace, Reviewer
 from specguard.checking.rules import ReusedArray, Rule, Window
+from specguard.checking.rules.outside import OutsideRule
 from specguard.checking.steps import Mask, Steps, Unreadable, holds_numbers
 from specguard.report import OK, Path, Report, Violation
 from specguard.report.results import Coverage, merge
 from specguard.report.text import dotted
 from specguard.spec import Spec
 from specguard.spec.field import walk
-from specguard.spec.model import RULES
+from specguard.spec.model import OUTSIDE_RULE, RULES
 from specguard.spec.roles import Roles
 
 _MOST_PLANS = 64
@@ -76,11 +78,12 @@ class Checker:
         """`buffer` is for one that may keep inserted arrays. `ignore`, `autograd`, `lists` and `deferred` hold for
         every layout.
 
-        With a `pace`, the rules also review many steps at a time.
+        With a `pace`, the rules also review many steps at a time. Any `rules` bring the registered ones with them.
         """
         self.spec, self._ignore, self._autograd, self._deferred = spec, ignore, autograd, deferred
         self._lists = lists
         wanted = [kind(spec, buffer) for kind in rules]
+        wanted += [kind(spec, buffer) for kind in registry.rules()] if wanted else []
         on = [rule for rule in wanted if spec.rules.get(rule.name, True)]
         self._rules = [rule for rule in on if rule.checks and not rule.why_idle()]
         reviewing = [rule for rule in on if rule.reviews and rule not in self._rules]
@@ -92,6 +95,9 @@ class Checker:
             for rule in wanted
             if rule not in self._rules and not (self._reviewer and rule in reviewing)
         }
+        missing = {name for name, is_on in spec.rules.items() if is_on} - {rule.name for rule in wanted}
+        self._idle |= dict.fromkeys(sorted(filter(OUTSIDE_RULE.fullmatch, missing)), "not installed")
+        self._outside = [rule for rule in reviewing if isinstance(rule, OutsideRule)] if pace else []
         self._rules += [*more_rules, *filter(None, [self._reviewer])]
         self.reuse = next((rule for rule in self._rules if isinstance(rule, ReusedArray)), None)
         self._reuse_at = self._rules.index(self.reuse) if self.reuse else 0
@@ -135,12 +141,13 @@ class Checker:
         if (reviewer := self._reviewer) is not None:
             runs, root = reviewer.runs_on(layout, values), plan.engine.spec._sized
             reasons = {r.name: reviewer.why_idle_on(r, root, layout) if runs else why for r in reviewer.rules}
+            reasons |= {rule.name: reasons[rule.name] or rule.obstacle for rule in self._outside}
             ran += tuple(name for name, reason in reasons.items() if reason is None)
             idle |= {name: reason for name, reason in reasons.items() if reason}
         idle |= self._idle
         if not values:
             unchecked["values"], idle = "values=False", idle or dict.fromkeys(RULES, why)
-        return Coverage(tuple(fields), unchecked, tuple(sorted(ran, key=RULES.index)), idle)
+        return Coverage(tuple(fields), unchecked, tuple(sorted(ran, key=_place_in_list)), idle)
 
     @property
     def outlook(self) -> object:
@@ -150,6 +157,7 @@ class Checker:
             len(self._reviewer.roles_seen),
             self._reviewer.warned,
             self._reviewer.waiting,
+            *(rule.obstacle for rule in self._outside),
         )
 
     def trusted_roles(self) -> Roles:
@@ -362,6 +370,10 @@ class Checker:
                 states[at] = rule.check(window, states[at])
         late[0] = history._replace(states=tuple(states), era=era)
         return window.added_to(OK)
+
+
+def _place_in_list(rule: str) -> int:
+    return RULES.index(rule) if rule in RULES else len(RULES)
 
 
 def _is_blocked(place: Path, report: Report, record: Any) -> bool:

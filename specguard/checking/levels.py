@@ -9,7 +9,7 @@ from typing import NamedTuple
 from specguard.report import CODES, Report, Violation
 from specguard.report.results import INFINITY
 from specguard.report.text import dotted, quote, unknown
-from specguard.spec.model import RULES
+from specguard.spec.model import OUTSIDE_RULE, RULES
 
 
 class Levels(NamedTuple):
@@ -27,7 +27,7 @@ class Levels(NamedTuple):
             if not isinstance(text, str):
                 raise TypeError(f'ignore takes texts such as "dtype:action", got {type(text).__name__}')
             cause, colon, field = text.partition(":")
-            if cause not in (*CODES, *RULES, INFINITY):
+            if cause not in (*CODES, *RULES, INFINITY) and not OUTSIDE_RULE.fullmatch(cause):
                 raise ValueError(f"ignore: {unknown('code or rule', cause, (*CODES, *RULES, INFINITY))}")
             if colon and not field:
                 raise ValueError(f"ignore: {quote(text)} names no field after its colon")

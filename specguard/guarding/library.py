@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from specguard import registry
 from specguard.guarding.interceptor import Interceptor
 from specguard.guarding.settings import Settings
 
@@ -93,6 +94,8 @@ def find(base: type, settings: Settings) -> type[Interceptor] | None:
     for ancestor in base.__mro__:
         name = ancestor.__module__.partition(".")[0]
         if name in libraries() and (kind := library(name).interceptors.get(ancestor.__name__)):
+            return kind
+        if kind := registry.interceptors().get(registry.name_of(ancestor)):
             return kind
     return None
 

@@ -14,8 +14,11 @@ from typing import Any
 
 from specguard.guarding import settings as options
 from specguard.guarding.attachment import attached, connect
+from specguard.guarding.library import find
 from specguard.guarding.settings import Settings, settings_of
 from specguard.guarding.subclass import GuardedType, bare, make_class, unguarded
+from specguard.report import warn
+from specguard.report.text import escape
 
 #: Format 2 adds `strict`, `ignore` and `trace_samples` to the settings, and notes to the counters.
 FORMAT = 2
@@ -27,7 +30,7 @@ def guarded_class(base: type | tuple[str, str], settings: Settings) -> type:
     cls = make_class(_resolved(base), settings, reduce)
     # A library's own metaclass stays, and pickle asks by metaclass. Its bare classes are saved by name as before.
     if type(cls) not in copyreg.dispatch_table:
-        copyreg.pickle(type(cls), _reduce_class)
+        copyreg.pickle(type(cls), reduce_class)
     return cls
 
 
@@ -57,7 +60,14 @@ def restore(
         raise ValueError(
             f"this guarded buffer has format {saved['format']}, newer than specguard reads; upgrade it"
         )
-    cls = base if saved["inherited"] else guarded_class(base, options.parse(**saved["settings"]))
+    settings = None if saved["inherited"] else options.parse(**saved["settings"])
+    if settings is not None and find(plain := bare(_resolved(base)), settings) is None:
+        warn(
+            f"this {escape(plain.__name__)} is loaded with its steps but without its guard, which came from an "
+            "extension that is missing here.\nFix: install or register that extension before you load it."
+        )
+        return _built(plain, constructor, arguments, items, entries)
+    cls = base if settings is None else guarded_class(base, settings)
     buffer = _built(cls, constructor, arguments, items, entries)
     guard = (attached(buffer) or connect(buffer)).guard
     guard.counters.restore(saved["counters"])
@@ -115,10 +125,10 @@ def _resolved(base: type | tuple[str, str]) -> Any:
     return functools.reduce(getattr, base[1].split("."), importlib.import_module(base[0]))
 
 
-def _reduce_class(cls: type) -> Any:
+def reduce_class(cls: type) -> Any:
     return (
         cls.__qualname__ if bare(cls) is cls else (guarded_class, (_reference(bare(cls)), settings_of(cls)))
     )
 
 
-copyreg.pickle(GuardedType, _reduce_class)
+copyreg.pickle(GuardedType, reduce_class)

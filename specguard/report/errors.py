@@ -7,7 +7,7 @@ import os
 import sys
 import textwrap
 import warnings
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from specguard.report.results import Report
@@ -15,6 +15,8 @@ from specguard.report.text import Path, dotted, escape
 
 #: Once torch has loaded its compiler, a guarded call passes through a wrapper of that too.
 OWN_FRAMES = ("specguard.", "torch._dynamo.eval_frame")
+#: The methods of extensions that stand between the user's line and a guard.
+INTERCEPTS: set[CodeType] = set()
 _OWN_FOLDER, _STANDARD_FOLDER = (
     os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), textwrap.__file__)
 )
@@ -138,6 +140,8 @@ def _nearest_caller() -> tuple[FrameType | None, int]:
     """The first frame outside specguard, and its `stacklevel` for the function that asks."""
     level = 0
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith(OWN_FRAMES):
+    while frame is not None and (
+        frame.f_globals.get("__name__", "").startswith(OWN_FRAMES) or frame.f_code in INTERCEPTS
+    ):
         frame, level = frame.f_back, level + 1
     return frame, level

@@ -44,7 +44,10 @@ class Discovery:
         place: Callable[[], str],
         prefix: str,
     ) -> None:
-        """`is_named` tells the classes that the user has named. `prefix` begins each flag: "--" or "--specguard-"."""
+        """`is_named` tells the classes that the user or an extension has named.
+
+        `prefix` begins each flag: "--" or "--specguard-".
+        """
         self._log, self._libraries, self._settings = log, libraries, settings
         self._is_named, self._place, self._prefix = is_named, place, prefix
         #: By their function. Each is for every class that inherits it.

@@ -8,6 +8,7 @@ import os
 import sys
 from typing import Any
 
+from specguard import registry
 from specguard.running.imports import ImportWatch
 from specguard.running.learned_specs import LearnedSpecs
 from specguard.running.options import Named, Switches
@@ -29,6 +30,7 @@ forget_shadowed(folders, loaded)
 
 def join(plan: dict[str, Any]) -> tuple[RunLog, Session]:
     """Guard this process for the rest of its life, and write its log where the supervisor will look."""
+    registry.inherit(plan["entry_points"])
     log = RunLog(plan["folder"])
     spec = plan["spec"] and _SpecFile(plan)
     classes = [Named(*named) for named in plan["classes"]]
@@ -39,6 +41,7 @@ def join(plan: dict[str, Any]) -> tuple[RunLog, Session]:
         plan["on_violation"],
         classes,
         switches=Switches(*plan["switches"]),
+        outside=plan["outside"],
         **plan["levels"],
     )
     if plan["write_spec"]:

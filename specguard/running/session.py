@@ -8,10 +8,11 @@ import inspect
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import CodeType, FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from specguard import registry
 from specguard.report import SpecError, ValidationError
 from specguard.report.text import escape
 from specguard.running import recognition
@@ -21,6 +22,7 @@ from specguard.running.discovery import Discovery, module_of
 from specguard.running.imports import ImportWatch
 from specguard.running.methods import MethodHook
 from specguard.running.options import Named, Switches
+from specguard.running.outside import OutsideClasses
 from specguard.running.run_log import Entry, RunLog
 
 if TYPE_CHECKING:
@@ -46,7 +48,9 @@ class Session:
         ignore: Iterable[str] = (),
         *,
         switches: Switches,
+        outside: Iterable[Sequence[str]] | None = None,
     ) -> None:
+        """`outside` names the classes that extensions guard. By default, the extensions are loaded and asked."""
         self._log, self._libraries = log, frozenset(libraries)
         self._spec, self._on_violation, self._spec_option = spec, on_violation, spec_option
         self._options = {"strict": strict, "ignore": tuple(ignore), "trace_samples": switches.trace_samples}
@@ -60,6 +64,9 @@ class Session:
         self._listeners: list[Any] = []
         self._said: set[str] = set()
         self._constructors = Constructors(self._built)
+        self._outside = OutsideClasses(
+            registry.interceptors() if outside is None else outside, self._constructors.watch
+        )
         self._imports = ImportWatch(self._wanted, self._loaded)
         self._classes = ClassWatch(self._wants_class, self._class_defined, self._libraries)
         #: For each named class whose decorators have yet to run, the hook that waits for its first insert.
@@ -68,12 +75,13 @@ class Session:
             log,
             self._libraries,
             lambda: self._settings,
-            lambda cls: any(self._named(base) or base in self._found for base in cls.__mro__),
+            self._is_spoken_for,
             self._place,
             spec_option.removesuffix("spec"),
         )
 
     def start(self) -> None:
+        self._outside.start()
         self._imports.start()
         if self._switches.discover or self.named:
             self._classes.start()
@@ -86,6 +94,7 @@ class Session:
         self._classes.stop()
         self._discovery.stop()
         self._constructors.stop()
+        self._outside.stop()
         while self._waiting:
             self._waiting.popitem()[1].remove()
         if self._heard in self._listeners:
@@ -110,6 +119,12 @@ class Session:
 
     def _named(self, cls: type) -> Named | None:
         return next((one for one in self.named if one[:2] == (module_of(cls), cls.__name__)), None)
+
+    def _is_spoken_for(self, cls: type) -> bool:
+        """Whether the user or an extension has said how to guard the class, so that it is not to be guessed."""
+        return self._outside.covers(cls) or any(
+            self._named(base) or base in self._found for base in cls.__mro__
+        )
 
     def _wants_class(self, body: CodeType) -> bool:
         named = any(one.name == body.co_name for one in self.named)
@@ -138,7 +153,7 @@ class Session:
 
     def _wanted(self, name: str) -> bool:
         known = name == _GUARD_MODULE or name.partition(".")[0] in self._libraries
-        return known or any(name == named.module for named in self.named)
+        return known or self._outside.may_be_in(name) or any(name == named.module for named in self.named)
 
     def _loaded(self, name: str, module: ModuleType) -> None:
         members, library = getattr(module, "__dict__", {}), name.partition(".")[0]
@@ -154,6 +169,7 @@ class Session:
                 if wanted and isinstance(cls, type) and cls.__module__.partition(".")[0] == library:
                     with contextlib.suppress(TypeError):  # a native class of the same name, as Reverb has
                         self._constructors.watch(cls)
+        self._outside.loaded(name, module)
         for named in self.named:
             if named.module == name != "__main__":
                 self.defined(members.get(named.name), named)

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from specguard import registry
 from specguard.checking import Levels
 from specguard.guarding.library import libraries
 from specguard.report.text import escape
@@ -49,6 +50,8 @@ def run(
             "root": str(_PACKAGE.parent),
             "module": module,
             "libraries": sorted(libraries()),
+            "entry_points": registry.load(),
+            "outside": sorted(registry.interceptors()),
             "spec": None if spec is None else _copied(spec, Path(folder)),
             "on_violation": "warn" if warn else "raise",
             "levels": levels._asdict(),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -55,6 +56,8 @@ RULES = (
     "frozen_field",
     "statistics",
 )
+#: The name of a rule from outside specguard. A spec may hold one that is not installed, and so loads anywhere.
+OUTSIDE_RULE = re.compile(r"[a-z][a-z0-9_]*\.[a-z][a-z0-9_]*")
 #: The roles that may be played by a group with one array for each agent.
 PER_AGENT = ("terminated", "truncated", "done", "discount")
 _TOP_KEYS = ("name", "dims", "roles", "rules", "sources")
@@ -277,7 +280,7 @@ def may_play(role: str, field: Field | None) -> bool:
 
 
 def _rule(name: str, value: Any) -> bool:
-    if name not in RULES:
+    if name not in RULES and not (isinstance(name, str) and OUTSIDE_RULE.fullmatch(name)):
         raise SpecError(unknown("rule", name, RULES))
     return spelling.flag(value)
 
