@@ -17,6 +17,11 @@ def quote(text: object, limit: int = 60) -> str:
     return f"'{escape(shown[:limit])}{'...' if len(shown) > limit else ''}'"
 
 
+def error_line(error: BaseException) -> str:
+    """An exception's class and message, on one line and cut to a length that a message can quote."""
+    return escape(f"{type(error).__name__}: {error}"[:200])
+
+
 def dotted(path: Path) -> str:
     """A field's path as messages and counters show it."""
     if not path:

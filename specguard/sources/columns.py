@@ -55,6 +55,14 @@ class Column:
 
         return cls((len(items),), np.dtype(object), read, cells=True)
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
     def rows(self, key: Key) -> Any:
         return presented(self.read(key[: len(self.shape)]))
 

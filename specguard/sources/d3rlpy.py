@@ -23,7 +23,7 @@ from specguard.spec.editing import at
 #: A column, an episode, and for an observation that is a tuple the position in it.
 _NAME = re.compile("(.+?)_([0-9]{1,18})(?:_([0-9]{1,4}))?")
 _METADATA = ("columns", "num_episodes", "version")
-_MOST_LISTED = 1000
+_MOST_METADATA_VALUES = 1000
 
 
 def contents(root: Any) -> Iterator[Contents | None]:
@@ -54,7 +54,7 @@ def contents(root: Any) -> Iterator[Contents | None]:
         for key in keys
         if not any(path[0] == key for path in members.get(number, ()))
     )
-    findings = list(itertools.islice(absent, _MOST_LISTED))
+    findings = list(itertools.islice(absent, reader_faults.MOST_LISTED))
     if claimed != len(members):
         findings.append(
             reader_faults.miscounted(f"{claimed:,} episodes, as num_episodes says", f"{len(members):,}")
@@ -68,7 +68,7 @@ def contents(root: Any) -> Iterator[Contents | None]:
 def _values(root: Any, name: str) -> Any:
     item = hdf5_walk.child(root, name)
     column = None if hdf5_walk.is_group(item) else hdf5_walk.columns(item, {}).get(())
-    return column.read(()) if column and math.prod(column.shape) <= _MOST_LISTED else None
+    return column.read(()) if column and math.prod(column.shape) <= _MOST_METADATA_VALUES else None
 
 
 def _arranged(stored: Columns, spec: Spec | None) -> Columns:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -77,7 +76,7 @@ def _joined(blocks: Iterable[Block]) -> Iterator[Block]:
     for block in blocks:
         own, own_size = _form(block), sum(frames.pixels.nbytes for frames in block.frames)
         for c in block.columns.values():
-            own_size += math.prod(c.shape) * c.dtype.itemsize
+            own_size += c.nbytes
         own = own if own_size < CHUNK_BYTES / 4 else None
         if run and (own != form or size + own_size > CHUNK_BYTES or rows + sum(block.lengths) > CHUNK_ROWS):
             yield _join(run)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -72,7 +71,7 @@ class Survey:
         for path, column in columns.items():
             self._surplus.setdefault(path, []).append(column.shape[0] - steps if column.shape else None)
             self._sizes.setdefault(path, set()).add(column.shape[:1])
-            self._bytes[path] += math.prod(column.shape) * column.dtype.itemsize if column.shape else 0
+            self._bytes[path] += column.nbytes if column.shape else 0
 
     @property
     def usual_bytes(self) -> int:
@@ -135,10 +134,10 @@ def read_through(columns: Columns) -> Columns:
     """Read every value now, so that damage shows while it can be put down to this episode."""
     if all(column.held is not None for column in columns.values()):
         return columns
-    if sum(math.prod(c.shape) * c.dtype.itemsize for c in columns.values()) <= _LOADED_BYTES:
+    if sum(c.nbytes for c in columns.values()) <= _LOADED_BYTES:
         return {path: _loaded(column) for path, column in columns.items()}
     for column in columns.values():
-        step = CHUNK_BYTES // max(math.prod(column.shape[1:]) * column.dtype.itemsize, 1)
+        step = CHUNK_BYTES // max(column.row_bytes, 1)
         step = max(step // column.grain, 1) * column.grain
         for start in range(0, _rows(column), step):
             column.read((slice(start, start + step),))

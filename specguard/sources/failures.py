@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 
-from specguard.report.text import escape
+from specguard.report.text import error_line, escape
 from specguard.sources.base import SourceError
 
 NO_MEMORY = "reading it takes more memory than there is"
@@ -54,7 +54,7 @@ def _describe(error: Exception) -> str:
         return f"{error.strerror}: {escape(error.filename)}"
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
-    cause = escape(f"{type(error).__name__}: {error}"[:200])
+    cause = error_line(error)
     if isinstance(error, _OF_DAMAGE):
         return f"it is damaged or cut short ({cause})"
     return (

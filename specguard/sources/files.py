@@ -23,6 +23,8 @@ from specguard.sources.base import SourceError
 #: The suffixes of files that hold rows, as opposed to logs and notes.
 _DATA = (".npy", ".npz", ".memmap", ".h5", ".hdf5", ".pt", ".pkl", ".safetensors", ".parquet", ".arrow")
 _MOST_WATCHED = 50_000
+#: How the file begins that Git LFS leaves in the place of data that was not fetched.
+LFS_POINTER = b"version https://"
 
 
 def _changed(subject: str) -> SourceError:

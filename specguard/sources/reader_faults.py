@@ -6,12 +6,14 @@ import errno
 from collections.abc import Sequence
 
 from specguard.report import Violation
-from specguard.report.text import escape, listing, quote
+from specguard.report.text import error_line, listing, quote
 from specguard.sources import episode_names
 from specguard.sources.base import SourceError
 from specguard.sources.episodes import Block, EpisodeId, Found
 
-#: Errors that come from the machine, and say nothing about the file.
+#: Of the episodes that a dataset lacks, this many are named.
+MOST_LISTED = 1000
+#: Errors that end the whole scan. One that may concern a single file, such as a lack of permission, does not.
 _OF_THE_MACHINE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC)
 
 
@@ -86,7 +88,7 @@ def cause_of(error: Exception) -> str:
         if isinstance(link, MemoryError) or (isinstance(link, OSError) and link.errno in _OF_THE_MACHINE):
             raise link
         link = link.__context__
-    return str(error) if isinstance(error, SourceError) else escape(f"{type(error).__name__}: {error}"[:200])
+    return str(error) if isinstance(error, SourceError) else error_line(error)
 
 
 def without_rows(findings: Sequence[Found]) -> Block:

@@ -139,7 +139,7 @@ def _file(path: pathlib.Path, request: Request) -> Source:
         raise SourceError("it is in the format of torch before 1.6; load it and torch.save it again")
     if head[:2] in (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"):
         return _pickle(path, request)
-    if head.startswith(b"version https://"):
+    if head.startswith(files.LFS_POINTER):
         raise SourceError("it is a Git LFS pointer and not the data; run git lfs pull")
     if head.startswith(b"\x1f\x8b"):
         raise SourceError("it is compressed with gzip; unpack it first")

@@ -32,8 +32,6 @@ _INFO, _FEATURES = "dataset_info.json", "features.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _MOST_JSON_BYTES = 16 << 20
 _MOST_SHARDS = 100_000
-#: Of the episodes that a shard lacks, this many are named.
-_MOST_LISTED = 1000
 _T = TypeVar("_T")
 
 
@@ -180,7 +178,7 @@ def _blocks(
     folder: pathlib.Path, shard: _Shard, features: Mapping[Path, Feature], frames: int
 ) -> Iterator[Block]:
     def lost(start: int) -> list[EpisodeId | None]:
-        return [shard.episode(n) for n in range(start, shard.length)[:_MOST_LISTED]] or [None]
+        return [shard.episode(n) for n in range(start, shard.length)[: reader_faults.MOST_LISTED]] or [None]
 
     if not (folder / shard.name).is_file():
         yield reader_faults.without_rows(

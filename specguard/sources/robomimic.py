@@ -14,7 +14,6 @@ from specguard.sources.episodes import Found
 from specguard.sources.hdf5_episodes import Contents, Episode
 
 _DEMO = re.compile("demo_([0-9]{1,18})")
-_MOST_LISTED = 1000
 
 
 def contents(root: Any) -> Iterator[Contents | None]:
@@ -79,4 +78,4 @@ def _gaps(episodes: Sequence[Episode]) -> Iterator[str]:
     """The names that the numbering leaves out. It starts at 0 or at 1."""
     numbers = [0, *(episode.id for episode in episodes if isinstance(episode.id, int))]
     absent = (n for before, after in itertools.pairwise(numbers) for n in range(before + 1, after))
-    return (f"demo_{n}" for n in itertools.islice(absent, _MOST_LISTED))
+    return (f"demo_{n}" for n in itertools.islice(absent, reader_faults.MOST_LISTED))

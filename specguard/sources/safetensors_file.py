@@ -6,7 +6,6 @@ The library's NumPy interface has no bfloat16 and its torch interface needs torc
 from __future__ import annotations
 
 import json
-import math
 import pathlib
 
 from specguard.report import Path
@@ -45,7 +44,7 @@ def read(path: pathlib.Path, request: Request) -> Source:
             column = file_arrays.contiguous(
                 name, file, start + first, entry["shape"], dtype, stop=start + last
             )
-            if first < 0 or math.prod(column.shape) * dtype.itemsize != last - first:
+            if first < 0 or column.nbytes != last - first:
                 raise SourceError(f"the header of {quote(name)} is damaged: its shape and its size disagree")
             columns[name,] = column
     return tables.plain("safetensors", columns, request, flat=True)

@@ -175,7 +175,7 @@ class Table:
         return Chunk(record, leading, shape, origin, axes, self.within, scope, follows)
 
     def _keys(self, run: Run) -> Iterator[tuple[Key, bool]]:
-        size = sum(math.prod(column.shape[1:]) * column.dtype.itemsize for column in self._read.values())
+        size = sum(column.row_bytes for column in self._read.values())
         inner = math.prod(self.shape[1:])
         if not inner:
             return

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.report import Path, Violation
-from specguard.report.text import dotted, escape, plural, quote
+from specguard.report.text import dotted, error_line, plural, quote
 from specguard.sources import datasets, episode_arrays, nesting, reader_faults, tables, unread, zarr_metadata
 from specguard.sources.base import Chunk, Request, Scope, Source, SourceError, require
 from specguard.sources.columns import Column
@@ -65,7 +65,7 @@ def _arrays(store: Store, request: Request, skipped: dict[str, str]) -> Iterator
                 raise SourceError(f"the array {quote('/'.join(path))} is not read: {error}") from None
             skipped[dotted(path)] = str(error)
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            cause = escape(f"{type(error).__name__}: {error}"[:200])
+            cause = error_line(error)
             raise SourceError(f"{quote(name)} is not as zarr writes it ({cause})") from None
         else:
             yield path, array
@@ -82,14 +82,10 @@ def _columns(arrays: Mapping[Path, ZarrArray]) -> dict[Path, Column]:
     }
 
 
-def _bytes(column: Column) -> int:
-    return math.prod(column.shape) * column.dtype.itemsize
-
-
 def _episodes(arrays: Mapping[Path, ZarrArray], request: Request, skipped: dict[str, str]) -> Dataset:
     data = {path[1:]: array for path, array in arrays.items() if path[0] == "data" and path[1:]}
     outside = {
-        dotted(path): _bytes(array.column)
+        dotted(path): array.column.nbytes
         for path, array in arrays.items()
         if path[0] != "data" and path != _ENDS
     }
@@ -102,7 +98,7 @@ def _episodes(arrays: Mapping[Path, ZarrArray], request: Request, skipped: dict[
         raise SourceError("it has meta/episode_ends, and no array under data that specguard reads")
     if not unread.is_allowed(request.spec):
         advice = f"move it there, or name the array's own folder as a source; {unread.ALLOW_EXTRA}"
-        unread.require_most(sum(map(_bytes, columns.values())), outside, "not under data", advice)
+        unread.require_most(sum(c.nbytes for c in columns.values()), outside, "not under data", advice)
     lengths = [column.shape[0] for column in columns.values()]
     ends, findings = _ends(arrays[_ENDS].column, max(lengths, key=lambda rows: (lengths.count(rows), rows)))
     starts, rows = np.concatenate([[0], ends[:-1]]).astype(np.int64), int(ends.max(initial=0))
@@ -113,7 +109,7 @@ def _episodes(arrays: Mapping[Path, ZarrArray], request: Request, skipped: dict[
                 Found(Violation("batch_axis", path, expected, actual, problem="more rows than the others"))
             )
     findings += [found for path, array in data.items() for found in _without_files(path, array, starts, ends)]
-    row_bytes = sum(math.prod(column.shape[1:]) * column.dtype.itemsize for column in columns.values())
+    row_bytes = sum(column.row_bytes for column in columns.values())
     parts = episode_arrays.batches([length * row_bytes for length in (ends - starts).tolist()], 32)
 
     def block_of(episodes: range) -> Block:

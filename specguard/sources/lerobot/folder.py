@@ -13,6 +13,7 @@ from typing import Any
 
 from specguard.report.text import escape, listing, quote
 from specguard.sources.base import SourceError
+from specguard.sources.files import LFS_POINTER
 
 MOST_JSON_BYTES = 64 << 20
 _LONGEST_TEMPLATE = 1000
@@ -94,7 +95,7 @@ class Folder:
 def is_pointer(path: str) -> bool:
     """Whether Git LFS has left a pointer in the place of the file."""
     with open(path, "rb") as file:
-        return file.read(16) == b"version https://"
+        return file.read(len(LFS_POINTER)) == LFS_POINTER
 
 
 def _parsed(text: bytes, where: str) -> dict[str, Any]:
@@ -107,7 +108,7 @@ def _parsed(text: bytes, where: str) -> dict[str, Any]:
     except RecursionError:
         raise SourceError(f"{where} is nested too deeply") from None
     except ValueError as error:
-        cause = "it is a Git LFS pointer; run git lfs pull" if text.startswith(b"version https://") else error
+        cause = "it is a Git LFS pointer; run git lfs pull" if text.startswith(LFS_POINTER) else error
         raise SourceError(f"{where} is not valid JSON ({escape(cause)[:200]})") from None
     if not isinstance(value, dict):
         raise SourceError(f"{where} is not a JSON object")
