@@ -13,7 +13,7 @@ import numpy as np
 
 from specguard.report import Path
 from specguard.report.text import brackets, dotted, escape, quote
-from specguard.sources import child_process, hdf5_mapping
+from specguard.sources import child_process, hdf5_direct
 from specguard.sources.base import Request, SourceError, require
 from specguard.sources.columns import Column
 from specguard.spec.field import MAX_LEVELS
@@ -38,8 +38,7 @@ def matches(path: pathlib.Path) -> bool:
 
 def opened(path: pathlib.Path, request: Request, extra: str = "hdf5") -> Any:
     h5py = require("h5py", extra, "HDF5")
-    if failure := child_process.failure(_risky_reads(h5py, path)):
-        raise SourceError(f"the HDF5 file is damaged: the HDF5 library {failure} when it reads it")
+    refuse_if_died(child_process.failure(_risky_reads(h5py, path)))
     try:
         # Without a lock, a run that is about to write to the file is not turned away.
         return request.resources.enter_context(h5py.File(path, "r", locking=False))
@@ -57,11 +56,22 @@ def _risky_reads(h5py: Any, path: pathlib.Path) -> Iterator[None]:
                 item.attrs[name]
         with contextlib.suppress(Exception):
             if item is not file and item.dtype.hasobject:
-                cells = column(item)
-                step = max(cells.grain, _TRIAL_ROWS)
-                for start in range(0, cells.shape[0] if cells.shape else 1, step):
-                    cells.rows((slice(start, start + step),))
-                    yield
+                yield from read_in_steps(item)
+
+
+def read_in_steps(dataset: Any) -> Iterator[None]:
+    """Read all of it, and yield every few rows, so that a child process can tell a long read from a loop."""
+    cells = column(dataset)
+    step = max(cells.grain, _TRIAL_ROWS)
+    for start in range(0, cells.shape[0] if cells.shape else 1, step):
+        cells.rows((slice(start, start + step),))
+        yield
+
+
+def refuse_if_died(failure: str | None) -> None:
+    """`failure` says how a child process that read the file died, if it did."""
+    if failure:
+        raise SourceError(f"the HDF5 file is damaged: the HDF5 library {failure} when it reads it")
 
 
 def datasets(
@@ -96,7 +106,7 @@ def column(dataset: Any) -> Column:
         raise SourceError(
             f"{quote(dataset.name)} claims {brackets(dataset.shape)}, which is far more than the file holds"
         )
-    if (direct := hdf5_mapping.column(dataset)) is not None:
+    if (direct := hdf5_direct.column(dataset)) is not None:
         return direct
     dtype = np.dtype("S1") if h5py.check_string_dtype(dataset.dtype) else dataset.dtype
     grain = dataset.chunks[0] if dataset.chunks else 1

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from specguard.report import Path
-from specguard.sources import episode_arrays, hdf5_trial, hdf5_walk, reader_faults, unread
+from specguard.sources import episode_arrays, hdf5, hdf5_trial, hdf5_walk, reader_faults, unread
 from specguard.sources.base import Request, SourceError
 from specguard.sources.episode_arrays import Columns
 from specguard.sources.episodes import Block, Dataset, EpisodeId, Found
@@ -129,5 +129,5 @@ def _opened(
         group = root if contents.group is None else hdf5_walk.child(root, contents.group)
         openers = [functools.partial(members, position) for position in range(len(episodes))]
         failure, loaded = hdf5_trial.run(openers, contents.skipped)
-        hdf5_walk.refuse_after(failure)
+        hdf5.refuse_if_died(failure)
         yield columns

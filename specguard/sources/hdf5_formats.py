@@ -6,7 +6,7 @@ import pathlib
 import re
 from collections.abc import Iterator
 
-from specguard.sources import child_process, d3rlpy, hdf5_episodes, hdf5_walk, robomimic
+from specguard.sources import child_process, d3rlpy, hdf5, hdf5_episodes, hdf5_walk, robomimic
 from specguard.sources.base import Request, require
 from specguard.sources.episodes import Dataset
 from specguard.sources.hdf5_episodes import Contents
@@ -26,7 +26,7 @@ def describes_the_file(request: Request) -> bool:
 def find(path: pathlib.Path, request: Request) -> Dataset | None:
     require("h5py", "hdf5", "HDF5")
     failure, found = child_process.outcome(_contents(path))
-    hdf5_walk.refuse_after(failure)
+    hdf5.refuse_if_died(failure)
     found = list(filter(None, _contents(path))) if found is None else found
     return hdf5_episodes.dataset(path, found[0], request) if found else None
 

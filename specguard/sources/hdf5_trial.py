@@ -35,9 +35,8 @@ def run(
             return failure, {}
         loaded = {}
         while size := int.from_bytes(shared.read(8), "little"):
-            position, arrays, own_skipped = pickle.loads(
-                shared.read(size)
-            )  # written by `_steps`, not by the file
+            # `_hand_back` wrote this pickle. It does not come from the file.
+            position, arrays, own_skipped = pickle.loads(shared.read(size))
             loaded[position] = {path: _unpacked(*array) for path, array in arrays.items()}
             skipped.update(own_skipped)
     return None, loaded

@@ -21,7 +21,6 @@ from specguard.spec.field import MAX_FIELDS, MAX_LEVELS
 _SMALL_BYTES = 1 << 20
 _MOST_AT_ONCE = 32 << 20
 _CACHE_BYTES = 1 << 20
-_TRIAL_ROWS = 256
 _TYPES: dict[bytes, tuple[np.dtype[Any], Any]] = {}
 _MOST_TYPES = 256
 
@@ -44,12 +43,6 @@ def root_of(path: pathlib.Path) -> Iterator[Any]:
         cache.max_size = 4 * _CACHE_BYTES
         file.id.set_mdc_config(cache)
         yield h5py.h5g.open(file.id, b"/")
-
-
-def refuse_after(failure: str | None) -> None:
-    """`failure` says how a child process that read the file died, if it did."""
-    if failure:
-        raise SourceError(f"the HDF5 file is damaged: the HDF5 library {failure} when it reads it")
 
 
 def names_in(group: Any) -> list[str]:
@@ -168,11 +161,7 @@ def risky_reads(item: Any) -> Iterator[None]:
             if dataset.get_type().get_class() in (h5py.h5t.INTEGER, h5py.h5t.FLOAT, h5py.h5t.ENUM):
                 continue
             if dataset.shape is not None and dataset.dtype.hasobject and not _lies_elsewhere(dataset):
-                cells = hdf5.column(h5py.Dataset(dataset))
-                step = max(cells.grain, _TRIAL_ROWS)
-                for start in range(0, cells.shape[0] if cells.shape else 1, step):
-                    cells.rows((slice(start, start + step),))
-                    yield
+                yield from hdf5.read_in_steps(h5py.Dataset(dataset))
 
 
 def _lies_elsewhere(dataset: Any) -> bool:

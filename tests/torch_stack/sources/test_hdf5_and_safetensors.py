@@ -9,7 +9,7 @@ import torch
 
 import specguard
 from specguard.auditing import scan
-from specguard.sources import Request, child_process, hdf5_mapping
+from specguard.sources import Request, child_process, hdf5_direct
 from tests.support.commands import FIXTURES, Checked, command, contents, inferred, statuses_when_damaged
 
 ROVER = FIXTURES / "rover.yaml"
@@ -157,7 +157,7 @@ def test_mapped_chunks_read_as_the_library_reads_them(tmp_path, shape, chunks, w
     keys = [(), (slice(3, 4),), (slice(4, shape[0] // 2),), (slice(shape[0] - 9, shape[0] + 5),)]
     keys += [(slice(shape[0] + 1, shape[0] + 5),), (slice(6, 7), slice(29, 333))[: len(shape)]]
     with h5py.File(tmp_path / "data") as file:
-        column = hdf5_mapping.column(file["x"])
+        column = hdf5_direct.column(file["x"])
         for key in keys:
             np.testing.assert_array_equal(column.read(key), file["x"][key], strict=True)
 
