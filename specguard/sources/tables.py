@@ -13,7 +13,7 @@ import numpy as np
 
 from specguard.checking import Layout, Leading, Order
 from specguard.report import Path
-from specguard.report.text import dotted, listing, plural
+from specguard.report.text import dotted, plural
 from specguard.sources import conventions, flashbax_state, nesting, rings, unread
 from specguard.sources.base import Chunk, Request, Scope, Source, SourceError
 from specguard.sources.columns import Column, Key
@@ -61,7 +61,10 @@ class Table:
                 self.skipped[dotted(path)] = "not one value per row"
                 wanted.pop(path, None)
                 self._uneven[path] = column
-            elif path in wanted or not self._is_ignored(path):
+            elif path in wanted:
+                self._shown[path] = column
+            elif self._root is not None:  # the checker is shown it, to report it unless it is allowed
+                self._note_if_allowed(self._root, path)
                 self._shown[path] = column
         self._read = wanted
         if self.runs is None:
@@ -76,19 +79,10 @@ class Table:
         if self.shape and filled < self.shape[0]:
             self.skipped[plural(math.prod(self.shape) - self.rows, "row")] = "not filled"
 
-    @property
-    def ignores_all(self) -> bool:
-        """Whether the spec would pass the rows without a look at any array."""
-        root = self._root
-        if root is None or self._read or root.extra != "allow":
-            return False
-        return all(inner.optional for inner in (root.fields or {}).values())
-
     def source(self, kind: str, assumed: bool = False, order: Order = Order.STORED) -> Source:
         """The table as a whole source. Raises if that would pass with most of its values unread."""
-        if self.ignores_all:
-            names = listing(map(dotted, self.columns))
-            raise SourceError(f"none of its arrays ({names}) is in the spec, so nothing was checked")
+        if not self._read and unread.requires_no_field(self.spec):
+            raise unread.none_in_the_spec(self.columns)
         self._require_most()
         spec = None if self.spec is None else conventions.arrays_only(self.spec)
         lists = any(self._holds_cells(path, column) for path, column in self._read.items())
@@ -101,9 +95,7 @@ class Table:
         left_out = {
             dotted(path): unread.size(column)
             for path, column in self._uneven.items()
-            if column.shape
-            and not unread.is_allowed(self.spec, path)
-            and not any(path[:length] in self.ignore for length in range(len(path) + 1))
+            if column.shape and not unread.is_allowed(self.spec, path) and not self._is_ignored(path)
         }
         if left_out and self._read and self.rows:  # with nothing to read, the missing fields say more
             unread.require_most(
@@ -115,25 +107,21 @@ class Table:
 
     def _wanted(self, path: Path) -> bool:
         if self._root is None:
-            return not any(path[:length] in self.ignore for length in range(len(path) + 1))
+            return not self._is_ignored(path)
         return at(self._root, path) is not None
 
     def _is_per_row(self, path: Path, column: Column) -> bool:
         return bool(column.shape) and self._wanted(path)
 
     def _is_ignored(self, path: Path) -> bool:
-        """Whether an array that the spec does not declare is no fault either."""
-        if self._root is None:
-            return True
-        known = max(length for length in range(len(path)) if at(self._root, path[:length]) is not None)
-        parent, stray = at(self._root, path[:known]), path[: known + 1]
-        if (
-            parent is not None
-            and parent.kind == "group"
-            and (parent.extra == "allow" or stray in self.ignore)
-        ):
+        return any(path[:length] in self.ignore for length in range(len(path) + 1))
+
+    def _note_if_allowed(self, root: Field, path: Path) -> None:
+        """List an array that the spec does not declare as skipped, if it is no fault."""
+        known = max(length for length in range(len(path)) if at(root, path[:length]) is not None)
+        parent, stray = at(root, path[:known]), path[: known + 1]
+        if parent and parent.kind == "group" and (parent.extra == "allow" or stray in self.ignore):
             self.skipped[dotted(stray)] = "not in the spec"
-        return False
 
     def _commonest(self, columns: Mapping[Path, Column]) -> tuple[int, ...]:
         rank = len(self.leading)

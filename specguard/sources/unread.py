@@ -1,4 +1,4 @@
-"""No pass without reading: a source is refused if most of its data would be left out.
+"""Refusing a source when most of its data would go unchecked, since a pass would then mean little.
 
 Some things are left out on purpose, and do not count: the unfilled rows of a ring buffer, what a spec lets through
 with `extra: allow`, what a library adds by itself, and the parts of a checkpoint that are no memory.
@@ -7,14 +7,14 @@ with `extra: allow`, what a library adds by itself, and the parts of a checkpoin
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from specguard.arrays import containers
 from specguard.report import Path
-from specguard.report.text import listing
+from specguard.report.text import dotted, listing
 from specguard.sources.base import SourceError
 from specguard.sources.columns import Column
 from specguard.spec import Spec
@@ -38,6 +38,18 @@ def is_allowed(spec: Spec | None, path: Path = ("",)) -> bool:
     above = (at(spec._sized, path[:length]) for length in reversed(range(len(path))))
     parent = next((field for field in above if field is not None), None)
     return parent is not None and parent.extra == "allow"
+
+
+def requires_no_field(spec: Spec | None) -> bool:
+    """Whether the spec accepts a record that has other keys and none of its own."""
+    if spec is None or spec.root.extra != "allow":
+        return False
+    return all(field.optional for field in spec.fields.values())
+
+
+def none_in_the_spec(stored: Iterable[Path]) -> SourceError:
+    names = listing(map(dotted, stored))
+    return SourceError(f"none of its arrays ({names}) is in the spec, so nothing was checked")
 
 
 def size(column: Column) -> int:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from specguard.checking.layout import View
-from specguard.report.text import dotted, listing, quote
-from specguard.sources import cameras, conventions, datasets, tables
+from specguard.report.text import listing, quote
+from specguard.sources import cameras, conventions, datasets, tables, unread
 from specguard.sources.arrow import arrays, files, grouping
 from specguard.sources.arrow.arrays import Converter
 from specguard.sources.arrow.pictures import Pictures, holds_pictures
@@ -64,13 +64,11 @@ class Contents(NamedTuple):
 
 
 def _refuse_if_all_ignored(file: files.Rows, names: list[str], request: Request) -> None:
-    root = None if request.spec is None else request.spec._sized
-    if root is None or root.extra != "allow" or not all(f.optional for f in (root.fields or {}).values()):
+    if not unread.requires_no_field(request.spec):
         return
     stored = list(arrays.members(file.schema.empty_table().select(names)))
     if not any(field for _, field in Converter(request.spec, {}).declared(stored).values()):
-        shown = listing(map(dotted, stored))
-        raise SourceError(f"none of its arrays ({shown}) is in the spec, so nothing was checked")
+        raise unread.none_in_the_spec(stored)
 
 
 def id_column(file: files.Rows, request: Request) -> str | None:
