@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -173,10 +172,7 @@ def _array(old: Field, new: Field, path: Path) -> Iterator[Change]:
 
 def _reach(field: Field) -> tuple[Any, Any]:
     """The least and the greatest value that the field lets through."""
-    spans = [
-        dtypes.INT_RANGE.get(name, (0, 1) if name == "bool" else (-math.inf, math.inf))
-        for name in dtypes.members(field.dtype or ())
-    ]
+    spans = [dtypes.limits(name) for name in dtypes.members(field.dtype or ())]
     low, high = min(span[0] for span in spans), max(span[1] for span in spans)
     if field.values is not None and field.dtype != ("string",):
         low, high = min(field.values), max(field.values)

@@ -15,7 +15,8 @@ from specguard.arrays import containers, describe, tf_graph, tracing
 from specguard.checking import Engine, Layout, hints, screen
 from specguard.conversion import as_spec
 from specguard.report import OK, Path, Report, ValidationError, Violation
-from specguard.report.text import dotted, escape, listing, unknown
+from specguard.report.results import unchecked_by_reason
+from specguard.report.text import escape, listing, unknown
 from specguard.spec import Field, Spec
 from specguard.spec.editing import arrays_in, at, changed, has_each, map_arrays, unbounded
 from specguard.spec.field import KEYS, as_field, walk
@@ -241,10 +242,10 @@ class _Contract:
             raise ValidationError(dataclasses.replace(report, violations=tuple(faults)), title, note)
         if tracing.checked_later(record) is not None:
             return
-        for reason in {reason for _, reason in report.unchecked} - self._said:
-            self._said.add(reason)
-            names = listing(dotted(path) for path, why in report.unchecked if why == reason)
-            _LOG.warning("specguard: not checked for %s() (%s): %s", self._name, reason, names)
+        for reason, names in unchecked_by_reason(report).items():
+            if reason not in self._said:
+                self._said.add(reason)
+                _LOG.warning("specguard: not checked for %s() (%s): %s", self._name, reason, names)
 
 
 def _batched(validator: Validator) -> Field:

@@ -14,11 +14,13 @@ from specguard.checking import Checker, Layout, Leading, Levels, Order, Pace, pa
 from specguard.checking.engine import never
 from specguard.conversion import as_spec
 from specguard.report import OK, Report, ValidationError, warn
-from specguard.report.text import dotted, listing
+from specguard.report.results import unchecked_by_reason
+from specguard.report.text import dotted
 from specguard.spec import Spec, roles
 from specguard.spec.model import label
 
 _Texts = str | Iterable[str]
+_LOG = logging.getLogger("specguard")
 
 
 class Validator:
@@ -138,12 +140,10 @@ class Validator:
         if (later := tracing.checked_later(data)) is not None:
             later.require(data, self.validate, lambda: screen.suspect(later, self._plan, data, self._levels))
             return
-        for reason in {reason for _, reason in report.unchecked} - self._said:
-            self._said.add(reason)
-            names = listing(dotted(path) for path, why in report.unchecked if why == reason)
-            logging.getLogger("specguard").warning(
-                "specguard: not checked by validate (%s): %s", reason, names
-            )
+        for reason, names in unchecked_by_reason(report).items():
+            if reason not in self._said:
+                self._said.add(reason)
+                _LOG.warning("specguard: not checked by validate (%s): %s", reason, names)
 
 
 @functools.lru_cache(maxsize=64)

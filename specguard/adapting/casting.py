@@ -12,12 +12,12 @@ from specguard.arrays import NUMPY, PYTHON, Array, containers, describe, dtypes
 from specguard.arrays.tracing import CHECKED_LATER
 from specguard.checking.hints import looks_scaled
 from specguard.spec import Field
+from specguard.spec.widening import is_float
 
 
 def cast(array: Array, field: Field, stored: bool = False) -> Any:
     """The array in the first of the field's dtypes that holds it. `stored` says that it comes from a buffer."""
-    floats = set(dtypes.members(field.dtype or ())) <= dtypes.FLOAT_MAX.keys()
-    if stored and floats and array.dtype in ("bool", *dtypes.INT_RANGE):
+    if stored and is_float(field) and array.dtype in ("bool", *dtypes.INT_RANGE):
         raise Refusal(f"the buffer keeps it as {array.dtype}, so any fractions are lost already")
     refusals = []
     for target in dtypes.members(field.dtype or ()):

@@ -49,6 +49,11 @@ def on_host(name: str) -> np.dtype[Any]:
     return np.dtype({"bfloat16": "float32", "string": "str"}.get(name, name))
 
 
+def limits(name: str) -> tuple[Any, Any]:
+    """The least and the greatest value of an integer or bool dtype. For any other they are infinite."""
+    return INT_RANGE.get(name, (0, 1) if name == "bool" else (-math.inf, math.inf))
+
+
 def rounded(values: Any, name: str) -> NDArray[Any]:
     """`values` rounded to the float dtype `name`. Too large a value becomes infinite."""
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):

@@ -18,7 +18,7 @@ from specguard.spec.field import children, place_in_file
 def bounded(dtype: Any, shape: Any, low: Any, high: Any, **keys: Any) -> Field:
     """An array field, without bounds that only say "no bound": infinity, or the dtype's own limit."""
     (name,) = spelling.dtype_names(dtype)
-    least, most = _span(name)
+    least, most = _finite_limits(name)
     for key, bound, is_open, limit in (("min", low, operator.le, least), ("max", high, operator.ge, most)):
         array = None if bound is None else describe(bound) or describe(np.asarray(bound))
         if array is not None and not np.all(is_open(array.numpy().astype(object), limit)):
@@ -26,7 +26,7 @@ def bounded(dtype: Any, shape: Any, low: Any, high: Any, **keys: Any) -> Field:
     return Field(name, shape, **keys)
 
 
-def _span(dtype: str) -> tuple[Any, Any]:
+def _finite_limits(dtype: str) -> tuple[Any, Any]:
     edge = dtypes.FLOAT_MAX.get(dtype)
     return (-edge, edge) if edge else dtypes.INT_RANGE.get(dtype, (0, 1))
 
@@ -47,7 +47,7 @@ def bounds(field: Field, dtype: str) -> tuple[NDArray[Any], NDArray[Any]] | None
         dtype == "bool" and not np.any(low) and np.all(np.array(high) != 0)
     ):
         return None
-    least, most = (-np.inf, np.inf) if dtype in dtypes.FLOAT_MAX else _span(dtype)
+    least, most = dtypes.limits(dtype)
     host = dtypes.on_host(dtype)
     return (
         np.array(least if low is None else low, object).astype(host),

@@ -52,7 +52,7 @@ def write(field: Field, leading: Leading, target: str) -> Any:
     sizes = tuple(dim for dim in shape if isinstance(dim, int))
     if sizes != shape or dtype in ("string", "bfloat16", *dtypes.COMPLEX):
         common.refuse(target, "an axis with no size" if sizes != shape else f"a {dtype} field")
-    limits = (-np.inf, np.inf) if dtype in dtypes.FLOAT_MAX else dtypes.INT_RANGE.get(dtype, (0, 1))
+    limits = dtypes.limits(dtype)
     bounds = common.bounds(field, dtype)
     low, high = (np.broadcast_to(np.array(bound, dtype), sizes).copy() for bound in bounds or limits)
     if dtype == "int64" and not sizes and bounds and int(high) - int(low) < 2**62 and int(high) < 2**63 - 1:

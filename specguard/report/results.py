@@ -207,13 +207,19 @@ class Report:
         blocks += [how_to_ignore(self.warnings)] if self.warnings else []
         blocks += [f"Note: {note}" for note in self.notes]
         blocks += [f"Ignored: {plural(len(self.ignored), 'finding')}"] if self.ignored else []
-        for reason in dict.fromkeys(reason for _, reason in self.unchecked):
-            names = listing(dotted(path) for path, why in self.unchecked if why == reason)
-            blocks.append(f"Not checked ({reason}): {names}")
+        blocks += [f"Not checked ({reason}): {names}" for reason, names in unchecked_by_reason(self).items()]
         return "\n\n".join(blocks)
 
 
 OK = Report()
+
+
+def unchecked_by_reason(report: Report) -> dict[str, str]:
+    """For each reason why values could not be read, the names of those fields as a message lists them."""
+    return {
+        reason: listing(dotted(path) for path, why in report.unchecked if why == reason)
+        for reason in dict.fromkeys(reason for _, reason in report.unchecked)
+    }
 
 
 def how_to_ignore(findings: Iterable[Violation], flag: str = "") -> str:
