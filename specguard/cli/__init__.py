@@ -15,7 +15,7 @@ from specguard.cli import common
 from specguard.cli.check_command import audit, check
 from specguard.cli.diff_command import diff
 from specguard.cli.infer_command import infer
-from specguard.cli.run import run
+from specguard.cli.run_command import run
 
 __all__ = ["main"]
 

@@ -14,12 +14,13 @@ from specguard.auditing.jobs import Jobs
 from specguard.auditing.scanning import scan_each
 from specguard.checking import Levels
 from specguard.cli import common, html_report
+from specguard.cli.options import Command, format_option, level_options, source_options
 from specguard.report.text import escape
 from specguard.sources import Request
 from specguard.spec import Spec
 
 
-def _scan_options(command: common.Command) -> common.Command:
+def _scan_options(command: Command) -> Command:
     report = click.option(
         "--report", metavar="FILE", help="Also write the result as one self-contained HTML page."
     )
@@ -29,7 +30,7 @@ def _scan_options(command: common.Command) -> common.Command:
     dask = click.option(
         "--dask", metavar="ADDRESS", help="Scan on the Dask cluster whose scheduler is at ADDRESS."
     )
-    return common.source_options(common.level_options(common.format_option(report(jobs(dask(command))))))
+    return source_options(level_options(format_option(report(jobs(dask(command))))))
 
 
 @click.command(short_help="Check a spec, then saved or live data against it.")

@@ -8,12 +8,13 @@ import click
 
 from specguard import comparison
 from specguard.cli import common
+from specguard.cli.options import format_option
 
 
 @click.command(short_help="List the changes between two specs.")
 @click.argument("old")
 @click.argument("new")
-@common.format_option
+@format_option
 def diff(old: str, new: str, style: str) -> None:
     """List the changes from spec OLD to spec NEW.
 

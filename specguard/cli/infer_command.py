@@ -12,6 +12,7 @@ import click
 from specguard.auditing import specs
 from specguard.checking import Engine
 from specguard.cli import common
+from specguard.cli.options import source_options
 from specguard.inference import Inference
 from specguard.report.text import dotted, escape, listing, plural
 from specguard.sources import Request, SourceError, open_source
@@ -28,7 +29,7 @@ from specguard.spec.roles import by_name
 @click.option("--force", is_flag=True, help="Overwrite FILE if it exists.")
 @click.option("--bounds", is_flag=True, help="Add round bounds around the values seen.")
 @click.option("--roles", is_flag=True, help="Give roles to fields with the usual names.")
-@common.source_options
+@source_options
 def infer(source: str, output: str | None, force: bool, bounds: bool, roles: bool, **options: Any) -> None:
     """Print a spec of the structure, dtypes and shapes of SOURCE."""
     if output is not None:

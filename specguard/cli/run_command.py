@@ -8,6 +8,7 @@ import click
 
 from specguard.checking import Levels
 from specguard.cli import common
+from specguard.cli.options import level_options
 from specguard.report.text import escape, quote
 from specguard.running.options import Switches, parse_class
 
@@ -20,7 +21,7 @@ from specguard.running.options import Switches, parse_class
 )
 @click.option("--spec", metavar="FILE", help="Hold every buffer to this spec, not to its own layout.")
 @click.option("--warn", is_flag=True, help="Warn about a fault and carry on, instead of raising.")
-@common.level_options
+@level_options
 @click.option(
     "--class",
     "classes",
