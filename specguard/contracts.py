@@ -72,12 +72,12 @@ def checked(
             return type(function)(decorate(function.__func__))
         if isinstance(function, type) or not callable(function):
             raise TypeError("checked decorates a function or a method")
-        return _wrapped(function, _Contract(function, forms, returns))
+        return _wrap(function, _Contract(function, forms, returns))
 
     return decorate
 
 
-def _wrapped(function: Any, contract: _Contract) -> Any:
+def _wrap(function: Any, contract: _Contract) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
         record = contract.bind(args, kwargs)
         if record is None:
@@ -121,7 +121,7 @@ class _Side:
                 self._skipped.append(path)
                 return Field(fields={})
             if isinstance(form, Validator):
-                return _batched(form)
+                return _with_leading_axes(form)
             if type(form) in (tuple, list):
                 return Field(items=[self._field(item, (*path, i)) for i, item in enumerate(form)])
             if type(form) is dict and "fields" not in form:
@@ -132,7 +132,7 @@ class _Side:
                 return as_field(form)
         return as_spec(form)._sized
 
-    def seen(self, record: Any) -> Any:
+    def without_skipped(self, record: Any) -> Any:
         """The record without the parts that were given no spec."""
         if not self._skipped:
             return record
@@ -141,7 +141,7 @@ class _Side:
         )
 
     def sizes(self, record: Any) -> _Sizes:
-        """What the record makes of each axis name."""
+        """The size that each axis name has in this record."""
         sizes: _Sizes = {}
         named = [(p, f.shape) for p, f in arrays_in(self.root, record)] if self._keys_vary else self._named
         for path, pattern in named:
@@ -186,14 +186,14 @@ class _Contract:
                 record[name] = kwargs.get(name, parameter.default)
                 if record[name] is parameter.empty:
                     return None
-        return self._arguments.seen(record)
+        return self._arguments.without_skipped(record)
 
     def before(self, record: Any) -> _Sizes:
         """Check the arguments. Their sizes are read now, since the function may change them in place."""
         report = self._arguments.engine.check(record)
         if report is not OK:
             title = f"the arguments of {self._name}() do not match their specs"
-            self._settle(report, self._arguments, record, {}, title, "The function was not called.")
+            self._raise_or_log(report, self._arguments, record, {}, title, "The function was not called.")
         return self._arguments.sizes(record) if self._shares else {}
 
     def after(self, result: Any, sizes: _Sizes) -> Any:
@@ -201,7 +201,7 @@ class _Contract:
         side = self._result
         if side is None:
             return result
-        record = side.seen({_RESULT: result})
+        record = side.without_skipped({_RESULT: result})
         report = side.engine.check(record)
         if not report.ok or (sizes and any(sizes.get(n, s) != s for n, s in side.sizes(record).items())):
             report = Engine(Spec(side.root, dims=sizes), _LAYOUT).explain(record)
@@ -213,7 +213,7 @@ class _Contract:
                     'returns= describes the result. For the parameter, write checked({"returns": ...}).'
                 )
             title = f"the result of {self._name}() does not match its spec"
-            self._settle(report, side, record, sizes, title, "\n".join(notes))
+            self._raise_or_log(report, side, record, sizes, title, "\n".join(notes))
         return result
 
     def while_tracing(self, record: Any, call: Callable[[], Any]) -> Any:
@@ -231,14 +231,16 @@ class _Contract:
             last.require(
                 (record if self._shares else {}, result),
                 lambda values: self.after(values[1], self._arguments.sizes(values[0])),
-                lambda: screen.suspect_values(last, side.engine, side.seen({_RESULT: result})),
+                lambda: screen.suspect_values(last, side.engine, side.without_skipped({_RESULT: result})),
             )
         return result
 
-    def _settle(self, report: Report, side: _Side, record: Any, sizes: _Sizes, title: str, note: str) -> None:
+    def _raise_or_log(
+        self, report: Report, side: _Side, record: Any, sizes: _Sizes, title: str, note: str
+    ) -> None:
         if not report.ok:
             sizes = {**side.sizes(record), **sizes}
-            faults = {_of_a_call(fault, side.root, record, sizes): None for fault in report.violations}
+            faults = {_as_shape_fault(fault, side.root, record, sizes): None for fault in report.violations}
             raise ValidationError(dataclasses.replace(report, violations=tuple(faults)), title, note)
         if tracing.checked_later(record) is not None:
             return
@@ -248,7 +250,7 @@ class _Contract:
                 _LOG.warning("specguard: not checked for %s() (%s): %s", self._name, reason, names)
 
 
-def _batched(validator: Validator) -> Field:
+def _with_leading_axes(validator: Validator) -> Field:
     root = validator.spec._sized
     if not validator.values:
         root = map_arrays(unbounded(root), lambda array: changed(array, finite=False))
@@ -260,7 +262,7 @@ def _shape(record: Any, path: Path) -> tuple[int | None, ...] | None:
     return None if array is None else array.shape
 
 
-def _of_a_call(fault: Violation, root: Field, record: Any, sizes: _Sizes) -> Violation:
+def _as_shape_fault(fault: Violation, root: Field, record: Any, sizes: _Sizes) -> Violation:
     """A call has no leading axes, so an axis too many is a fault of shape, and often a broadcast hazard."""
     field, got = at(root, fault.path), _shape(record, fault.path)
     if (

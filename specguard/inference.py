@@ -33,8 +33,9 @@ class _Seen:
         self.dtypes: dict[str, None] = {}
         self.shape: tuple[int | None, ...] = ()
         self.low, self.high = math.inf, -math.inf
-        #: The same data read as an array, while it has come in lists. And whether it can be nothing else.
+        #: For values that came as lists: what they look like when they are read as arrays.
         self.listed: _Seen | None = None
+        #: Whether the lists must be read so, since they cannot be tuples of fields.
         self.is_list = False
         #: Whether some members of a lazy stack lacked it.
         self.has_gaps = False

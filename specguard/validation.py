@@ -63,7 +63,7 @@ class Validator:
         self._layout = Layout(
             self.leading, order=Order.SEQUENCE if "time" in self.leading else Order.NONE, lists=True
         )
-        # Nothing is ever committed, so each record is judged alone.
+        # No history is kept between calls, so the rules have only this record to go on.
         guessed = roles.completed(self.spec._sized, self.spec.roles) if "time" in self.leading else {}
         serves_outside_rule = any(guessed.keys() >= set(rule.needs) for rule in registry.rules())
         pace = Pace.AT_ONCE if guessed.keys() - {"action", "reward"} or serves_outside_rule else None

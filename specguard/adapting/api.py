@@ -57,7 +57,7 @@ def adapt(data: Any, spec: Any, leading: Any = (), allow: Any = None) -> Any:
 
     result = adapted(data)
     if (later := tracing.checked_later(data)) is not None:
-        # The program adapts on trust. A run repeats it on the real values, which may be refused.
+        # Tracing could not see the values. So each run adapts the real ones too, and may refuse them.
         verdict = later.require(
             data, adapted, lambda: screen.suspect(later, validator._plan, result, original=data)
         )

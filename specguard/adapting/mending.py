@@ -21,7 +21,7 @@ from specguard.report.text import escape
 from specguard.spec import Field
 from specguard.spec.editing import at
 
-#: As for a sparse tensor.
+#: The reason that is given when a framework refuses a change, as torch does for a sparse tensor.
 _UNSUPPORTED = "its framework cannot do that to this kind of tensor"
 
 

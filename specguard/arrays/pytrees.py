@@ -13,9 +13,8 @@ def is_registered(cls: type) -> bool:
     is_node = getattr(sys.modules.get("jax.tree_util"), "is_tree_node", None)
     if is_node is not None:
         return bool(is_node(cls))
-    return cls in getattr(
-        sys.modules.get("jax._src.tree_util"), "_registry", ()
-    )  # before JAX had that function
+    # An older JAX lacks that function.
+    return cls in getattr(sys.modules.get("jax._src.tree_util"), "_registry", ())
 
 
 def register_like(cls: type, base: type) -> None:

@@ -35,9 +35,8 @@ def entry(stack: Any, key: str, unwrap: Callable[[Any], Any]) -> Any:
             return unwrap(stack.get(key))
         except (RuntimeError, KeyError, ValueError):  # sizes that differ
             pass
-    if all(
-        hasattr(row, "batch_size") for row in present
-    ):  # a group, which is empty in the members that lack it
+    if all(hasattr(row, "batch_size") for row in present):
+        # It is a group, which counts as empty in the members that lack it.
         empty = present[0].empty(recurse=False)
         return type(stack)(*(empty if row is None else row for row in rows), stack_dim=stack.stack_dim)
     return Unstacked(rows, stack.stack_dim)

@@ -83,7 +83,7 @@ def gate(record: Any, judge: Callable[[Any], bool]) -> Any:
 
 @functools.cache
 def _alive() -> Any:
-    """The handle of a flag that falls when Python exits."""
+    """The handle of a flag that turns false when Python exits."""
     import tensorflow as tf
 
     with tf.init_scope(), tf.device("CPU:0"):
@@ -92,7 +92,7 @@ def _alive() -> Any:
         tf.raw_ops.AssignVariableOp(resource=handle, value=True)
 
     @atexit.register
-    def fall() -> None:
+    def turn_off() -> None:
         tf.raw_ops.AssignVariableOp(resource=handle, value=False)
         time.sleep(0.25)  # for the checks that have already begun
 

@@ -41,7 +41,7 @@ class Request:
 
 
 class Scope(enum.Enum):
-    """What a chunk is evidence of."""
+    """Which parts of a chunk are real, and so which checks apply to it."""
 
     ALL = enum.auto()
     #: Stand-ins with the stored shapes and dtypes, so that messages show the file's sizes and not a chunk's.
@@ -78,7 +78,8 @@ class Chunk:
     episodes: EpisodeRows | None = None
     findings: Sequence[Found] = ()
     frames: Sequence[Frames] = ()
-    #: Where a field of varying size has the steps come one by one, the first brings the other fields of them all.
+    #: A field whose size varies makes the steps come one to a chunk. The first such chunk then has here the
+    #: other fields of all those steps.
     together: Chunk | None = None
 
     @property

@@ -1,4 +1,4 @@
-"""Trying out native code in a child process, where damaged input can make it loop or crash at no cost."""
+"""Trying out native code in a child process, where a loop or a crash on damaged input does no harm."""
 
 from __future__ import annotations
 

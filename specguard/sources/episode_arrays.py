@@ -144,8 +144,8 @@ def read_through(columns: Columns) -> Columns:
     return columns
 
 
-def batches(sizes: Sequence[int], scale: int = 1, most_bytes: int = _PART_BYTES) -> list[range]:
-    """Runs of episodes, given their sizes in bytes, that are each worth one part. `scale` allows for more episodes."""
+def parts(sizes: Sequence[int], scale: int = 1, most_bytes: int = _PART_BYTES) -> list[range]:
+    """Divide episodes with these sizes in bytes into runs. `scale` multiplies the most episodes in a run."""
     runs, start, held = [], 0, 0
     for position, size in enumerate(sizes):
         held += size

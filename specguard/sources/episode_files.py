@@ -104,7 +104,7 @@ def _one_in_each(files: Sequence[EpisodeFile], request: Request, skipped: dict[s
         raise SourceError(f"none of its files can be read; {causes[0]}")
     flat = not _is_hdf5(files[0])
     storage = survey.storage(request.spec, flat, skipped)
-    parts = episode_arrays.batches([_size(file) for file in files])
+    parts = episode_arrays.parts([_size(file) for file in files])
 
     def read(part: int) -> Iterator[Block]:
         own = [files[n] for n in parts[part]]

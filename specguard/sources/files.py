@@ -84,7 +84,7 @@ def walk(folder: pathlib.Path) -> Iterator[pathlib.Path]:
         yield from (current / entry.name for entry in visible if not entry.is_dir(follow_symlinks=False))
 
 
-def watch(location: str) -> Callable[[], None]:
+def change_detector(location: str) -> Callable[[], None]:
     """A function that raises a `SourceError` if the file, or a data file of the folder or glob, changes."""
     paths = [location]
     if os.path.isdir(location):

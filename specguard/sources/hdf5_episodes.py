@@ -65,7 +65,7 @@ def dataset(path: pathlib.Path, contents: Contents, request: Request) -> Dataset
         advice = f"move it into the episodes, or to a file of its own; {unread.ALLOW_EXTRA}"
         unread.require_most(survey.usual_bytes * len(episodes), contents.outside, "not in an episode", advice)
     size = path.stat().st_size // len(episodes)
-    parts = episode_arrays.batches([size] * len(episodes), _PART_SCALE)
+    parts = episode_arrays.parts([size] * len(episodes), _PART_SCALE)
     usual = max(survey.lengths, default=1)
 
     def block_of(episode: Episode, read: Callable[[], Columns]) -> Block:

@@ -1,4 +1,4 @@
-"""Trying a run of HDF5 episodes in one child process, where damage can make the library loop or crash at no cost.
+"""Trying a run of HDF5 episodes in one child process, where a loop or a crash of the library does no harm.
 
 Opening a small dataset costs more than reading it. So the child hands back the small episodes, and they are not
 opened a second time.

@@ -43,7 +43,7 @@ _FORMATS = "npz, npy, pt, pickle, safetensors, HDF5, Parquet or Arrow"
 @contextlib.contextmanager
 def open_source(location: str, request: Request) -> Iterator[Source]:
     """The source at a path or a `reverb://` address. Whatever goes wrong in reading is a `SourceError`."""
-    require_unchanged = files.watch(location)
+    require_unchanged = files.change_detector(location)
     try:
         with contextlib.ExitStack() as resources:
             with explained():

@@ -55,9 +55,8 @@ def examine(
             yield Found(
                 cameras.undecodable(declared, reader_faults.cause_of(error)), episode=episode, steps=[step]
             )
-    for shape in dict.fromkeys(
-        frame.shape for frame in pixels.values()
-    ):  # the schema may leave the size open
+    # The schema may leave the size open, so the frames may differ in it.
+    for shape in dict.fromkeys(frame.shape for frame in pixels.values()):
         alike = [step for step, frame in pixels.items() if frame.shape == shape]
         yield Frames(path, episode, alike, np.stack([pixels[step] for step in alike]))
 

@@ -110,7 +110,7 @@ def _episodes(arrays: Mapping[Path, ZarrArray], request: Request, skipped: dict[
             )
     findings += [found for path, array in data.items() for found in _without_files(path, array, starts, ends)]
     row_bytes = sum(column.row_bytes for column in columns.values())
-    parts = episode_arrays.batches([length * row_bytes for length in (ends - starts).tolist()], 32)
+    parts = episode_arrays.parts([length * row_bytes for length in (ends - starts).tolist()], 32)
 
     def block_of(episodes: range) -> Block:
         start, stop = int(starts[episodes[0]]), int(ends[episodes[-1]])

@@ -12,7 +12,7 @@ from specguard.spec.model import Spec, from_document
 MAX_BYTES = 1 << 20
 _TOO_LONG = "the spec is longer than 1 MiB"
 #: A line up to its first value: the indent, a dash, and an unquoted key with its colon.
-_LAYOUT = re.compile(r"^[ \xa0]*(?:-[ \xa0]+)?(?:[\w.$/-]+:[ \xa0]+)?")
+_LINE_START = re.compile(r"^[ \xa0]*(?:-[ \xa0]+)?(?:[\w.$/-]+:[ \xa0]+)?")
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -105,5 +105,5 @@ def _tidied(text: str) -> str:
     """
     lines = re.split(r"\r\n?|\n", text.lstrip("\ufeff"))
     if "\xa0" in text:
-        lines = [_LAYOUT.sub(lambda match: match[0].replace("\xa0", " "), line) for line in lines]
+        lines = [_LINE_START.sub(lambda match: match[0].replace("\xa0", " "), line) for line in lines]
     return "\n".join(line.rstrip(" \t") for line in lines)

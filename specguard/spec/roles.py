@@ -17,7 +17,7 @@ _OBSERVATIONS = "observation obs state s o ob obses obss old_state prev_state pr
 _SUCCESSORS = (
     "next.{} next_{} {}_next next{} new_{} {}_new {}_prime {}prime {}_ {}2 {}_2 {}1 {}_1 {}_tp1 n_{} n{} {}p"
 )
-#: For each role its names, the likeliest first. A dot stands for a group. Plurals go without saying.
+#: For each role its names, the likeliest first. A dot stands for a group. Each name also stands for its plural.
 NAMES = {
     role: tuple(names.split())
     for role, names in {
@@ -135,7 +135,7 @@ def _observation_pair(fields: _Fields) -> tuple[Path, Path] | None:
     """An observation and its successor: `obs` and `next_obs`, `s` and `s2`, or any `pixels` and `next.pixels`."""
     usual = [spelling for name in NAMES["observation"] for spelling in (name, f"{name}s")]
     pairs = [(name, form.format(name)) for name in usual for form in _SUCCESSORS.split()]
-    # The one that comes first may carry the mark instead.
+    # The earlier of the two may be the one with a prefix or a suffix, as in `prev_obs` and `obs`.
     for name in usual:
         pairs += [(f"{before}_{name}", name) for before in ("prev", "previous", "old", "last")]
         pairs += [(f"{name}_tm1", f"{name}_t"), (f"{name}1", f"{name}2")]

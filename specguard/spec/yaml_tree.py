@@ -43,7 +43,8 @@ def parse(text: str) -> Node:
     if text.lstrip().startswith("{") and _is_json(text):
         text = _json_as_yaml(text)
     try:
-        # ruamel's Python parser has the last word on syntax, but would take seconds to reach a limit.
+        # The C parser finds quickly that a long text is over a limit. Its syntax errors are left to the
+        # Python parser to confirm.
         if len(text) > _LONG_TEXT:
             with contextlib.suppress(YAMLError):
                 return _Builder(YAML(typ="safe").parse(text)).document()

@@ -92,9 +92,8 @@ def specs(*, dtypes: Iterable[str] | None = None, without: Iterable[str] = ()) -
     for feature in left_out:
         if feature not in _FEATURES:
             raise InvalidArgument(unknown("feature", feature, _FEATURES))
-    if {"groups", "optional", "extra"} & set(
-        left_out
-    ):  # who leaves these out wants the same keys in every record
+    # Leaving out any of these asks for the same keys in every record.
+    if {"groups", "optional", "extra"} & set(left_out):
         left_out.append("each")
     CHARACTERS.validate()  # here, as its Unicode table would count towards the time of a draw
     return _specs(names, frozenset(left_out))

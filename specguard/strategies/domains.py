@@ -99,7 +99,7 @@ class Numbers:
             return [min(self._choices), max(self._choices)]
         return [self._low, self._high, *self._specials]
 
-    def strangers(self, shape: tuple[int, ...], index: tuple[int, ...]) -> list[Any]:
+    def forbidden_values(self, shape: tuple[int, ...], index: tuple[int, ...]) -> list[Any]:
         """Finite values of the dtype that this element may not have, the nearest first."""
         low, high = self._bounds_at(shape, index)
         near = [self._step(high, 1), self._step(low, -1), self._most, self._least]
@@ -136,7 +136,7 @@ class Texts:
         words = self._listed or [f"text {number}" for number in range(100)]
         return np.array(random.choice(np.array(words, object), shape), object)
 
-    def strangers(self, shape: tuple[int, ...], index: tuple[int, ...]) -> list[Any]:
+    def forbidden_values(self, shape: tuple[int, ...], index: tuple[int, ...]) -> list[Any]:
         return [] if self._listed is None else [max(self._listed, key=len) + "x"]
 
 
@@ -161,7 +161,7 @@ class Complexes:
     def noise(self, random: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
         return np.array(self._part.noise(random, shape) + 1j * self._part.noise(random, shape), self._dtype)
 
-    def strangers(self, shape: tuple[int, ...], index: tuple[int, ...]) -> list[Any]:
+    def forbidden_values(self, shape: tuple[int, ...], index: tuple[int, ...]) -> list[Any]:
         return []
 
 

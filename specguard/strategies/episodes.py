@@ -1,4 +1,4 @@
-"""Making the fields that play a role tell one consistent story."""
+"""Making the fields that have roles agree with each other, as those of a real episode do."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def arrange(draw: st.DrawFn, draft: Any, spec: Spec, leading: tuple[Dim, ...]) -
         _order_step_types(draw, singles, axis)
         _chain(playing(draft, spec, "observation"), playing(draft, spec, "next_observation"), axis)
     _settle_flags({role: playing(draft, spec, role) for role in (*FLAGS, "discount")}, len(leading))
-    # Bounds such as `min: 1` on a flag can leave no room for the story.
+    # Bounds such as `min: 1` on a flag can forbid the values that were just written.
     assume(all(c.domain.holds(c.values) for role in spec.roles for c in playing(draft, spec, role).values()))
 
 

@@ -30,7 +30,7 @@ class Mistake:
     change: Callable[[Timeline], None] | None
     #: The spec must have one role of each group. The first that it has of the first group is the faulty field.
     needs: tuple[tuple[str, ...], ...] = ()
-    #: Roles that would tell another story.
+    #: Roles whose fields would contradict the mistake, so that the spec must not have them.
     excludes: tuple[str, ...] = ()
 
 
@@ -43,12 +43,12 @@ def chosen(names: Iterable[str], recipe: Recipe) -> list[Mistake]:
     for name in names:
         if name not in _MISTAKES:
             raise InvalidArgument(unknown("mistake to plant", name, _MISTAKES))
-        if lack := _lack(_MISTAKES[name], recipe):
+        if lack := _what_is_missing(_MISTAKES[name], recipe):
             raise InvalidArgument(f"planting {name} needs {lack}")
     return [_MISTAKES[name] for name in names]
 
 
-def _lack(mistake: Mistake, recipe: Recipe) -> str:
+def _what_is_missing(mistake: Mistake, recipe: Recipe) -> str:
     spec = recipe.spec
     for group in mistake.needs:
         if spec.roles.keys().isdisjoint(group):

@@ -1,6 +1,7 @@
 """Records with one planted fault.
 
-Each planter lists the places where its fault would have one reading only, as functions that plant it there.
+For each code, a planter lists the places where that fault cannot be taken for another. Each place comes with a
+function that plants the fault there.
 """
 
 from __future__ import annotations
@@ -269,8 +270,8 @@ def _non_finite(site: _Site) -> Places:
 def _bounds(site: _Site) -> Places:
     for path, column in site.free_arrays():
         shape = column.values.shape
-        if column.domain.strangers(shape, (0,) * len(shape)):
-            yield path, functools.partial(site.overwrite, column, column.domain.strangers)
+        if column.domain.forbidden_values(shape, (0,) * len(shape)):
+            yield path, functools.partial(site.overwrite, column, column.domain.forbidden_values)
 
 
 def _autograd(site: _Site) -> Places:

@@ -43,9 +43,8 @@ def write_timeline(
         successor = successors.get(path)
         if successor is not None and successor.values.size == column.values.size:
             assume(successor.dtype == column.dtype or {successor.dtype, column.dtype} <= {*FLOATS, *INTEGERS})
-            if (
-                successor.dtype != column.dtype
-            ):  # through both dtypes, so that each holds the very same numbers
+            if successor.dtype != column.dtype:
+                # Through both dtypes, so that each holds the very same numbers.
                 states = _rounded(_rounded(states, successor.dtype), column.dtype)
             put(successor, states[streams, timeline.next_state])
         put(column, states[streams, timeline.state])

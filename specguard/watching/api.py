@@ -44,10 +44,10 @@ def watch(network: _T) -> contextlib.AbstractContextManager[_T]:
           Its weights were not finite: weight held NaN.
         ...
     """
-    return _watching(_recognised(network))
+    return _watching(_network_of(network))
 
 
-def _recognised(root: Any) -> Network:
+def _network_of(root: Any) -> Network:
     # Keras first: on its torch backend, a layer is a torch module too.
     for kind in (KerasNetwork, TorchNetwork):
         for base in type(root).__mro__:

@@ -1,4 +1,4 @@
-"""Which sorts of non-finite value a tensor holds, and whether a layer means to make them."""
+"""Which of NaN, inf and -inf a tensor holds, and whether a layer makes -inf on purpose, as a mask."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from specguard.arrays import PYTHON, Array, containers, describe, devices, dtype
 from specguard.report import Path
 
 NAN, HIGH, LOW = "NaN", "inf", "-inf"
-#: Those of a distribution, which is what a policy's head often returns. Its bounds may well be infinite.
+#: The attributes to check in a torch distribution, as a policy's head returns. Its bounds may rightly be infinite.
 _PARAMETERS = ("loc", "scale", "logits", "probs", "rate", "concentration", "base_dist", "_dirichlet")
 _MASKING = re.compile(r"mask|(^|_|-|neg)inf(inity)?($|_)", re.IGNORECASE)
 
@@ -30,8 +30,8 @@ def arrays(value: Any) -> Iterator[tuple[Path, Array]]:
             yield from (((*path, *below), inner) for below, inner in arrays(parameters))
 
 
-def sorts(array: Array) -> list[str]:
-    """Empty for a finite tensor, and for one that cannot be read."""
+def non_finite_in(array: Array) -> list[str]:
+    """Those of NaN, inf and -inf that it holds. Empty for a tensor that cannot be read."""
     if array.dtype not in dtypes.FLOAT_MAX and array.dtype not in dtypes.COMPLEX:
         return []
     if array.hidden or array.shape is None or 0 in array.shape:
@@ -51,7 +51,7 @@ def sorts(array: Array) -> list[str]:
     return [sort for sort, where in found.items() if where.any()]
 
 
-def masks(layer: Any, packages: tuple[str, ...]) -> bool:
+def code_names_a_mask(layer: Any, packages: tuple[str, ...]) -> bool:
     """Whether the layer's own code names a mask or infinity.
 
     Values alone cannot tell the -inf of a masked logit from that of log(0).

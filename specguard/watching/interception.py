@@ -1,4 +1,4 @@
-"""Standing in front of every call of a layer.
+"""Intercepting every call of a layer.
 
 The hook goes on the framework's base class, not on the layers. Hooks on a layer would be copied into a
 target network and saved with a checkpoint, and they turn off torch's fused transformer kernels, which changes
@@ -19,7 +19,7 @@ from specguard.watching.network import Network
 #: Called with (call, layer, args, kwargs), and returns `call()`.
 Around = Callable[[Callable[[], Any], Any, tuple[Any, ...], dict[str, Any]], Any]
 _LOCK = threading.Lock()
-#: For each base class, its own `__call__` and those who watch. Threads need not leave in the order they came.
+#: For each base class, its own `__call__` and the active watchers, which threads may remove in any order.
 _HOOKED: dict[type, tuple[Any, list[Around]]] = {}
 
 

@@ -1,4 +1,4 @@
-"""Judging each call of a layer."""
+"""Checking each call of a layer."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 from specguard.arrays import Array, describe
 from specguard.report import Path, Report, ValidationError, Violation
 from specguard.report.text import dotted, escape, listing, quote
-from specguard.watching.finiteness import LOW, arrays, masks, sorts
+from specguard.watching.finiteness import LOW, arrays, code_names_a_mask, non_finite_in
 from specguard.watching.network import Network
 
 _LOG = logging.getLogger("specguard")
@@ -49,31 +49,34 @@ class Watcher:
         self, run: Callable[[], Any], layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         calls = self._pass.calls
-        if not calls:  # within a watched layer all count, since some are only built on the first call
+        # Any layer that a watched one calls is watched too, since some are only built on the first call.
+        if not calls:
             if id(layer) not in self._layers:
                 return run()
             self._pass.masker = None
         named = {**{str(position): value for position, value in enumerate(args)}, **kwargs}
         given = args[0] if len(args) == 1 and not kwargs else named
         inputs = {dotted(("input", *path)): array for path, array in arrays(given)}
-        call = _Call(layer, inputs, {name: found for name, x in inputs.items() if (found := sorts(x))})
+        call = _Call(
+            layer, inputs, {name: found for name, x in inputs.items() if (found := non_finite_in(x))}
+        )
         calls.append(call)
         try:
             if operands := [id(x) for x in self._network.operands(layer, args)]:
-                self._judge_devices(layer, {k: x for k, x in inputs.items() if id(x.value) in operands}, None)
+                self._check_devices(layer, {k: x for k, x in inputs.items() if id(x.value) in operands}, None)
             try:
                 output = run()
             except RuntimeError as error:
                 # A layer may move its inputs on purpose, so only its failure shows that it did not.
                 if "device" in str(error).lower():
-                    self._judge_devices(layer, inputs, error)
+                    self._check_devices(layer, inputs, error)
                 raise
-            self._judge_output(call, output)
+            self._check_output(call, output)
             return output
         finally:
             calls.pop()
 
-    def _judge_devices(self, layer: Any, inputs: dict[str, Array], cause: Exception | None) -> None:
+    def _check_devices(self, layer: Any, inputs: dict[str, Array], cause: Exception | None) -> None:
         weights = {dotted(path): x for path, x in arrays(self._network.weights(layer))}
         # torch takes a scalar on the CPU anywhere.
         tensors = {
@@ -97,14 +100,14 @@ class Watcher:
         title = f"{self._label(layer)} has tensors on different devices"
         raise self._network.raisable(ValidationError(Report(faults), title)) from cause
 
-    def _judge_output(self, call: _Call, output: Any) -> None:
+    def _check_output(self, call: _Call, output: Any) -> None:
         for path, array in arrays(output):
             if array.hidden and array.hidden not in self._said:
                 self._said.add(array.hidden)
                 _LOG.warning(
                     "specguard: not checked for %s (%s)", self._label(self._network.root), array.hidden
                 )
-            found = sorts(array)
+            found = non_finite_in(array)
             if found == [LOW] and self._is_mask(call):
                 if self._pass.masker is None and not call.tainted:
                     self._pass.masker = call.layer
@@ -115,9 +118,13 @@ class Watcher:
 
     def _is_mask(self, call: _Call) -> bool:
         """Whether the layer's -inf was handed to it, or is made on purpose."""
-        if call.masked or [LOW] in call.tainted.values() or masks(call.layer, self._network.packages):
+        if (
+            call.masked
+            or [LOW] in call.tainted.values()
+            or code_names_a_mask(call.layer, self._network.packages)
+        ):
             return True
-        return any(sorts(x) == [LOW] for x in map(describe, self._network.constants(call.layer)) if x)
+        return any(non_finite_in(x) == [LOW] for x in map(describe, self._network.constants(call.layer)) if x)
 
     def _non_finite(self, call: _Call, where: Path, array: Array, found: list[str]) -> ValidationError:
         values = array.numpy()
@@ -134,7 +141,7 @@ class Watcher:
         return ValidationError(Report((fault,)), title)
 
     def _cause(self, call: _Call) -> str:
-        weights = {dotted(path): sorts(x) for path, x in arrays(self._network.weights(call.layer))}
+        weights = {dotted(path): non_finite_in(x) for path, x in arrays(self._network.weights(call.layer))}
         broken = {name: found for name, found in weights.items() if found}
         lines = [
             _state("inputs", call.tainted),

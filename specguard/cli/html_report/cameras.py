@@ -45,5 +45,5 @@ def row(frames: Sequence[Thumbnail], room: Room, allowed: int, marked: Sequence[
 
 def _figure(frame: Thumbnail, side: int, is_marked: bool) -> str:
     kind = " ".join(["marked"] * is_marked + ["tiny"] * (max(frame.pixels.shape) <= _TINY))
-    picture = f'<img class="{kind}" alt="A frame" src="{png.address(shrunk(frame.pixels, side))}">'
+    picture = f'<img class="{kind}" alt="A frame" src="{png.data_url(shrunk(frame.pixels, side))}">'
     return f"<figure>{picture}{tag('figcaption', place(frame.place))}</figure>"

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 _GREY, _COLOUR, _MINUS_ROW_ABOVE = 0, 2, 2
 
 
-def address(pixels: NDArray[np.uint8]) -> str:
-    """A `data:` address for [height, width, 1 or 3]."""
+def data_url(pixels: NDArray[np.uint8]) -> str:
+    """A `data:` URL for [height, width, 1 or 3]."""
     height, width, channels = pixels.shape
     rows = np.diff(pixels.reshape(height, -1), axis=0, prepend=np.uint8(0))
     header = struct.pack(">IIBBBBB", width, height, 8, _GREY if channels == 1 else _COLOUR, 0, 0, 0)

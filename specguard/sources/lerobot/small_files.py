@@ -30,7 +30,7 @@ def runs(data: Sequence[DataFile], info: Info, most: int) -> list[list[DataFile]
     )
     row_bytes = 4 * sum(math.prod(n if type(n) is int else 1 for n in shape) for shape in shapes)
     sizes = [row_bytes * episode.length for _, listed in data for episode in listed.values()]
-    parts = episode_arrays.batches(sizes, most_bytes=tables.CHUNK_BYTES)
+    parts = episode_arrays.parts(sizes, most_bytes=tables.CHUNK_BYTES)
     return [
         [data[n] for n in part[start : start + most]] for part in parts for start in range(0, len(part), most)
     ]
