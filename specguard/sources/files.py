@@ -21,7 +21,10 @@ from specguard.report.text import quote
 from specguard.sources.base import SourceError
 
 #: The suffixes of files that hold rows, as opposed to logs and notes.
-_DATA = (".npy", ".npz", ".memmap", ".h5", ".hdf5", ".pt", ".pkl", ".safetensors", ".parquet", ".arrow")
+_DATA = (
+    *(".npy", ".npz", ".memmap", ".h5", ".hdf5", ".pt", ".pkl", ".safetensors"),
+    *(".parquet", ".arrow", ".feather"),
+)
 _MOST_WATCHED = 50_000
 #: How the file begins that Git LFS leaves in the place of data that was not fetched.
 LFS_POINTER = b"version https://"
@@ -32,7 +35,7 @@ def _changed(subject: str) -> SourceError:
 
 
 def holds_data(name: str) -> bool:
-    return name.endswith(_DATA) or ".tfrecord" in name
+    return name.lower().endswith(_DATA) or ".tfrecord" in name
 
 
 def _version(status: os.stat_result) -> tuple[int, int]:

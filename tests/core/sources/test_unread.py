@@ -54,6 +54,13 @@ def test_most_of_a_source_is_left_out_only_on_purpose(tmp_path, make):
     assert Checked(tmp_path, FEW_FIELDS, source).outcome == 5
 
 
+@pytest.mark.parametrize("name", ["more.feather", "MORE.H5"])
+def test_a_file_counts_as_data_under_any_name_that_a_folder_of_episodes_takes(tmp_path, name):
+    source = folder_with_other_data(tmp_path)
+    (source / "more.npz").rename(source / name)
+    assert Checked(tmp_path, SPEC, source).refused(f"% of it would not be checked: {name}")
+
+
 def test_no_spec_is_inferred_from_a_small_part(tmp_path):
     episodes = {f"episode_{n}": episode(length) for n, length in enumerate((20, 17, 25))}
     for value in (episodes, {**episode(90), "endings": [{"length": 45}] * 2}):
