@@ -9,7 +9,8 @@ import itertools
 import warnings
 
 from benchmarks.timing import compare, row
-from tests.support.conformance import VECTOR, filled
+from specguard.testing.conformance import filled
+from specguard.testing.planted_faults import VECTOR
 
 
 def torch_subjects():

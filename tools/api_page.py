@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"
-MODULES = ("specguard", "specguard.testing", "specguard.strategies")
+MODULES = ("specguard", "specguard.testing", "specguard.strategies", "specguard.extend")
 #: The sections that a docstring may have, and their headings on the page.
 SECTIONS = {
     "Args": "Arguments",
@@ -27,6 +27,7 @@ SECTIONS = {
     "Raises": "Raises",
     "Example": "Example",
 }
+_USED_IN_SUBCLASSES = ("Library", "Rule", "Steps", "Subject")
 _WIDTH = 100
 _OPENING = """\
 <!-- Written by tools/api_page.py. To change it, edit the docstrings and run that. -->
@@ -49,6 +50,12 @@ class Entry(NamedTuple):
     module: str
     name: str
     value: Any
+
+    @property
+    def needs_example(self) -> bool:
+        """A method that only a subclass writes or calls cannot be run alone. Its class has the example."""
+        owner, dot, _ = self.name.partition(".")
+        return not (dot and owner in _USED_IN_SUBCLASSES)
 
     @property
     def sections(self) -> dict[str, str]:
@@ -79,7 +86,8 @@ class Entry(NamedTuple):
         elif not inspect.isfunction(function):
             return None
         parameters = inspect.signature(function).parameters.values()
-        public = [p for p in parameters if p.name not in ("self", "cls") and not p.name.startswith("_")]
+        given = [p for at, p in enumerate(parameters) if at or p.name not in ("self", "cls")]
+        public = [p for p in given if not p.name.startswith("_")]
         return inspect.Signature([p.replace(annotation=p.empty) for p in public])
 
 
@@ -127,7 +135,7 @@ def _described(entry: Entry) -> Iterator[str]:
     yield sections[""]
     for section, heading in SECTIONS.items():
         items = entry.attributes if section == "Attributes" else entry.items(section)
-        if section == "Example":
+        if section == "Example" and section in sections:
             yield f"**{heading}**\n\n```pycon\n{sections[section]}\n```"
         elif section in ("Returns", "Yields") and section in sections:
             yield f"**{heading}**\n\n{sections[section]}"

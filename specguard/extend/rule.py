@@ -131,7 +131,14 @@ class Steps(Mapping[str, Any]):
         self._remark(role, where, expected, actual, is_note=False)
 
     def note(self, role: str, where: ArrayLike, *, expected: str, actual: str) -> None:
-        """Like `warn`, for what is true and usually harmless. A note is never a Python warning, nor a fault."""
+        """Report what is true and usually harmless. A note is never a Python warning, nor a fault.
+
+        Args:
+            role, where, expected, actual: As for `warn`.
+
+        Raises:
+            ValueError: As for `warn`.
+        """
         self._remark(role, where, expected, actual, is_note=True)
 
     def _remark(self, role: str, where: ArrayLike, expected: str, actual: str, is_note: bool) -> None:

@@ -6,7 +6,7 @@ import sys
 from types import TracebackType
 from typing import Any
 
-from specguard.report.errors import OWN_FRAMES
+from specguard.report.errors import INTERCEPTS, OWN_FRAMES
 
 
 def hide_own_frames() -> None:
@@ -45,4 +45,5 @@ def clean(error: BaseException | None, seen: set[int]) -> None:
 
 
 def _is_own(traceback: TracebackType) -> bool:
-    return str(traceback.tb_frame.f_globals.get("__name__")).startswith(OWN_FRAMES)
+    frame = traceback.tb_frame
+    return str(frame.f_globals.get("__name__")).startswith(OWN_FRAMES) or frame.f_code in INTERCEPTS

@@ -12,7 +12,7 @@ def names_in(items):
     return {name.strip("* ") for names, text in items for name in names.split(",") if text}
 
 
-@docstrings.entries_for("core")
+@docstrings.entries_for("core", with_example=True)
 def test_the_example_runs_and_shows_what_it_says(entry, tmp_path, monkeypatch):
     docstrings.run(entry, tmp_path, monkeypatch)
 
@@ -21,7 +21,7 @@ def test_the_example_runs_and_shows_what_it_says(entry, tmp_path, monkeypatch):
 def test_there_is_a_summary_in_one_line_and_an_example(entry):
     summary = entry.sections[""].partition("\n\n")[0]
     assert summary.endswith(".") and "\n" not in summary
-    assert ">>> " in entry.sections["Example"]
+    assert ">>> " in entry.sections.get("Example", "") or not entry.needs_example
     assert entry.sections.keys() <= {"", *api_page.SECTIONS}
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import specguard
-from specguard import strategies, testing
+from specguard import extend, strategies, testing
 from specguard.adapting import ADAPTERS
 from specguard.report import CODES
 from specguard.spec.field import KEYS
@@ -21,7 +21,9 @@ def documented(*pages):
     return set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", text))))
 
 
-@pytest.mark.parametrize("module", [specguard, testing, strategies], ids=lambda module: module.__name__)
+@pytest.mark.parametrize(
+    "module", [specguard, testing, strategies, extend], ids=lambda module: module.__name__
+)
 def test_every_export_exists_and_is_documented(module):
     assert all(hasattr(module, name) for name in module.__all__)
     assert set(module.__all__) - documented(*PAGES) == set()

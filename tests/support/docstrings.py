@@ -24,8 +24,9 @@ def stack_of(entry):
     return "core" if set(imported) <= _IN_EVERY_ENVIRONMENT else "torch"
 
 
-def entries_for(*stacks):
+def entries_for(*stacks, with_example=False):
     entries = [entry for entry in api_page.entries() if stack_of(entry) in stacks]
+    entries = [entry for entry in entries if "Example" in entry.sections or not with_example]
     return pytest.mark.parametrize("entry", entries, ids=[entry.name for entry in entries])
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import specguard
 from specguard import Spec, ValidationError
-from tests.support.conformance import VECTOR
+from specguard.testing.planted_faults import VECTOR
 
 ROLES = {"observation": "obs", "next_observation": "next_obs", "reward": "reward", "done": "done"}
 

@@ -1,4 +1,4 @@
-from tests.support.conformance import suite
+from specguard.testing import conformance_suite
 from tests.support.subjects.handwritten import Deque, Dicts
 
-TestConformance = suite(Deque(), Dicts())
+TestConformance = conformance_suite(Deque(), Dicts())

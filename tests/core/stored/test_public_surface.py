@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import specguard
-from specguard import strategies, testing
+from specguard import extend, registry, strategies, testing
 from specguard.adapting import ADAPTERS
 from specguard.cli import main
 from specguard.report import CODES
@@ -48,6 +48,11 @@ SIGNATURES = {
         "assert_round_trip": "make_buffer, spec, *, insert=None, sample=None, framework=None, steps=2500, "
         "overwrite=True",
         "assert_violates": "data, spec, code=None, path=None, leading=()",
+        "conformance_suite": "*subjects",
+    },
+    extend: {
+        "Layout": "leading=(), *, ordered=False, extra_keys=(), cast=False, ragged=False",
+        "register": "extension, /",
     },
     strategies: {
         "faulty_records": "spec, leading=(), *, framework='numpy', codes=None",
@@ -80,6 +85,58 @@ def test_a_released_call_still_works(module, name):
     positional = [each for each in old if each.kind <= each.POSITIONAL_OR_KEYWORD]
     assert parameters[: len(positional)] == positional
     assert all(each.default is not each.empty for each in parameters if each not in old)
+
+
+#: For each class that users subclass or are handed, all its public attributes, and its methods with their parameters.
+CLASSES = {
+    extend.Library: (
+        "classes clears spec",
+        "describe(buffer) stores_sequences(buffer) contents(buffer) check_insert(record,layout,write) "
+        "check_sample(record,layout)",
+    ),
+    extend.Rule: ("name needs problem hint across_steps min_steps", "check(steps)"),
+    extend.Steps: ("follows", "warn(role,where,*,expected,actual) note(role,where,*,expected,actual)"),
+    extend.Layout: ("leading ordered extra_keys cast ragged", ""),
+    testing.Subject: (
+        "leading path options can",
+        "cls() build(cls,obs) spec(obs) record(obs) insert(buffer,record) held(buffer) sample(buffer) "
+        "saved_and_loaded(buffer,obs,folder) close()",
+    ),
+}
+
+
+@pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__)
+def test_a_class_for_extensions_has_these_members_and_no_other(cls):
+    def spelled(name):
+        if not inspect.isfunction(member := getattr(cls, name, None)):
+            return name
+        parameters = list(inspect.signature(member).parameters.values())[1:]
+        return name + str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters])).replace(
+            " ", ""
+        )
+
+    public = {name for name in (*vars(cls), *inspect.get_annotations(cls)) if not name.startswith("_")}
+    assert set(map(spelled, public)) == set(" ".join(CLASSES[cls]).split())
+
+
+def test_the_names_for_extensions():
+    assert extend.__all__ == ["Layout", "Library", "Rule", "Steps", "register"]
+    assert "Subject" in testing.__all__ and registry.GROUP == "specguard.extensions"
+    subject = testing.Subject()
+    subject.can = {
+        "keys",
+        "rows",
+        "declares",
+        "drop",
+        "sample",
+        "contents",
+        "pickle",
+        "save",
+        "torch",
+        "references",
+        "compiled",
+    }
+    assert inspect.isclass(testing.conformance_suite(subject))
 
 
 def test_the_errors_keep_their_bases():

@@ -1,14 +1,16 @@
-from tests.support.conformance import suite
+from specguard.testing import conformance_suite
 from tests.support.subjects import tensorflow as subjects
 
-TestBuffers = suite(subjects.TFUniform(), subjects.PyUniform(), subjects.PyHashed(), subjects.Episodic())
-TestClient = suite(
+TestBuffers = conformance_suite(
+    subjects.TFUniform(), subjects.PyUniform(), subjects.PyHashed(), subjects.Episodic()
+)
+TestClient = conformance_suite(
     subjects.ClientInsert(),
     subjects.ClientTrajectoryWriter(),
     subjects.ClientLegacyWriter(),
     subjects.ClientStructuredWriter(),
 )
-TestOnReverb = suite(
+TestOnReverb = conformance_suite(
     subjects.TrajectoryObserver(),
     subjects.SequenceObserver(),
     subjects.EpisodeObserver(),

@@ -15,7 +15,7 @@ from tf_agents.replay_buffers import ReverbAddEpisodeObserver, ReverbAddTrajecto
 
 import specguard
 from specguard import Field, Spec, SpecError, SpecWarning, ValidationError
-from tests.support.conformance import VECTOR
+from specguard.testing.planted_faults import VECTOR
 from tests.support.reverb_server import TIMEOUT_MS, serving, size, table
 from tests.support.subjects.tensorflow import step, trajectory_spec
 

@@ -8,7 +8,7 @@ from tf_agents.replay_buffers import ReverbAddTrajectoryObserver, ReverbReplayBu
 
 import specguard
 from specguard import Spec, SpecWarning, ValidationError
-from tests.support.conformance import VECTOR
+from specguard.testing.planted_faults import VECTOR
 from tests.support.reverb_server import TIMEOUT_MS, serving, size, table
 from tests.support.subjects.tensorflow import step, trajectory_spec
 from tests.tf_stack.libraries.test_reverb import SPEC, client_of, good, write

@@ -14,7 +14,8 @@ from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuf
 
 import specguard
 from specguard import Spec, SpecWarning, ValidationError
-from tests.support.conformance import VECTOR, filled
+from specguard.testing.conformance import filled
+from specguard.testing.planted_faults import VECTOR
 from tests.support.subjects import tensorflow as subjects
 from tests.support.subjects.tensorflow import step
 

@@ -22,7 +22,8 @@ from tf_agents.trajectories import Transition, time_step, trajectory
 
 import specguard
 from specguard import Field, Spec, SpecError, SpecWarning, ValidationError
-from tests.support.conformance import VECTOR, filled
+from specguard.testing.conformance import filled
+from specguard.testing.planted_faults import VECTOR
 from tests.support.reverb_server import serving, size, table
 from tests.support.subjects import tensorflow as subjects
 from tests.support.subjects.tensorflow import step, trajectory_spec

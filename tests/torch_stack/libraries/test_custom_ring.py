@@ -1,4 +1,4 @@
-from tests.support.conformance import suite
+from specguard.testing import conformance_suite
 from tests.support.subjects.handwritten import Ring
 
-TestConformance = suite(Ring())
+TestConformance = conformance_suite(Ring())

@@ -12,7 +12,8 @@ from stable_baselines3 import PPO, SAC
 
 import specguard
 from specguard import Field, Spec, SpecError, SpecWarning, ValidationError
-from tests.support.conformance import FAULTS, VECTOR, Subject
+from specguard.testing.planted_faults import FAULTS, VECTOR
+from tests.support.conformance import Subject
 from tests.support.playing import box, faults, played, spec
 from tests.support.subjects.gym_envs import Noise, Scripted, ScriptedVector
 

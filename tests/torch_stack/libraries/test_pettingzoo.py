@@ -14,7 +14,8 @@ from pettingzoo.utils import BaseParallelWrapper, parallel_to_aec
 
 import specguard
 from specguard import Field, Spec, SpecError, SpecWarning, ValidationError
-from tests.support.conformance import filled, still_guards, suite
+from specguard.testing import conformance_suite
+from specguard.testing.conformance import filled, still_guards
 from tests.support.sessions import RUN, completed, counts, guarding
 from tests.support.subjects.pettingzoo_envs import ParallelEnvSubject, Scripted
 
@@ -28,7 +29,7 @@ ENVS = {
 }
 
 
-class TestConformance(suite(ParallelEnvSubject())):
+class TestConformance(conformance_suite(ParallelEnvSubject())):
     @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
     def test_a_copy_guards_and_is_apart_from_the_original(self, subject, clone):
         """As the suite's own, but a step whose observation is rejected has taken its actions."""

@@ -1,7 +1,7 @@
-from tests.support.conformance import suite
+from specguard.testing import conformance_suite
 from tests.support.subjects import rllib as subjects
 
-TestConformance = suite(
+TestConformance = conformance_suite(
     subjects.Batches(),
     subjects.Prioritized(),
     subjects.Reservoir(),

@@ -1,4 +1,4 @@
-from tests.support.conformance import suite
+from specguard.testing import conformance_suite
 from tests.support.subjects.rsl_rl_storages import Distillation, Replay, Rollout
 
-TestConformance = suite(Rollout(), Distillation(), Replay())
+TestConformance = conformance_suite(Rollout(), Distillation(), Replay())

@@ -1,4 +1,4 @@
-from tests.support.conformance import suite
+from specguard.testing import conformance_suite
 from tests.support.subjects.skrl_memories import Jax, Torch
 
-TestConformance = suite(Torch(), Jax())
+TestConformance = conformance_suite(Torch(), Jax())

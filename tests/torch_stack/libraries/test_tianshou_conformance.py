@@ -1,4 +1,4 @@
-from tests.support.conformance import suite
+from specguard.testing import conformance_suite
 from tests.support.subjects.tianshou_buffers import Prioritised, PrioritisedVector, Single, Vector
 
-TestConformance = suite(Single(), Prioritised(), Vector(), PrioritisedVector())
+TestConformance = conformance_suite(Single(), Prioritised(), Vector(), PrioritisedVector())

@@ -1,7 +1,7 @@
-from tests.support.conformance import suite
+from specguard.testing import conformance_suite
 from tests.support.subjects import torchrl as subjects
 
-TestConformance = suite(
+TestConformance = conformance_suite(
     subjects.AddTensorDict(),
     subjects.ExtendTensorDict(),
     subjects.Memmap(),

@@ -8,13 +8,13 @@ from tensordict import TensorDict
 from torchrl import data as rl
 
 import specguard
-from tests.support.conformance import suite
+from specguard.testing import conformance_suite
 from tests.support.subjects import torchrl as subjects
 from tests.support.subjects import torchrl_runs as runs
 
 pytestmark = pytest.mark.prioritized
 
-TestConformance = suite(
+TestConformance = conformance_suite(
     subjects.Prioritized(),
     subjects.PrioritizedTensorDict(),
     subjects.PrioritizedMemmap(),

@@ -1,6 +1,6 @@
-from tests.support.conformance import suite
+from specguard.testing import conformance_suite
 from tests.support.subjects import flashbax_buffers as subjects
 
-TestConformance = suite(
+TestConformance = conformance_suite(
     subjects.Item(), subjects.PrioritisedItems(), subjects.Flat(), subjects.Trajectory(), subjects.Queue()
 )
