@@ -58,6 +58,15 @@ class Entry(NamedTuple):
         return not (dot and owner in _USED_IN_SUBCLASSES)
 
     @property
+    def heading(self) -> str:
+        """Anchors are in lower case, so without the word `Stats` and `stats` would share one."""
+        return f"class `{self.name}`" if inspect.isclass(self.value) else f"`{self.name}`"
+
+    @property
+    def anchor(self) -> str:
+        return re.sub(r"[`.]", "", self.heading).replace(" ", "-").lower()
+
+    @property
     def sections(self) -> dict[str, str]:
         """The text of each section of the docstring. What comes before the first is under ""."""
         opening, *rest = re.split(r"^(\w+):\n(?= )", inspect.cleandoc(self.value.__doc__ or ""), flags=re.M)
@@ -119,7 +128,7 @@ def page() -> str:
 
 def _index(own: list[Entry]) -> str:
     rows = [
-        f"| [`{entry.name}`](#{entry.name.lower()}) | {entry.sections[''].splitlines()[0]} |"
+        f"| [`{entry.name}`](#{entry.anchor}) | {entry.sections[''].splitlines()[0]} |"
         for entry in own
         if "." not in entry.name
     ]
@@ -128,7 +137,7 @@ def _index(own: list[Entry]) -> str:
 
 def _described(entry: Entry) -> Iterator[str]:
     sections = entry.sections
-    yield f"{'####' if '.' in entry.name else '###'} `{entry.name}`"
+    yield f"{'####' if '.' in entry.name else '###'} {entry.heading}"
     # A dataclass with no `Args` is a result, which users read and do not build.
     if entry.signature is not None and ("Args" in sections or not dataclasses.is_dataclass(entry.value)):
         yield f"```py\n{_call(entry)}\n```"

@@ -50,5 +50,10 @@ def test_every_attribute_is_described(entry):
     assert attributes <= names_in(entry.items("Args") + entry.attributes)
 
 
+def test_each_name_has_an_anchor_of_its_own():
+    anchors = [entry.anchor for entry in api_page.entries()]
+    assert len(set(anchors)) == len(anchors)
+
+
 def test_the_api_page_is_current():
     assert api_page.PAGE.read_text(encoding="utf-8") == api_page.page(), "run: python tools/api_page.py"
