@@ -3,11 +3,14 @@
 A page's blocks run in order, in one folder and one namespace. A block with `title="name"` is written to that
 file. Python blocks are executed, and a text block straight after one must appear in what it printed or raised.
 In a console block, each `$` line is run, and the lines below it must appear in its output. `...` is a wildcard.
+A `$` line that ends in `# exits with N` must have that status.
 `<!-- stack: torch -->` or `tf` says which environment the blocks after it need.
+The diff blocks on the rules' pages are run by rule_pages.py.
 """
 
 import contextlib
 import io
+import linecache
 import re
 import shlex
 import shutil
@@ -42,21 +45,21 @@ def blocks(page):
             yield Block(stack, *match.groups()[1:])
 
 
+def name_of(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/").removesuffix(".md")
+
+
 def pages_for(stack):
     def runs(block):
         return block.stack == stack and block.language in ("python", "console") and not block.title
 
     pages = [page for page in PAGES if any(map(runs, blocks(page)))]
-    return pytest.mark.parametrize("page", pages, ids=[page.stem for page in pages])
+    return pytest.mark.parametrize("page", pages, ids=name_of)
 
 
 def run(page, stack, folder, monkeypatch):
     """Run the page's blocks for one stack, and return how many there were."""
-    for name in ("fixtures", "examples"):
-        shutil.copytree(ROOT / name, folder / name)
-    monkeypatch.chdir(folder)
-    module = types.ModuleType("docs_example")
-    monkeypatch.setitem(sys.modules, module.__name__, module)
+    namespace = start_in(folder, monkeypatch)
     found, count = list(blocks(page)), 0
     for block, following in zip(found, [*found[1:], None], strict=True):
         if block.title:
@@ -65,7 +68,7 @@ def run(page, stack, folder, monkeypatch):
             shown = (
                 following.text if following and following.language == "text" and not following.title else ""
             )
-            assert_shows(_execute(block.text, vars(module), shown), shown)
+            assert_shows(execute(block.text, namespace, shown), shown)
             count += 1
         elif block.stack == stack and block.language == "console":
             for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block.text, re.M):
@@ -74,14 +77,31 @@ def run(page, stack, folder, monkeypatch):
     return count
 
 
-def _execute(code, namespace, shown):
-    output = io.StringIO()
+def start_in(folder, monkeypatch):
+    """Make the folder look like a clone, go there, and return a new module's namespace."""
+    for name in ("fixtures", "examples"):
+        shutil.copytree(ROOT / name, folder / name)
+    monkeypatch.chdir(folder)
+    module = types.ModuleType("docs_example")
+    module.__file__ = str(folder / "example.py")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    return vars(module)
+
+
+def execute(code, namespace, shown):
+    """What the code prints. Warnings and an error are part of that if `shown` names their class."""
+    # A guard reads the source of a hand-written class, so the code must be in a file, as a reader's is.
+    file, output = Path(namespace["__file__"]), io.StringIO()
+    earlier = file.read_text(encoding="utf-8") if file.exists() else ""
+    file.write_text(earlier + code, encoding="utf-8")
+    linecache.checkcache(str(file))
+    code = "\n" * earlier.count("\n") + code
     with contextlib.redirect_stdout(output), warnings.catch_warnings():
         if "SpecWarning" in shown:
             warnings.simplefilter("always")
             warnings.showwarning = lambda message, category, *_: print(f"{category.__name__}: {message}")
         try:
-            exec(compile(code, "<docs>", "exec", dont_inherit=True), namespace)
+            exec(compile(code, str(file), "exec", dont_inherit=True), namespace)
         except Exception as error:
             if type(error).__name__ not in shown:
                 raise
@@ -93,7 +113,10 @@ def _command(line, shown):
     program, *arguments = shlex.split(line, comments=True)
     command = [sys.executable, *_PROGRAMS[program], *arguments]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=230)
-    assert shown.strip() or done.returncode == 0, done.stdout
+    if status := re.search(r"# exits with (\d+)$", line):
+        assert done.returncode == int(status[1]), done.stdout
+    else:
+        assert shown.strip() or done.returncode == 0, done.stdout
     return done.stdout
 
 
