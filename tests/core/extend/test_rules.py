@@ -11,6 +11,7 @@ import specguard
 from specguard import Field, Spec, SpecError, SpecWarning, ValidationError, guard, stats
 from specguard.extend import Rule, register
 from tests.support.commands import command
+from tests.support.recordings import as_folder, in_small_shares, recorded
 
 NAME = "lab.huge_action"
 FIELDS = {"obs": "float32[3]", "action": "float32[2]", "reward": "float32"}
@@ -236,3 +237,13 @@ def test_a_failure_is_said_once_and_stops_nothing(tmp_path, caplog, check, words
 def test_a_wrong_rule_is_refused(members, error, words):
     with pytest.raises(error, match=words):
         register(type("Spy", (Rule,), {**vars(HugeAction), "name": "lab.spy", **members}))
+
+
+def test_shares_of_one_dataset_give_the_same_result_in_any_number_of_jobs(tmp_path, monkeypatch):
+    in_small_shares(monkeypatch)
+    episodes = recorded()
+    episodes[9]["action"][2] = 99
+    folder = as_folder(tmp_path / "demos", episodes)
+    one, three = (specguard.audit(folder, jobs=jobs).to_dict() for jobs in (1, 3))
+    (found,) = (warning for warning in one["warnings"] if warning["rule"] == NAME)
+    assert one == three and (found["first"][0]["episode"], found["first"][0]["step"]) == (9, 2)
