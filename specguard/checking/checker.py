@@ -104,8 +104,8 @@ class Checker:
         self._plans: dict[tuple[Layout, bool], Plan] = {}
         self.era = 0
         #: The history of whichever thread has stored a step last.
-        self._latest = History(None, {}, tuple(rule.start for rule in self._rules), self.era)
-        self.thread = ThreadState(self._latest)
+        self.latest = History(None, {}, tuple(rule.start for rule in self._rules), self.era)
+        self.thread = ThreadState(self.latest)
 
     def plan(self, layout: Layout, values: bool = True) -> Plan:
         plan = self._plans.get((layout, values))
@@ -162,7 +162,7 @@ class Checker:
 
     def trusted_roles(self) -> Roles:
         """The written roles, and the guessed ones that the steps so far have borne out."""
-        confirmed = self._reviewer.confirmed_roles(self._latest.states[-1]) if self._reviewer else {}
+        confirmed = self._reviewer.confirmed_roles(self.latest.states[-1]) if self._reviewer else {}
         return {**confirmed, **self.spec.roles}
 
     def check(
@@ -208,7 +208,7 @@ class Checker:
             self._reviewer.sees_runs = True
         stored, offered = self.thread.stored, self.thread.offered
         start = self._in_era(stored, self.era)
-        for other in (offered, self._latest):
+        for other in (offered, self.latest):
             if other is not stored:
                 pairs = zip(self._rules, start.states, other.states, strict=True)
                 start = start._replace(states=tuple(rule.allow_for(own, new) for rule, own, new in pairs))
@@ -236,13 +236,18 @@ class Checker:
             rule.suspicion(own) for rule, own in states
         )
 
+    @property
+    def watches_arrays(self) -> bool:
+        """Whether `commit` has more to do than to assign the history."""
+        return self.reuse is not None and self.reuse.kept != _NOTHING
+
     def commit(self, *histories: History) -> None:
         """Remember records that have been stored, in order."""
         thread = self.thread
         for history in histories:
             if self.reuse is not None and self.reuse.kept != _NOTHING:
                 self.reuse.commit(history[2][self._reuse_at])
-            thread.stored = thread.offered = self._latest = history
+            thread.stored = thread.offered = self.latest = history
 
     def finish(self, layout: Layout) -> Verdict:
         """Review the committed steps that are still waiting. `layout` is that of the last record."""
@@ -257,7 +262,7 @@ class Checker:
         history, window = self.thread.stored, Window(None, self.spec._sized, layout)
         if self._reviewer is not None and history is self.thread.offered:
             tape = self._reviewer.safely(self._reviewer.catch_up, window, history.states[-1])
-            self.thread.stored = self.thread.offered = self._latest = history._replace(
+            self.thread.stored = self.thread.offered = self.latest = history._replace(
                 states=(*history.states[:-1], tape)
             )
         return window.added_to(OK)

@@ -80,12 +80,15 @@ class Writer:
         #: The variables of the axes that are first met in a loop, which may not run. They start as None.
         self._unset: list[str] = []
 
-    def compile(self, parameters: str, result: str) -> Generated:
-        lines = [*(f"{size} = None" for size in self._unset), *self.lines, f"return {result}"]
-        body = "\n".join(f"        {line}" for line in lines)
-        source = (
-            f"def accepts({parameters}):\n    try:\n{body}\n    except Exception:\n        return False\n"
-        )
+    def compile(self, parameters: str, result: str | None, after: Iterable[str] = ()) -> Generated:
+        """With no `result`, it goes on to the lines `after`, whose errors reach the caller."""
+        tests = [
+            *(f"{size} = None" for size in self._unset),
+            *self.lines,
+            *[f"return {result}"] * bool(result),
+        ]
+        body = ["try:", *(f"    {line}" for line in tests), "except Exception:", "    return False", *after]
+        source = f"def accepts({parameters}):\n" + "".join(f"    {line}\n" for line in body)
         namespace = {"__name__": __name__, **self.constants}
         exec(_compiled(source), namespace)
         plain = (
@@ -125,6 +128,17 @@ class Writer:
         else:
             self.require(same_type)
             self._keyed(field, value, name, path)
+
+    def parts(self, root: Field, example: Mapping[str, Any], variables: Mapping[str, str]) -> None:
+        """`node`, for a record that always has the example's keys, and a variable for each."""
+        if root.fields is None or root.each is not None:
+            raise Unsupported
+        self.nodes[()] = "record", example
+        if not example.keys() <= root.fields.keys():
+            self.open_ended.add(())
+        for key, child in root.fields.items():
+            if key in example:
+                self.node(child, example[key], variables[key], (key,))
 
     def _keyed(self, field: Field, value: Any, name: str, path: Path) -> None:
         given, fields = containers.keyed(value), field.fields or field.one_of or {}

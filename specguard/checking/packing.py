@@ -13,6 +13,7 @@ import numpy as np
 
 from specguard.arrays import describe
 from specguard.checking.evidence.cuts import Cut, Entry, Run
+from specguard.checking.fast import tuple_of
 from specguard.checking.quick import QuickTest
 from specguard.report import Path
 
@@ -54,9 +55,12 @@ def write(code: QuickTest, cut: Cut) -> Packed | None:
     if not any(parts):
         return None
     values, codes = ([part[at] for part in parts if part] for at in (0, 1))
-    pack = code.constant(struct.Struct("=" + "".join(codes)).pack)
+    if all(own.endswith("s") for own in codes):
+        row = f"b''.join({tuple_of(values)})"
+    else:
+        row = f"{code.constant(struct.Struct('=' + ''.join(codes)).pack)}({', '.join(values)})"
     is_one_step = None if cut.time is None else " and ".join(f"len({part[3]}) == 1" for part in parts if part)
-    return Packed(f"{pack}({', '.join(values)})", is_one_step, Form([part and part[2] for part in parts]))
+    return Packed(row, is_one_step, Form([part and part[2] for part in parts]))
 
 
 def _write_one(code: QuickTest, cut: Cut, path: Path, shape: tuple[int, ...]) -> Any:

@@ -46,22 +46,30 @@ class Plan:
             return
         self._attempts += 1
         try:
-            code = QuickTest(engine.spec._sized, record, engine.layout, engine.values)
-            if self.roles:
-                code.read_steps(self.roles, self.across_steps)
-            code.lines.append(f"{fast.tuple_of(f's{at}' for at in range(self._rule_count))} = history[2]")
-            states = [f"s{at}" for at in range(self._rule_count)]
-            self._write_rules_on_steps(code)
-            for at, rule in self.rules.items():
-                if not rule.needs:
-                    states[at] = rule.write_quick_test(code, states[at])
+            code = self.start_quick_test(record)
+            code.read_record()
+            generated = code.compile("record, history, streams", self.write_rules(code))
         except fast.Unsupported:
             return
-        generated = code.finish(states)
         if generated.form not in self._forms:
             self._forms.add(generated.form)
             self.quick_tests += (generated.accepts,)
             self.tests_alone += (code.finish_alone(self._start),) if self.is_alone else ()
+
+    def start_quick_test(self, example: Any) -> QuickTest:
+        return QuickTest(self.engine.spec._sized, example, self.engine.layout, self.engine.values)
+
+    def write_rules(self, code: QuickTest) -> str:
+        """Add the rules' tests to those of the engine. Returns the source of the history that follows."""
+        if self.roles:
+            code.read_steps(self.roles, self.across_steps)
+        states = [f"s{at}" for at in range(self._rule_count)]
+        code.lines.append(f"{fast.tuple_of(states)} = history[2]")
+        self._write_rules_on_steps(code)
+        for at, rule in self.rules.items():
+            if not rule.needs:
+                states[at] = rule.write_quick_test(code, states[at])
+        return code.new_history(states)
 
     def _write_rules_on_steps(self, code: QuickTest) -> None:
         """The rules' own quick tests pass in mid-episode. Otherwise they judge the streams that are not."""

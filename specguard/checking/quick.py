@@ -40,15 +40,21 @@ class QuickTest(fast.Writer):
         #: What `streams` is set to, if anything, where the caller does not number them.
         self.usual_streams = ""
         self.example, self.root = example, root
-        self.node(root, example, "record", ())
-        if self.leaves_values_unread:
-            raise fast.Unsupported
         #: The example's steps, and for each of their columns the variable that holds its bytes.
         self.steps = Steps({}, (0, 0))
         self.now: dict[Key, str] = {}
         #: The same for the step before, if the record follows one.
         self.before: dict[Key, str] = {}
         self._last, self._others = "history[0]", "history[1]"
+
+    def read_record(self, variables: Mapping[str, str] | None = None) -> None:
+        """Write the engine's tests: of `record`, or of the `variables` that hold its values."""
+        if variables is None:
+            self.node(self.root, self.example, "record", ())
+        else:
+            self.parts(self.root, self.example, variables)
+        if self.leaves_values_unread:
+            raise fast.Unsupported
 
     def read_steps(self, roles: Mapping[str, Path], across_steps: bool) -> None:
         steps = StepReader(self.layout.leading).read(self.example, roles)
@@ -209,6 +215,5 @@ class QuickTest(fast.Writer):
         """The verdict alone, for records that each come straight after `history`."""
         return self.compile(f"record, history={self.constant(history)}, streams=None", "True").accepts
 
-    def finish(self, states: list[str]) -> fast.Generated:
-        history = self.named_tuple(History, self._last, self._others, fast.tuple_of(states), "history[3]")
-        return self.compile("record, history, streams", history)
+    def new_history(self, states: list[str]) -> str:
+        return self.named_tuple(History, self._last, self._others, fast.tuple_of(states), "history[3]")

@@ -87,7 +87,7 @@ class Counters:
     """
 
     def __init__(self) -> None:
-        self._by_thread: dict[int | None, dict[_Key, int]] = {}
+        self.by_thread: dict[int | None, dict[_Key, int]] = {}
         self._said: dict[Hashable, object] = {}
         self.notes: dict[Hashable, str] = {}
         #: The inserts whose verdicts have not been counted yet.
@@ -99,7 +99,7 @@ class Counters:
         self.listener: Callable[[str], None] | None = None
 
     def count(self, key: _Key) -> None:
-        own = self._by_thread.get(get_ident()) or self._by_thread.setdefault(get_ident(), {})
+        own = self.by_thread.get(get_ident()) or self.by_thread.setdefault(get_ident(), {})
         if type(key) is tuple and key[0] != "code" and key not in own and len(own) >= _MOST_KEYS:
             key = (key[0], "(other)", *key[2:])
         own[key] = own.get(key, 0) + 1
@@ -107,7 +107,7 @@ class Counters:
             self.listener(key if isinstance(key, str) else key[1])
 
     def total(self, *keys: str) -> int:
-        return sum(own.get(key, 0) for own in list(self._by_thread.values()) for key in keys)
+        return sum(own.get(key, 0) for own in list(self.by_thread.values()) for key in keys)
 
     def number(self, direction: str) -> int:
         """Which call of its kind the current one is, from 1."""
@@ -163,7 +163,7 @@ class Counters:
 
     def state(self) -> dict[str, Any]:
         """The counts as pickles hold them."""
-        totals = sum((Counter(own.copy()) for own in list(self._by_thread.values())), Counter[_Key]())
+        totals = sum((Counter(own.copy()) for own in list(self.by_thread.values())), Counter[_Key]())
         return {
             "calls": {name: totals[name] for name in CALLS},
             "by_field": {key[1]: count for key, count in totals.items() if key[0] == "field"},
@@ -175,4 +175,4 @@ class Counters:
     def restore(self, state: dict[str, Any]) -> None:
         counts, self.notes = dict(state["calls"]), dict(state.get("notes", {}))
         counts |= {(kind, key): n for kind in ("field", "code") for key, n in state[f"by_{kind}"].items()}
-        self._by_thread = {None: counts | {("adapter", *key): n for key, n in state["adaptations"].items()}}
+        self.by_thread = {None: counts | {("adapter", *key): n for key, n in state["adaptations"].items()}}

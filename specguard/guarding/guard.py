@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 from specguard.adapting import ADAPTERS
 from specguard.arrays.devices import Later
 from specguard.checking import Layout
-from specguard.checking.plan import Plan
 from specguard.expecting import Expectation, Options, learning
 from specguard.expecting.contradiction import contradictions
 from specguard.expecting.unlisted import find_nan
@@ -19,8 +18,10 @@ from specguard.guarding import traced
 from specguard.guarding.backlog import Entry
 from specguard.guarding.buffer_rules import SampleRules
 from specguard.guarding.counters import Counters
+from specguard.guarding.fusing import fuse_insert, fuse_sample
 from specguard.guarding.policy import Late, Policy
 from specguard.guarding.settings import Settings
+from specguard.guarding.shortcuts import FromArguments, Shortcut
 from specguard.report import OK, Path, Report, SpecError, warn
 from specguard.spec import Spec
 from specguard.spec.model import label
@@ -32,6 +33,8 @@ LISTENERS: list[Callable[[Guard, str, Any], None]] = []
 UNSPLIT, NO_ADAPTERS = ADAPTERS - {"split"}, frozenset[str]()
 #: What `insert_ordinary` returns for a record that needs the full check.
 DECLINED = object()
+#: Ordinary calls are fused when this many have gone without. All but the first are for calls that change their form.
+_FUSE_AT, _MOST_SHORTCUTS = frozenset({2, 32, 1024, 32_768}), 16
 _Names = frozenset[str]
 _Streams = Sequence[int] | None
 _Result = Callable[[], Any]
@@ -39,17 +42,6 @@ _Result = Callable[[], Any]
 
 class Dropped(Exception):
     """Leaves the `write` of an insert that a later check has dropped, so that it does not count as stored."""
-
-
-class Shortcut(NamedTuple):
-    """How to check the next call of a method without its interceptor, if it is like the last."""
-
-    #: Takes the buffer, the call and its bound arguments. Gives the record, or None if the call is not alike.
-    read: Callable[..., Any] | None
-    guard: Guard
-    expectation: Expectation
-    plan: Plan
-    streams: _Streams
 
 
 class Guard:
@@ -72,8 +64,11 @@ class Guard:
         self._covered: tuple[Expectation, Layout, object] | None = None
         #: What the layout's `review` has deferred during the current check.
         self._reviewed_later: list[Later[Report]] = []
-        #: The layout, expectation and engine of the last sample that the fast path took.
-        self._ordinary_sample: tuple[Any, Any, Any] = None, None, None
+        #: For one layout, the function that deals with an ordinary sample; and the ordinary samples that went without.
+        self._fused_sample: tuple[Layout | None, Any] = None, None
+        self._unfused_samples = 0
+        #: The shortcuts that can be fused, which are kept so that they are fused only once.
+        self._shortcuts: dict[Hashable, Shortcut] = {}
         self._turns = {"insert": itertools.count(), "sample": itertools.count()}
         if settings.spec is not None:
             self.use(settings.spec, label(settings.spec))
@@ -145,13 +140,18 @@ class Guard:
         if expectation is None or expectation.copies or self.settings.values > 1:
             return None
         plan = expectation.inserts.plan(layout, self._values)
-        return Shortcut(read, self, expectation, plan, streams)
+        new = Shortcut(read, self, expectation, plan, streams)
+        if not isinstance(read, FromArguments) or streams is not None:
+            return new
+        if len(self._shortcuts) >= _MOST_SHORTCUTS:
+            self._shortcuts = {}
+        return self._shortcuts.setdefault((expectation, plan, read.key), new)
 
     # The calls.
 
     def insert_ordinary(self, shortcut: Shortcut, record: Any, write: _Result) -> Any:
         """Return `write()` if a quick test accepts the record, and otherwise `DECLINED`, with nothing done."""
-        _, _, expectation, plan, streams = shortcut
+        expectation, plan, streams = shortcut.expectation, shortcut.plan, shortcut.streams
         checker = expectation.inserts
         thread = checker.thread
         history = thread.stored
@@ -161,6 +161,9 @@ class Guard:
             return DECLINED
         for accept in plan.quick_tests:
             if new := accept(record, history, streams):
+                shortcut.uses += 1
+                if shortcut.uses in _FUSE_AT:
+                    shortcut.fused = fuse_insert(shortcut, write, record, LISTENERS)
                 for listener in LISTENERS:
                     listener(self, "insert", record)
                 thread.offered = new
@@ -214,12 +217,8 @@ class Guard:
 
     def sample(self, record: Any, layout: Layout, adapters: _Names = UNSPLIT) -> Any:
         """Check a sample, and return it or what the adapters made of it."""
-        like, expectation, engine = self._ordinary_sample
-        if layout is like and expectation is self.expectation and not LISTENERS and engine.accepts(record):
-            rules = self.sample_rules
-            if rules.active and not (rules.needs_nothing and rules.needs_nothing(record)):
-                self.trace([record], layout)
-            self.counters.count("sample")
+        like, deals_with = self._fused_sample
+        if layout is like and deals_with(record):
             return record
         if traced.is_traced(record):
             return traced.check_call(self, record, layout, "sample", adapters, lambda records, _: records[0])
@@ -231,8 +230,10 @@ class Guard:
             self.counters.backlog.read()
         plan = self.expectation and self.expectation.samples.plan(layout, self._values)
         if plan and self.settings.values <= 1 and not LISTENERS and all(map(plan.engine.accepts, records)):
-            if not self.settings.deferred:
-                self._ordinary_sample = layout, self.expectation, plan.engine
+            self._unfused_samples += 1
+            may_fuse = self._unfused_samples in _FUSE_AT and len(records) == 1 and not self.settings.deferred
+            if may_fuse and (fused := fuse_sample(self, plan, records[0], LISTENERS)):
+                self._fused_sample = layout, fused
             self.trace(records, layout)
             self.counters.count("sample")
             return records

@@ -11,8 +11,9 @@ from types import FrameType
 from typing import Any, ClassVar, TypeVar
 
 from specguard.checking import Layout
-from specguard.guarding.guard import Guard, Shortcut
+from specguard.guarding.guard import Guard
 from specguard.guarding.settings import Settings
+from specguard.guarding.shortcuts import Shortcut
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 #: Special methods are intercepted under plain names, since the interceptor is not itself to be called or indexed.

@@ -24,20 +24,23 @@ _SOURCE = """
 def guarded(buffer, /, *args, **kwargs):
     if exposed and "torch._dynamo" in modules:
         return (hidden or hide_from_compiler())[0](buffer, *args, **kwargs)
-    method = MethodType(getattr(base, name), buffer)
-    call = Call(converted(method) if traced and "tensorflow" in modules and tracing() else method, *args, **kwargs)
     entry, thread = table.get(id(buffer)), get_ident()
     interceptor = entry[1] if entry is not None and entry[0]() is buffer else connect(buffer)
-    inside = interceptor.inside
+    inside, method = interceptor.inside, getattr(base, name)
+    is_traced = traced and "tensorflow" in modules and tracing()
     if (thread in inside or interceptor.holders or not interceptor.ready) and goes_unchecked(buffer, interceptor):
-        return call()
+        return {bound}(*args, **kwargs)
     interceptor.guard.method = name
     try:
         inside[thread] = get_frame()
+        shortcut = interceptor.shortcuts.get(name)
+        if shortcut is not None and shortcut.fused is not None and not is_traced:
+            if done := shortcut.fused(method, buffer, args, kwargs, thread):
+                return done[0]
+        call = Call({bound}, *args, **kwargs)
         {binding}
         if {incomplete}:
             return call_unread(interceptor, call)
-        shortcut = interceptor.shortcuts.get(name)
         if shortcut is not None:
             result = shortcut.guard.insert_ordinary(shortcut, shortcut.read(buffer, call, {arguments}), call)
             if result is not DECLINED:
@@ -78,6 +81,7 @@ def intercepting(base: type, name: str, handler: Callable[..., Any], traced: boo
             f"a{at} = args[{position}] if len(args) > {position} else kwargs.get(keyword{at}, default{at})"
         )
     source = _SOURCE.format(
+        bound="(converted(MethodType(method, buffer)) if is_traced else MethodType(method, buffer))",
         binding="; ".join(lines) or "pass",
         incomplete=" or ".join(f"a{at} is ABSENT" for at, p in enumerate(wanted) if p.default is _ABSENT)
         or "False",

@@ -7,6 +7,7 @@ from typing import Any
 
 from specguard.arrays import devices
 from specguard.checking import Form, Layout
+from specguard.checking.quick import QuickTest
 from specguard.guarding.buffer_rules import rows, sample_origin, unwritten_rows
 from specguard.guarding.buffer_rules.sample_origin import Idle, SampleOrigin
 from specguard.guarding.buffer_rules.step_log import Insert
@@ -100,6 +101,14 @@ class SampleRules:
         except Exception as error:
             inserts = self._give_up(error)
         return write() if (origin := self.origin) is None else origin.store(inserts, write)
+
+    def write_needs_nothing(self, code: QuickTest, record: str) -> str:
+        """The source of a test that a `record` like the example need not go through `store` or `check`."""
+        own, tests = code.constant(self), []
+        if self.needs_nothing and self.zeros and (plain := self.zeros.write_is_filled(code)):
+            tests.append(f"({own}.needs_nothing is {code.constant(self.needs_nothing)} and {plain})")
+        tests += [f"not {own}.active", f"({own}.needs_nothing and {own}.needs_nothing({record}))"]
+        return f"({' or '.join(tests)})"
 
     def _read(
         self, spec: Spec, records: list[Any], layout: Layout, streams: Sequence[int] | None, split: bool

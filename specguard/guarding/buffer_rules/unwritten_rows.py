@@ -10,6 +10,7 @@ import numpy as np
 
 from specguard.arrays import containers, describe, devices
 from specguard.checking import Layout
+from specguard.checking.quick import QuickTest
 from specguard.guarding.buffer_rules import rows
 from specguard.report import Path, Violation
 from specguard.spec import Spec
@@ -75,6 +76,20 @@ class UnwrittenRows:
             return 0 not in last.tobytes() or bool(steps[~last].any(1).all())
         except Exception:  # it has another form, which `note` can read
             return False
+
+    def write_is_filled(self, code: QuickTest) -> str | None:
+        """The commonest cases of `is_plainly_filled`, as source."""
+        path, width = self._largest
+        name, example = code.nodes.get(path, ("", None))
+        if path in code.views:
+            name, example = code.views[path], example.detach().numpy() if hasattr(example, "detach") else None
+        if not width or type(example) is not np.ndarray or example.dtype.kind not in "fiub":
+            return None
+        if example.size == width and code.has_fixed_shape(path):
+            return f"{name}.item(-1)"
+        if example.ndim == 2 and len(example) <= _FEW_STEPS:
+            return f"{name}.shape[1] == {width} and all({name}[:, -1].tolist())"
+        return None
 
     def _note_on_device(self, value: Any, width: int) -> bool:
         """Whether any step was all zero is asked only once a sample has such a row."""

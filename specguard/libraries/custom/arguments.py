@@ -12,6 +12,7 @@ from specguard.arrays import containers, describe
 from specguard.expecting.unlisted import attributes
 from specguard.guarding import Call
 from specguard.guarding.guard import UNSPLIT
+from specguard.guarding.shortcuts import Argument, FromArguments
 from specguard.libraries.custom import reading, steps
 from specguard.libraries.custom.steps import by_position, is_batch, is_plain
 from specguard.spec import Field
@@ -117,7 +118,11 @@ class Binding:
             if name not in given and (root is None or name in (root.fields or ()))
         }
         record, names = {**given, **defaults}, list(given)[: len(call.args)]
-        read = _reader(tuple(names), tuple(key for key in call.keywords if key in given))(defaults)
+        keywords = [key for key in call.keywords if key in given]
+        parts = {
+            key: Argument(place) for key, place in zip(given, [*range(len(names)), *keywords], strict=True)
+        }
+        read = FromArguments(len(names), frozenset(keywords), parts, defaults)
         # An argument that the method requires cannot be dropped.
         closed = root is not None and root.extra == "forbid"
         undeclared = closed and not self._binder.required <= ((root and root.fields) or {}).keys()
@@ -141,8 +146,8 @@ class Binding:
             if len(call.args) != count or call.keywords.keys() != keywords:
                 return None
             step = call.args[at] if at < count else call.keywords[key]
-            if is_record or type(step) is not kind:
-                return step if is_record else None
+            if type(step) is not kind:
+                return None
             if kind in (tuple, list):
                 return dict(zip(names, step, strict=True)) if len(step) == len(names) else None
             try:
@@ -156,7 +161,8 @@ class Binding:
 
         # Each row would be given all of another argument that has a value for each, as priorities do.
         has_rows = any(is_batch(x) or is_plain(x) for name, x in given.items() if name != key)
-        return Bound(record, write, UNSPLIT if has_rows else ADAPTERS, read, False)
+        as_it_is = FromArguments(count, frozenset(keywords), Argument(at if at < count else key))
+        return Bound(record, write, UNSPLIT if has_rows else ADAPTERS, as_it_is if is_record else read, False)
 
     def _unpack(self, step: Any, parameter: str) -> tuple[Any, steps.Back]:
         if self._learns and is_plain(step):
@@ -226,30 +232,6 @@ class Binding:
         if at is not None:
             return list(given)[at]
         return key if containers.kind(first) or is_plain(first) else None
-
-
-@functools.lru_cache(maxsize=256)
-def _reader(
-    names: tuple[str, ...], keywords: tuple[str, ...]
-) -> Callable[[dict[str, Any]], Callable[[Any, Call], Any]]:
-    """Given the defaults, it gives `Bound.read` for calls with these arguments. Names reach the source as constants."""
-    constants = {f"k{at}": name for at, name in enumerate((*names, *keywords))}
-    values = [
-        *(f"args[{at}]" for at in range(len(names))),
-        *(f"named[k{len(names) + at}]" for at in range(len(keywords))),
-    ]
-    record = "".join(f"{key}: {value}, " for key, value in zip(constants, values, strict=True))
-    source = f"""
-def with_defaults(defaults):
-    def read(buffer, call):
-        args, named = call.args, call.keywords
-        if len(args) == {len(names)} and {"named.keys() == keywords" if keywords else "not named"}:
-            return {{{record}**defaults}} if defaults else {{{record}}}
-    return read
-"""
-    namespace: dict[str, Any] = {"__name__": __name__, "keywords": frozenset(keywords), **constants}
-    exec(compile(source, "<specguard arguments>", "exec"), namespace)
-    return namespace["with_defaults"]
 
 
 def _as_object(value: Any) -> dict[str, Any] | None:

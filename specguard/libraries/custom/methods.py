@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import sys
@@ -15,6 +16,7 @@ from specguard.expecting.unlisted import has_numbers
 from specguard.guarding import Call, Guard, Interceptor
 from specguard.guarding.buffer_rules.unwritten_rows import NO_SLOTS
 from specguard.guarding.settings import Settings
+from specguard.guarding.shortcuts import FromArguments
 from specguard.guarding.subclass import is_method
 from specguard.libraries.custom import contents, fullness, priorities, samples
 from specguard.libraries.custom.arguments import Binder, Binding
@@ -159,8 +161,12 @@ def insert(binder: Binder, leading: Leading, self: Custom, buffer: Any, call: Ca
 
     storage.look(buffer, bound.by_name)
     result = insert(write, bound.adapters)
-    if storage.is_settled:
-        self.expect(call, layout, read_unless_lost if storage.at_risk else bound.read)
+    if storage.is_settled and not storage.at_risk:
+        self.expect(call, layout, bound.read)
+    elif storage.is_settled and isinstance(bound.read, FromArguments):
+        self.expect(call, layout, dataclasses.replace(bound.read, unless=storage.may_lose))
+    elif storage.is_settled:
+        self.expect(call, layout, read_unless_lost)
     guard.apply_policy(harm[0], bound.record, layout, written=True)
     return result
 

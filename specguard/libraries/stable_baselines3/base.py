@@ -12,6 +12,7 @@ import numpy as np
 from specguard.arrays import containers
 from specguard.checking import Layout, Leading, Order
 from specguard.guarding import Call, Guard, Interceptor
+from specguard.guarding.shortcuts import Argument, FromArguments
 from specguard.libraries._nans import check_for_nan
 from specguard.libraries._spaces import strays
 from specguard.libraries.stable_baselines3.spaces import Spaces
@@ -23,6 +24,7 @@ from specguard.spec.editing import changed, map_fields
 
 FLOAT32 = np.dtype("float32")
 Views = Mapping[str, Callable[[Field], Field]]
+Converters = dict[str, Callable[[Any], Any] | None]
 _OPTIONAL = ("infos", "episode_start", "value", "log_prob")
 #: The faults that need no knowledge of how a subclass stores its steps.
 _CERTAIN = ("non_finite", "aliasing", "trajectory")
@@ -47,10 +49,15 @@ class Buffer(Interceptor):
 
     def setup(self, buffer: Any) -> None:
         self.read_spaces(buffer)
+        self.converters = self.find_converters()
         self.watch_samples(buffer, lambda own: own.pos or own.full)
         self.guard.declare(
             self.spaces.declared(self.guard.settings.spec, self.required, self._extra), "the spaces"
         )
+
+    def find_converters(self) -> Converters:
+        """For each argument of `add`, in order, what gives it the form that the buffer stores."""
+        raise NotImplementedError
 
     def read_spaces(self, buffer: Any) -> None:
         self.spaces, spec = Spaces(buffer), self.guard.settings.spec
@@ -92,6 +99,18 @@ class Buffer(Interceptor):
             self._storings[layout] = Storing(root, self.spaces.envs, self.spaces.narrowed)
         return layout
 
+    def read(self, *step: Any) -> dict[str, Any]:
+        """The record of the arguments of `add`."""
+        pairs = zip(self.converters.items(), step, strict=True)
+        return {name: convert(value) if convert else value for (name, convert), value in pairs}
+
+    def expect_more(self, call: Call, layout: Layout) -> None:
+        """Let later calls of `add` that are like this one take a shortcut."""
+        if not self._takes_more:
+            places = {name: at if at < len(call.args) else word for name, (at, word) in call.places.items()}
+            parts = {name: Argument(places[name], convert) for name, convert in self.converters.items()}
+            self.expect(call, layout, FromArguments(len(call.args), frozenset(call.keywords), parts))
+
     def as_stored(self, record: dict[str, Any], layout: Layout) -> dict[str, Any]:
         storing = self._storings.get(layout)
         return record if storing is None else storing.convert(record)
@@ -114,7 +133,8 @@ class Buffer(Interceptor):
             record = dict(zip(self.sampled, self._columns(batch), strict=False))
         except AttributeError:
             return self._pass_on(batch)
-        record = without_padding(record, batch)
+        if hasattr(batch, "lstm_states"):
+            record = without_padding(record, batch)
         if self._own_batches and not self.guard.accepts(record, layout, values=True):
             return self._pass_on(batch)
         new = self.guard.sample(record, layout)
@@ -135,6 +155,8 @@ def as_array(value: Any) -> Any:
 
 def as_stored_reward(reward: Any) -> Any:
     """Rewards are float32 from `DummyVecEnv`, and whatever the envs return from `SubprocVecEnv`."""
+    if getattr(reward, "dtype", None) is FLOAT32:
+        return reward
     reward = as_array(reward)
     if isinstance(reward, np.ndarray) and reward.dtype.kind in "fiub":
         with np.errstate(over="ignore"):

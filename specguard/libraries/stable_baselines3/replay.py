@@ -17,7 +17,7 @@ from specguard.guarding.buffer_rules import capacity
 from specguard.libraries._classes import is_a
 from specguard.libraries._spaces import strays, without_goal_bounds
 from specguard.libraries.stable_baselines3 import saved
-from specguard.libraries.stable_baselines3.base import FLOAT32, Buffer, as_array, as_stored_reward
+from specguard.libraries.stable_baselines3.base import Buffer, Converters, as_array, as_stored_reward
 from specguard.libraries.stable_baselines3.spaces import STORED_FLAG, as_column
 from specguard.libraries.stable_baselines3.wrappers import with_rounding_room
 from specguard.report import Path
@@ -97,25 +97,22 @@ class Replay(Buffer):
         }
         return self.layout(("batch",), views, {}, inserting=False)
 
-    def _record(self, buffer: Any, call: Call, *step: Any) -> dict[str, Any]:
-        spaces, (obs, next_obs, action, reward, done) = self.spaces, step
-        if spaces.discrete_parts:
-            obs, next_obs = spaces.without_columns(obs), spaces.without_columns(next_obs)
-        if spaces.discrete_action and getattr(action, "shape", None) == spaces.column:
-            action = action[:, 0]
-        if getattr(reward, "dtype", None) is not FLOAT32:
-            reward = as_stored_reward(reward)
-        done = done if type(done) is np.ndarray else as_array(done)
-        return {"obs": obs, "next_obs": next_obs, "action": action, "reward": reward, "done": done}
+    def find_converters(self) -> Converters:
+        observation = self.spaces.without_columns if self.spaces.discrete_parts else None
+        return {
+            "obs": observation,
+            "next_obs": observation,
+            "action": self.spaces.without_column if self.spaces.discrete_action else None,
+            "reward": as_stored_reward,
+            "done": as_array,
+        }
 
     @intercepts
     def add(
         self, buffer: Any, call: Call, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any
     ) -> Any:
-        record = self._record(buffer, call, obs, next_obs, action, reward, done)
-        if not self._takes_more:
-            self.expect(call, self._step, self._record)  # a last step has wider bounds
-        record = self.as_stored(record, self._step)
+        self.expect_more(call, self._step)  # a last step has wider bounds
+        record = self.as_stored(self.read(obs, next_obs, action, reward, done), self._step)
         last = (
             type(record["done"]) is np.ndarray
             and record["done"].ndim == 1

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from specguard.arrays import containers
 from specguard.checking import Layout, Leading
@@ -15,7 +14,7 @@ from specguard.guarding import Call, intercepts
 from specguard.guarding.attachment import attached
 from specguard.libraries._owners import is_time_to_search
 from specguard.libraries._spaces import FLAG
-from specguard.libraries.stable_baselines3.base import FLOAT32, Buffer, Views, as_array, as_stored_reward
+from specguard.libraries.stable_baselines3.base import Buffer, Converters, Views, as_array, as_stored_reward
 from specguard.libraries.stable_baselines3.spaces import as_column
 from specguard.libraries.stable_baselines3.wrappers import find_feeder, normaliser_of
 from specguard.report import Path
@@ -97,25 +96,15 @@ class Rollout(Buffer):
         views = {name: special.get(name, _float32) for name in names}
         return self.layout(leading, views, _DEFAULTS, inserting=False)
 
-    def _record(self, buffer: Any, call: Call, *step: Any) -> dict[str, Any]:
-        spaces, (obs, action, reward, start, value, log_prob) = self.spaces, step
-        if spaces.discrete_parts:
-            obs = spaces.without_columns(obs)
-        if spaces.discrete_action and getattr(action, "shape", None) == spaces.column:
-            action = action[:, 0]
-        if getattr(reward, "dtype", None) is not FLOAT32:
-            reward = as_stored_reward(reward)
-        if getattr(value, "shape", None) != spaces.column:
-            value = _shaped(value, spaces.column)
-        if spaces.envs == 1 and getattr(log_prob, "ndim", None) != 1:
-            log_prob = _shaped(log_prob, (1,))
+    def find_converters(self) -> Converters:
+        spaces = self.spaces
         return {
-            "obs": obs,
-            "action": action,
-            "reward": reward,
-            "episode_start": start if type(start) is np.ndarray else as_array(start),
-            "value": value,
-            "log_prob": log_prob,
+            "obs": spaces.without_columns if spaces.discrete_parts else None,
+            "action": spaces.without_column if spaces.discrete_action else None,
+            "reward": as_stored_reward,
+            "episode_start": as_array,
+            "value": functools.partial(_shaped, spaces.column),
+            "log_prob": functools.partial(_shaped, (1,)) if spaces.envs == 1 else None,
         }
 
     @intercepts
@@ -130,14 +119,13 @@ class Rollout(Buffer):
         value: Any,
         log_prob: Any,
     ) -> Any:
-        record = self._record(buffer, call, obs, action, reward, episode_start, value, log_prob)
+        record = self.read(obs, action, reward, episode_start, value, log_prob)
         record = self.as_stored(record, self.layouts[self._normalised])
         self._fed = True
         unknown = self.feeder is None or self.feeder() is None
         if unknown and not self.guard.accepts(record, self.layouts[self._normalised], values=True):
             self._look_for_feeder(buffer, record["obs"])
-        if not self._takes_more:
-            self.expect(call, self.layouts[self._normalised], self._record)
+        self.expect_more(call, self.layouts[self._normalised])
         return self.insert(call, record, self.layouts[self._normalised])
 
     @intercepts
@@ -169,7 +157,7 @@ class Rollout(Buffer):
             yield record, self._stored_layout(leading, normalised, tuple(record))
 
 
-def _shaped(tensor: Any, shape: tuple[int, ...]) -> Any:
+def _shaped(shape: tuple[int, ...], tensor: Any) -> Any:
     """One number for each env, which the buffer takes with any axes of size 1."""
     own = getattr(tensor, "shape", shape)
     return tensor if own == shape or math.prod(own) != shape[0] else tensor.reshape(shape)

@@ -22,7 +22,7 @@ def overrides(buffer: Any, *names: str) -> bool:
 
 def without_padding(record: dict[str, Any], batch: Any) -> dict[str, Any]:
     """`record` with a real step in each row that a recurrent batch pads with zeros and masks."""
-    mask = describe(getattr(batch, "mask", None)) if hasattr(batch, "lstm_states") else None
+    mask = describe(getattr(batch, "mask", None))
     if mask is None or len(mask.shape or ()) != 1 or (real := mask.numpy() > 0).all():
         return record
     if any(getattr(column, "shape", ())[:1] != real.shape for _, column in containers.leaves(record)):

@@ -8,7 +8,7 @@ import pytest
 
 from specguard import Spec, SpecWarning, ValidationError, guard, stats
 from specguard.checking import fast
-from tests.support.calls import ROLES, assert_ordinary_steps_take_a_handful
+from tests.support.calls import ROLES, assert_ordinary_steps_take_a_handful, own_calls
 
 FIELDS = {"obs": "float32[3]", "reward": "float32", "next_obs": "float32[3]", "done": "bool"}
 Step = collections.namedtuple("Step", FIELDS)
@@ -67,7 +67,7 @@ def test_no_name_of_the_users_enters_generated_source(monkeypatch):
         sources.append(source)
         return compile(source, *rest)
 
-    for module in ("checking.fast", "guarding.wrappers", "libraries.custom.arguments"):
+    for module in ("checking.fast", "guarding.wrappers"):
         monkeypatch.setattr(
             importlib.import_module(f"specguard.{module}"), "compile", compile_and_keep, raising=False
         )
@@ -113,3 +113,12 @@ def test_reviews_stay_frequent_after_an_early_change_in_the_number_of_envs():
             envs = 2 if t < 5 else 4
             obs, then = walk[t if t < 15 else 15, :envs].copy(), walk[t + 1, :envs].copy()
             memory.named(obs, then, then[:, 0].copy(), np.zeros(envs, bool))
+
+
+def test_inserts_that_change_their_form_are_fused_again():
+    memory = guard(Memory, Spec(FIELDS), insert="named")()
+    walk = [row.copy() for row in np.random.default_rng(0).random((70, 3), "f")]
+    for t in range(64):
+        memory.named(walk[t], walk[t + 1], 0.5 if t < 10 else np.float32(0.5))
+    calls = own_calls(lambda: memory.named(walk[64], walk[65], np.float32(0.5)))
+    assert "accepts" in calls and "insert_ordinary" not in calls
