@@ -22,12 +22,14 @@ X = np.zeros(200_000, np.float32)
 
 @contextlib.contextmanager
 def limited(kind, most):
-    before = resource.getrlimit(kind)
+    before, had_no_bytecode = resource.getrlimit(kind), sys.dont_write_bytecode
+    sys.dont_write_bytecode = True  # or an import would leave a cut-off .pyc, which breaks later imports
     resource.setrlimit(kind, (most, before[1]))
     try:
         yield
     finally:
         resource.setrlimit(kind, before)
+        sys.dont_write_bytecode = had_no_bytecode
 
 
 @pytest.mark.parametrize("change", [lambda old: b"", lambda old: old[:-4] + b"\1" * 4, None])
