@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.heap import frozen_heap  # noqa: F401
 from tests.support.reverb_server import time_limit
 
 
