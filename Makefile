@@ -1,9 +1,10 @@
 # Every target builds the environments that it needs under .venvs/.
 PYTHON ?= python3
 IN := $(PYTHON) tools/environments.py
+TOGETHER := $(PYTHON) tools/together.py
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo docs test lint test-torch test-tf test-pythons test-install test-oldest test-prioritized test-long gallery bench bench-scan clean
+.PHONY: demo docs test lint test-torch test-tf test-pythons test-pure test-compiled test-install test-oldest test-prioritized test-long gallery bench bench-scan clean
 
 demo:
 	@$(IN) torch examples/demo.py run audit spec
@@ -14,7 +15,14 @@ docs:
 	@$(IN) docs -m mkdocs build --strict
 	@echo "To read the manual, open build/site/index.html."
 
-test: lint docs test-torch test-tf test-pythons test-install
+# The environments come first, because building one rewrites the compiled module, which running tests load.
+# Then two targets run at a time, the longest first, so that no core waits for the last tests of a run.
+test:
+	@$(TOGETHER) 3 $(addprefix environment-,torch tf py310 py313 docs)
+	@$(TOGETHER) 2 test-torch test-tf test-pure test-compiled test-install lint docs
+
+environment-%:
+	@$(IN) $*
 
 lint:
 	@$(IN) torch -m ruff check .
@@ -22,17 +30,28 @@ lint:
 	@$(IN) torch -m mypy
 	@$(IN) torch -c "from importlinter.cli import lint_imports_command as lint; lint()"
 
-# The core tests run without the compiled module here, and with it in every other environment.
+# Each scan of an HDF5 file forks, which is many times slower in a process that has imported the frameworks.
+FORKING := $(wildcard tests/torch_stack/sources/test_hdf5_*.py)
 test-torch:
-	@SPECGUARD_PURE_PYTHON=1 $(IN) torch $(PYTEST) tests/core tests/torch_stack/properties
-	@$(IN) torch $(PYTEST) tests/torch_stack -m "not prioritized"
+	@$(IN) torch $(PYTEST) tests/torch_stack $(addprefix --ignore=,$(FORKING)) -m "not prioritized"
+	@$(IN) torch $(PYTEST) $(FORKING)
+	@SPECGUARD_PURE_PYTHON=1 $(IN) torch $(PYTEST) tests/torch_stack/properties
 
+# The compiled module is built against NumPy 2. These core tests hold it to the 1.26 that TensorFlow needs.
+USE_COMPILED := checking guarding libraries rules/test_aliasing.py rules/test_rules.py \
+	$(foreach name,compiled fast_path one_checker,properties/test_$(name).py)
 test-tf:
-	@$(IN) tf $(PYTEST) tests/core tests/tf_stack
+	@$(IN) tf $(PYTEST) tests/tf_stack $(addprefix tests/core/,$(USE_COMPILED))
 
-test-pythons:
-	@$(IN) py310 $(PYTEST) tests/core
-	@$(IN) py313 $(PYTEST) tests/core
+test-pythons: test-pure test-compiled
+
+# All of tests/core, without the compiled module on the oldest Python and NumPy, and with it on the newest.
+# Where that Python is not installed, the next environment in the list stands in.
+test-pure:
+	@SPECGUARD_PURE_PYTHON=1 $(IN) py310,tf,torch $(PYTEST) tests/core
+
+test-compiled:
+	@$(IN) py313,torch $(PYTEST) tests/core
 
 test-install:
 	@$(IN) torch -m pytest -q tests/install

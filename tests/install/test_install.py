@@ -28,18 +28,24 @@ def run(*command, cwd, status=0):
     return done.stdout
 
 
+def working_tree(folder):
+    """A copy, since a build writes beside the sources, which other tests are reading."""
+    built = shutil.ignore_patterns("__pycache__", "*.so")
+    shutil.copytree(ROOT / "specguard", folder / "specguard", ignore=built)
+    for name in ("pyproject.toml", "setup.py", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
 def wheel(folder):
     """Built from the source archive, which must therefore hold all that the build needs."""
-    run(sys.executable, "-m", "build", "--outdir", folder, ROOT, cwd=folder)
+    run(sys.executable, "-m", "build", "--outdir", folder, working_tree(folder / "tree"), cwd=folder)
     return next(folder.glob("*.whl"))
 
 
 def git_url(folder):
     """A repository of the working tree, so that this also works in an unpacked archive."""
-    repository = folder / "repository"
-    shutil.copytree(ROOT / "specguard", repository / "specguard")
-    for name in ("pyproject.toml", "setup.py", "README.md", ".gitignore"):
-        shutil.copy(ROOT / name, repository)
+    repository = working_tree(folder / "repository")
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for arguments in (("init", "-q"), ("add", "."), ("commit", "-qm", "The working tree")):
         run("git", *identity, *arguments, cwd=repository)
@@ -52,8 +58,9 @@ def test_it_checks_a_file_and_guards_a_buffer(source, has_compiler, tmp_path, mo
     if not has_compiler:
         monkeypatch.setenv("CC", str(tmp_path / "no-such-compiler"))
     programs = tmp_path / "env" / "bin"
-    run(sys.executable, "-m", "venv", programs.parent, cwd=tmp_path)
-    run(programs / "python", "-m", "pip", "install", "--quiet", source(tmp_path), cwd=tmp_path)
+    run(sys.executable, "-m", "venv", "--without-pip", programs.parent, cwd=tmp_path)
+    pip = (sys.executable, "-m", "pip", "--python", programs / "python")
+    run(*pip, "install", "--quiet", "--no-compile", source(tmp_path), cwd=tmp_path)
     fixtures = shutil.copytree(ROOT / "fixtures", tmp_path / "fixtures")
     run(programs / "specguard", "check", "rover.yaml", "rover_good.npz", cwd=fixtures)
     bad = ("check", "rover.yaml", "rover_batched.npz", "--report", "out.html")
