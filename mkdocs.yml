@@ -9,6 +9,7 @@ theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from another host
   navigation_depth: 2
+  include_homepage_in_sidebar: false
 extra_css: [site.css]
 
 markdown_extensions:

@@ -19,6 +19,7 @@ ROOT = Path(__file__).resolve().parent.parent
 DOCS = ROOT / "docs"
 LANGUAGES = {".py": "python", ".toml": "toml", ".yaml": "yaml", ".json": "json", ".md": "markdown"}
 _UPWARD_LINK = re.compile(r"\]\((\.\./[^)#]*)(#[^)]*)?\)")
+_OPENING_COMMENTS = re.compile(r"\A(\s*<!--.*?-->)+", re.S)
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -43,6 +44,8 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
             return link[0]
         return f"]({os.path.relpath(_page_for(target), os.path.dirname(page.file.src_uri))})"
 
+    # MkDocs takes a heading for the page's title only if nothing comes before it.
+    markdown = _OPENING_COMMENTS.sub("", markdown)
     return markdown if page.file.generated_by else _UPWARD_LINK.sub(redirect, markdown)
 
 
