@@ -2,6 +2,7 @@
 
 The pages link to files outside docs/, such as the examples. That works in a clone, but the site has only what is
 in docs/. So each such file, or folder of files, gets a page in the site that shows its text.
+The build fails if a page would load anything from another host.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ DOCS = ROOT / "docs"
 LANGUAGES = {".py": "python", ".toml": "toml", ".yaml": "yaml", ".json": "json", ".md": "markdown"}
 _UPWARD_LINK = re.compile(r"\]\((\.\./[^)#]*)(#[^)]*)?\)")
 _OPENING_COMMENTS = re.compile(r"\A(\s*<!--.*?-->)+", re.S)
+_OUTSIDE_REQUEST = re.compile(r'<(?:script|link|img|iframe)\b[^>]*\b(?:src|href)="((?:https?:)?//[^"]*)')
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -47,6 +49,11 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     # MkDocs takes a heading for the page's title only if nothing comes before it.
     markdown = _OPENING_COMMENTS.sub("", markdown)
     return markdown if page.file.generated_by else _UPWARD_LINK.sub(redirect, markdown)
+
+
+def on_post_page(output: str, page: Page, **_: object) -> None:
+    if request := _OUTSIDE_REQUEST.search(output):
+        raise PluginError(f"{page.file.src_uri} would load {request[1]}. The site must need no other host.")
 
 
 def _outside_docs(page: File, link: str) -> Path | None:
