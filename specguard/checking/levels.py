@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from specguard.report import CODES, Report, Violation
 from specguard.report.results import INFINITY
@@ -22,7 +22,8 @@ class Levels(NamedTuple):
     def parse(cls, strict: bool = False, ignore: str | Iterable[str] | None = ()) -> Levels:
         if not isinstance(strict, bool):
             raise TypeError(f"strict is True or False, got {type(strict).__name__}")
-        texts = [ignore] if isinstance(ignore, str) else list(ignore or ())
+        is_one = isinstance(ignore, str) or not isinstance(ignore, Iterable | None)
+        texts: list[Any] = [ignore] if is_one else list(ignore or ())
         for text in texts:
             if not isinstance(text, str):
                 raise TypeError(f'ignore takes texts such as "dtype:action", got {type(text).__name__}')

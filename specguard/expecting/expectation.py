@@ -13,8 +13,10 @@ from specguard.adapting import Mended, mend
 from specguard.arrays.devices import Later
 from specguard.checking import Checker, Engine, Form, Layout, Levels, Order, Pace, rules
 from specguard.checking.history import History
+from specguard.checking.plan import Plan
 from specguard.checking.values import LateFault
 from specguard.expecting import differences, learning
+from specguard.expecting.conversions import Conversions
 from specguard.expecting.unlisted import UnlistedNan, find_nan, is_info
 from specguard.report import OK, Path, Report, Violation
 from specguard.report.results import Coverage, merge
@@ -79,6 +81,7 @@ class Expectation:
             deferred=options.deferred,
         )
         self.samples = Checker(spec, ignore=ignore, autograd=False, lists=lists)
+        self._conversions = Conversions(values)
         #: For data that is loaded, or changed where it lies.
         self._stored = Checker(spec, rules.TRAJECTORY, ignore=ignore, lists=lists, more_rules=more)
         #: What knows which arrays the buffer keeps. Copying those reads no values, so it works without the rules.
@@ -94,6 +97,13 @@ class Expectation:
 
     def engine(self, layout: Layout, inserting: bool, values: bool) -> Engine:
         return (self.inserts if inserting else self.samples).plan(layout, values).engine
+
+    def plan_that_accepts(self, samples: Sequence[Any], layout: Layout) -> Plan | None:
+        """If there is one, the samples need no full check."""
+        for plan in (self.samples.plan(layout, self._options.values), *self._conversions.plans(layout)):
+            if all(map(plan.engine.accepts, samples)):
+                return plan
+        return None
 
     def coverage(self, layout: Layout) -> Coverage:
         coverage = self.inserts.coverage(layout, self._options.values)
@@ -127,6 +137,15 @@ class Expectation:
         changes = [change for result in results for change in result.changes]
         reports, split = [result.report for result in results], any(result.split for result in results)
         if not inserting:
+            # `OK` itself is the engine's word, and any other empty report one whose differences were all excused.
+            is_excused = len(reports) == 1 and reports[0] is not OK and reports[0] == Report()
+            if (
+                is_excused
+                and self.learned is not None
+                and layout.form is Form.CONVERTED
+                and not layout.partial
+            ):
+                self._conversions.learn(records[0], layout)
             return Assessment(rows, split, list(dict.fromkeys(changes)), reports)
         numbers = [(row,) if split else streams for row in range(len(rows))]
         verdicts = checker.offer(rows, plan, reports * len(rows) if split else reports, numbers)

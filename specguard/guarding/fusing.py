@@ -27,12 +27,12 @@ def fuse_insert(shortcut: Shortcut, call: Any, record: Any, listeners: Sequence[
     if not isinstance(read, FromArguments) or guard.sample_rules.origin is not None:
         return None
     code = shortcut.plan.start_quick_test(record)
-    own, local, listening = map(code.constant, (guard, checker.thread, listeners))
+    local = code.constant(checker.thread)
     code.lines.append(f"history, streams = {local}.stored, {code.constant(shortcut.streams)}")
     code.require(
         f"{local}.offered is history",
         f"history[3] == {code.constant(checker)}.era",
-        f"{own}.expectation is {code.constant(shortcut.expectation)}",
+        f"{code.constant(guard)}.expectation is {code.constant(shortcut.expectation)}",
     )
     passed = _unpack(code, read)
     parts, whole = _write_parts(code, read, call, record, passed)
@@ -50,8 +50,7 @@ def fuse_insert(shortcut: Shortcut, call: Any, record: Any, listeners: Sequence[
     code.lines.append(f"history = {history}")
     arguments = (x if isinstance(place, int) else "" for place, x in passed.items())
     after = [
-        f"if {listening}:",
-        f"    for listener in {listening}: listener({own}, 'insert', {whole})",
+        *_write_telling(code, guard, listeners, "insert", whole),
         f"{local}.offered = history",
         f"result = method({', '.join(['buffer', *filter(None, arguments), *['**named'] * bool(read.keywords)])})",
         f"{code.constant(checker.commit)}(history)"
@@ -70,17 +69,25 @@ def fuse_sample(
     if guard.sample_rules.origin is not None:
         return None
     code = plan.start_quick_test(record)
-    code.require(
-        f"{code.constant(guard)}.expectation is {code.constant(guard.expectation)}",
-        f"not {code.constant(listeners)}",
-    )
+    code.require(f"{code.constant(guard)}.expectation is {code.constant(guard.expectation)}")
     try:
         code.read_record()
     except fast.Unsupported:
         return None
     code.require(guard.sample_rules.write_needs_nothing(code, "record"))
     count = _write_count(code, guard.counters, "sample", f"{code.constant(get_ident)}()")
-    return code.compile("record", None, [*count, "return True"]).accepts
+    after = [*_write_telling(code, guard, listeners, "sample", "record"), *count, "return True"]
+    return code.compile("record", None, after).accepts
+
+
+def _write_telling(
+    code: QuickTest, guard: Guard, listeners: Sequence[Any], direction: str, record: str
+) -> list[str]:
+    name = code.constant(listeners)
+    return [
+        f"if {name}:",
+        f"    for listener in {name}: listener({code.constant(guard)}, '{direction}', {record})",
+    ]
 
 
 def _write_count(code: QuickTest, counters: Counters, direction: str, thread: str) -> list[str]:

@@ -218,7 +218,7 @@ class Guard:
     def sample(self, record: Any, layout: Layout, adapters: _Names = UNSPLIT) -> Any:
         """Check a sample, and return it or what the adapters made of it."""
         like, deals_with = self._fused_sample
-        if layout is like and deals_with(record):
+        if (layout is like or layout == like) and deals_with(record):
             return record
         if traced.is_traced(record):
             return traced.check_call(self, record, layout, "sample", adapters, lambda records, _: records[0])
@@ -228,8 +228,10 @@ class Guard:
         """The same for one sample that is a list of records."""
         if self.settings.deferred:
             self.counters.backlog.read()
-        plan = self.expectation and self.expectation.samples.plan(layout, self._values)
-        if plan and self.settings.values <= 1 and not LISTENERS and all(map(plan.engine.accepts, records)):
+        expectation = self.expectation if self.settings.values <= 1 else None
+        if expectation and (plan := expectation.plan_that_accepts(records, layout)):
+            for listener, record in itertools.product(LISTENERS, records):
+                listener(self, "sample", record)
             self._unfused_samples += 1
             may_fuse = self._unfused_samples in _FUSE_AT and len(records) == 1 and not self.settings.deferred
             if may_fuse and (fused := fuse_sample(self, plan, records[0], LISTENERS)):

@@ -168,3 +168,8 @@ def test_the_pytest_plugin_takes_both_as_flags_and_in_a_marker(pytester):
     result = pytester.runpytest_subprocess(*flags, "--specguard-ignore=non_finite:logits")
     result.assert_outcomes(passed=2)
     result.stdout.fnmatch_lines(["*4 ignored*", "*Note: done also comes as*"])
+
+
+def test_an_ignore_that_is_no_text_is_refused_by_name():
+    with pytest.raises(TypeError, match="ignore takes texts"):
+        specguard.guard(list, insert="append", ignore=3)

@@ -7,6 +7,8 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from specguard.arrays import containers, describe
 from specguard.checking import Form, Layout
 from specguard.guarding import Guard
@@ -40,6 +42,11 @@ def checked(guard: Guard, result: Any, leading: Any) -> Any:
     root = None if guard.spec is None else guard.spec._sized
     if result is None or root is None:
         return result if result is None else guard.sample(result, _STEP)
+    if (
+        type(result) is tuple and root.fields and _are_all_numbers(result)
+    ):  # the commonest form, at least cost
+        record, back = steps.as_record(result, root)
+        return back(guard.sample(record, _batch_layout(leading)))
     if isinstance(result, types.GeneratorType):
         return _generated(guard, result, root, leading)
     if isinstance(result, zip | map):
@@ -55,7 +62,20 @@ def checked(guard: Guard, result: Any, leading: Any) -> Any:
     columns = _columns(record, root) if leading else None
     if columns is not None:
         return back(_by_columns(guard, record, columns, root, leading))
-    return back(guard.sample(record, Layout(leading, _with_extras, form=Form.CONVERTED, lists=True)))
+    return back(guard.sample(record, _batch_layout(leading)))
+
+
+@functools.lru_cache(maxsize=64)
+def _batch_layout(leading: Any) -> Layout:
+    return Layout(leading, _with_extras, form=Form.CONVERTED, lists=True)
+
+
+def _are_all_numbers(items: tuple[Any, ...]) -> bool:
+    """Whether each item is a tensor or an array of numbers, and so cannot hold steps."""
+    for item in items:
+        if not (item.dtype.kind in "fiub" if type(item) is np.ndarray else type(item).__name__ == "Tensor"):
+            return False
+    return bool(items)
 
 
 def _generated(guard: Guard, items: Any, root: Field, leading: Any) -> Iterator[Any]:

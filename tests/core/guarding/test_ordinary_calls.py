@@ -122,3 +122,34 @@ def test_inserts_that_change_their_form_are_fused_again():
         memory.named(walk[t], walk[t + 1], 0.5 if t < 10 else np.float32(0.5))
     calls = own_calls(lambda: memory.named(walk[64], walk[65], np.float32(0.5)))
     assert "accepts" in calls and "insert_ordinary" not in calls
+
+
+class Converting(list):
+    def push(self, obs, reward, done):
+        self.append((obs, reward, done))
+
+    def sample(self, change=lambda batch: batch):
+        obs, reward, done = (np.array(column, np.float32) for column in zip(*self, strict=True))
+        return change((obs, reward[:, None], 1 - done))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda batch: (batch[0], batch[1] * np.nan, batch[2]),
+        lambda batch: (batch[0], batch[1], batch[2] * np.nan),
+        lambda batch: (*batch, batch[2] * np.nan),
+        lambda batch: (batch[0].astype("d") * np.nan, *batch[1:]),
+    ],
+    ids=["reshaped", "cast", "an extra", "another dtype"],
+)
+def test_samples_that_are_cast_and_reshaped_take_few_calls_and_nan_still_shows(spoil):
+    memory = guard(Converting(), insert="push", sample="sample")
+    for obs in np.random.default_rng(0).random((4, 3)):
+        memory.push(obs, 0.5, False)
+    for _ in range(8):
+        memory.sample()
+    assert len(own_calls(memory.sample)) <= 15
+    with pytest.raises(ValidationError, match="non_finite"):
+        memory.sample(spoil)
+    assert (stats(memory).samples, stats(memory).rejected) == (9, 1)
