@@ -18,7 +18,7 @@ from specguard.checking.evidence.successors import find_successor
 from specguard.checking.evidence.turns import dealt_out
 from specguard.checking.layout import Layout, Order
 from specguard.checking.quick import QuickTest
-from specguard.checking.rules.base import TOO_FEW_STEPS, Finding, Rule, Window
+from specguard.checking.rules.base import ONE_STREAM, TOO_FEW_STEPS, Finding, Rule, Window
 from specguard.checking.rules.outside import roles_kept_whole
 from specguard.report.text import escape
 from specguard.spec import Field, Spec, roles
@@ -110,6 +110,9 @@ class Reviewer(Rule):
         if rule.across_steps and not may_be_ordered:
             return "the steps have no known order"
         obstacle = self.obstacle if rule.across_steps and rule.name not in self.warned else None
+        is_one_stream = self._pace is not Pace.LIVE and set(layout.leading) <= {"time", 1}
+        if rule.across_streams and is_one_stream and rule.name not in self.warned:
+            obstacle = obstacle or ONE_STREAM
         return rule.why_no_review(known) or obstacle or self.waiting.get(rule.name)
 
     def _prepare(self, root: Field, layout: Layout) -> tuple[Roles, Cutter]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from specguard.adapting import DEFAULT
@@ -26,10 +26,10 @@ _GUESSED = (
 _ALREADY_WRITTEN = "It showed only once it was stored, so the buffer holds this step."
 _OUTCOMES = {
     ("insert", "raise"): "Nothing was written.",
-    ("insert", "drop"): "The insert was dropped. This fault will not be reported again.",
-    ("insert", "warn"): "It was written anyway. This fault will not be reported again.",
+    ("insert", "drop"): "The insert was dropped. This {} will not be reported again.",
+    ("insert", "warn"): "It was written anyway. This {} will not be reported again.",
     ("sample", "raise"): "",
-    ("sample", "warn"): "It was handed on anyway. This fault will not be reported again.",
+    ("sample", "warn"): "It was handed on anyway. This {} will not be reported again.",
 }
 #: The guards that no call of `guard` made, by their counters, each with the option that gives it a spec.
 AUTOMATIC: weakref.WeakKeyDictionary[Counters, str] = weakref.WeakKeyDictionary()
@@ -37,6 +37,23 @@ AUTOMATIC: weakref.WeakKeyDictionary[Counters, str] = weakref.WeakKeyDictionary(
 
 def _needs_no_spec(fault: Violation) -> bool:
     return fault._is_certain or fault.code in ("non_finite", "autograd", "device", "aliasing")
+
+
+def _kind(fault: Violation, direction: str) -> Hashable:
+    return direction, fault.code, fault._cause or fault.rule, fault.path[:1]
+
+
+def _judge(call: str, report: Report, expectation: Expectation | None) -> tuple[str, bool]:
+    """The heading of a message about `call`, and whether it rests on a spec that was only learned."""
+    if report.ok and all(warning.rule for warning in report.warnings):  # no spec has a say in these
+        return f"{call} shows the signs of a mistake", False
+    learned = expectation is not None and expectation.learned is not None
+    found = (*report.violations, *report.warnings)
+    doubted = expectation is None or learned or all(fault._is_certain for fault in found)
+    if doubted and not report.ok and all(map(_needs_no_spec, report.violations)):
+        return f"{call} has a fault", False
+    verb = "may not match" if report.ok else "does not match"
+    return f"{call} {verb} {expectation.name if expectation else 'the spec'}", learned
 
 
 def _as_sentence(note: Violation) -> str:
@@ -101,53 +118,55 @@ class Policy:
             counters.count("ignored")
         for note in report.notes if action == "warn" else ():
             counters.note((note.rule or note.code, note.path), _as_sentence(note))
-        done = "Sampled" if direction == "sample" else "Called" if title else "Inserted"
-        if found := (*report.violations, *report.warnings):
-            guessed = expectation is not None and expectation.learned is not None
-            doubted = expectation is None or guessed or all(fault._is_certain for fault in found)
-            certain = doubted and not report.ok and all(map(_needs_no_spec, report.violations))
-            verb = "may not match" if report.ok else "does not match"
-            name = expectation.name if expectation else "the spec"
-            finding = "has a fault" if certain else f"{verb} {name}"
-            if report.ok and all(warning.rule for warning in found):  # no spec has a say in these
-                finding, guessed = "shows the signs of a mistake", False
-            preposition = "into" if direction == "insert" else "from"
-            title = title or (f"{direction} {number:,} {preposition} {self.subject} {finding}")
+        found = (*report.violations, *report.warnings)
+        if found:
             counters.count_faults(found)
             counters.count("warned" if action == "warn" or late else f"rejected {direction}")
             if late and action == "raise" and not late.may_raise:
                 return True
-            saved = "" if report.ok or late else self._quarantine(record, layout, report, title)
-            if action == "raise" or self._has_news(found, direction):
-                prefix = AUTOMATIC.get(counters)
-                doubt = (
-                    _GUESSED.format(f"with {prefix}" if prefix else "to guard()")
-                    if guessed and not certain
-                    else ""
+            call = f"{direction} {number:,} {'into' if direction == 'insert' else 'from'} {self.subject}"
+            saved = ""
+            if not (report.ok or late):
+                saved = self._quarantine(
+                    record, layout, report, title or _judge(call, report, expectation)[0]
                 )
+            shown = self._without_old_news(report, direction) if action == "warn" else report
+            if action == "raise" or self._has_news(found, direction):
+                done = "Sampled" if direction == "sample" else "Called" if title else "Inserted"
+                heading, is_guess = _judge(call, shown, expectation)
+                listed, prefix = (*shown.violations, *shown.warnings), AUTOMATIC.get(counters)
+                doubt = _GUESSED.format(f"with {prefix}" if prefix else "to guard()") if is_guess else ""
                 fate = _ALREADY_WRITTEN if written or self.comes_late else _OUTCOMES[direction, action]
-                if late and not report.ok:
+                fate = fate.format("warning" if shown.ok else "fault")
+                if late and not shown.ok:
                     fate = _found_late(counters.number(direction) - 1 - number, action == "warn")
                 flag = prefix.removesuffix("spec") + "ignore" if prefix else ""
-                silence = "" if action == "raise" else how_to_ignore(found, flag)
-                of_rules = any(finding.rule for finding in found)
-                is_called_now = not late and not self.in_callback
-                line = f"{done} at {calling_line()}" if of_rules and is_called_now else ""
-                advice = (self._advice(find_remedy()), self.explain(direction, report), doubt)
+                silence = "" if action == "raise" else how_to_ignore(listed, flag)
+                shows_line = any(finding.rule for finding in listed) and not late and not self.in_callback
+                line = f"{done} at {calling_line()}" if shows_line else ""
+                advice = (self._advice(find_remedy()), self.explain(direction, shown), doubt)
                 outcome = "\n".join(filter(None, (*advice, line, fate, silence, saved)))
                 if action == "raise":
-                    raise ValidationError(report, title, outcome)
-                warn(compose(Report(found, (), report.unchecked, report._fields), title, outcome))
+                    raise ValidationError(report, title or heading, outcome)
+                warn(compose(Report(listed, (), report.unchecked, report._fields), title or heading, outcome))
         reasons = dict.fromkeys(reason for _, reason in report.unchecked if action == "warn")
         for at, reason in enumerate(reasons):
             self.note_unchecked(reason, [path for path, why in report.unchecked if why == reason], at > 0)
         return not found or action == "warn"
 
+    def _without_old_news(self, report: Report, direction: str) -> Report:
+        """A warning about something new does not repeat what an earlier one has said."""
+        faults, warnings = (
+            tuple(each for each in level if not self._counters.has_said((_kind(each, direction), each.path)))
+            for level in (report.violations, report.warnings)
+        )
+        return Report(faults, warnings)
+
     def _has_news(self, found: Iterable[Violation], direction: str) -> bool:
         """Values and sizes vary, and do not make a fault a new one. Nor, for long, do agents' names."""
         news = False
         for fault in found:
-            kind = direction, fault.code, fault._cause or fault.rule, fault.path[:1]
+            kind = _kind(fault, direction)
             if not self._counters.has_said((kind, _MOST_ALIKE - 1)) and self._counters.first_time(
                 (kind, fault.path)
             ):

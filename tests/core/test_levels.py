@@ -173,3 +173,19 @@ def test_the_pytest_plugin_takes_both_as_flags_and_in_a_marker(pytester):
 def test_an_ignore_that_is_no_text_is_refused_by_name():
     with pytest.raises(TypeError, match="ignore takes texts"):
         specguard.guard(list, insert="append", ignore=3)
+
+
+def test_a_warning_about_something_new_does_not_repeat_the_last():
+    memory = guard([], Spec({"obs": "float32[2]", "reward": "float32"}), insert="append", on_violation="warn")
+    with pytest.warns(SpecWarning) as caught:
+        memory.append({"obs": np.zeros(2), "reward": 0.5})
+        memory.append({"obs": np.zeros(2), "reward": np.nan})
+    first, second = (str(each.message) for each in caught)
+    assert "[dtype]" in first and "[non_finite]" in second and "[dtype]" not in second
+    assert stats(memory).by_code == {"dtype": 2, "non_finite": 1}
+
+
+def test_a_source_with_no_env_axis_does_not_claim_to_have_compared_envs(tmp_path):
+    np.savez(tmp_path / "steps.npz", **stacked(list(episode(np.random.default_rng(0), 40))))
+    coverage = specguard.audit(tmp_path / "steps.npz").coverage
+    assert "no env axis" in coverage.idle["same_seed"] and "continuity" in coverage.rules

@@ -19,6 +19,8 @@ from specguard.report.text import dotted
 _MOST_ELEMENTS, _MOST_STEPS, _LEAST_STEPS = 24, 4_000, 200
 #: By how much, in the logarithm of the residual, a neighbour must lead; and by how much where it may be the policy.
 _LEAD, _SURE_LEAD = 0.5, 3.0
+#: Past this lead, its size says no more.
+_GREAT_LEAD = np.log(100)
 _HINT = (
     "The learner pairs each observation with an action that was taken at another step.\n"
     "A real actuator's delay looks the same, and so does a format that stores each action with its result.\n"
@@ -97,7 +99,8 @@ class ActionLag(SourceRule):
             which, lead, fix = "after", early, f"{name}[:-1] = {name}[1:]"
         else:
             return
-        actual = f"the step {which}'s explains it with {np.exp(lead):.3g} times less error, in {len(state):,} steps"
+        closer = f"fits {np.exp(lead):,.1f}".removesuffix(".0") if lead < _GREAT_LEAD else "fits over 100"
+        actual = f"another: that of the step {which} {closer} times as well, in {len(state):,} steps"
         expected, problem = "the action that changed the observation", "actions that are stored a step off"
         violation = self.violation(self.about.roles["action"], problem, expected, actual, _HINT.format(fix))
         # Where each episode begins with a filler action, actions are stored with their results on purpose.

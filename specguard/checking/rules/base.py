@@ -20,6 +20,7 @@ from specguard.report.text import plural
 from specguard.spec import Field, Spec
 
 NO_ROLE = "no field is known to have a role that they need"
+ONE_STREAM = "the steps come as one stream, with no env axis"
 TOO_FEW_STEPS = "too few steps so far"
 
 
@@ -55,6 +56,8 @@ class Rule:
     needs: ClassVar[tuple[str, ...]] = ()
     #: Whether it compares a step with the one before, and so needs the steps in order.
     across_steps: ClassVar[bool] = False
+    #: Whether it compares parallel envs with each other.
+    across_streams: ClassVar[bool] = False
     #: The cause in a few words, to follow "the field has", and the advice.
     problem: ClassVar[str]
     hint: ClassVar[str]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.checking.evidence.excerpt import Excerpt, following, previous
-from specguard.checking.rules.base import Finding, Rule
+from specguard.checking.rules.base import ONE_STREAM, Finding, Rule
 from specguard.checking.steps import Mask
 from specguard.report.text import listing
 
@@ -21,6 +21,7 @@ _MOST_STREAMS, _MOST_EPISODES = 16, 64
 class SameSeed(Rule):
     name = "same_seed"
     checks, reviews, across_steps = False, True, True
+    across_streams = True
     needs = ("observation",)
     problem = "parallel envs that go through the same start states"
     hint = (
@@ -30,7 +31,7 @@ class SameSeed(Rule):
     )
 
     def why_nothing_shows(self, excerpt: Excerpt) -> str | None:
-        return "the steps come as one stream, with no env axis" if excerpt.size[1] < 2 else None
+        return ONE_STREAM if excerpt.size[1] < 2 else None
 
     def review(self, excerpt: Excerpt) -> Iterator[Finding]:
         # Later on, the envs are at different episodes, and there is no telling which.

@@ -42,7 +42,7 @@ class SharedMemory(Rule):
         "The array was updated in place, so the step has lost its earlier observation.\n"
         "Fix: copy the observation before stepping, or have the environment return a new array.\n"
         "An `obs = next_obs` that comes before the insert looks the same: move it after the insert.\n"
-        "If this is intended, put `rules: {shared_memory: false}` in the spec."
+        "If this is intended, put `rules: {shared_memory: false}` in the spec, or add shared_memory to `ignore`."
     )
     start: ClassVar[State] = ((), {}, False)
 

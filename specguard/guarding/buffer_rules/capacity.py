@@ -24,7 +24,7 @@ def check(guard: Guard, rows: int, capacity: int, fix: str, written: bool = Fals
     hint = (
         f"The call overwrites its own data: {rows - capacity:,} of its rows can never be sampled.\n"
         "Fix: make room for at least one whole call, or insert less at a time:\n"
-        f"    {fix.format(rows)}"
+        f"  {fix.format(rows)}"
     )
     expected, problem = f"at most {plural(capacity, 'row')}", "more rows than the buffer holds"
     finding = Violation("batch_axis", (), expected, plural(rows, "row"), hint, None, problem, NAME)

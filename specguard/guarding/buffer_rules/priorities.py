@@ -28,12 +28,12 @@ _SPOILS = (
     "Samples are drawn in proportion to priority, so one such value spoils them all. "
     "Most often the learner has diverged.\n"
     "Fix: stop where the error first goes wrong, and look at the loss, the targets and the learning rate:\n"
-    "    assert np.isfinite(td_errors).all()"
+    "  assert np.isfinite(td_errors).all()"
 )
 _SIGNED = (
     "This buffer does not take the absolute value itself, and a chance cannot be below zero.\n"
     "Fix: pass the size of the error:\n"
-    "    priorities = abs(td_errors) + 1e-6"
+    "  priorities = abs(td_errors) + 1e-6"
 )
 _KINDS: dict[Kind, tuple[Callable[[Any], Any], str, str, str, str]] = {
     "nan": (np.isnan, "non_finite", "a finite number", "a priority that is NaN", _SPOILS),

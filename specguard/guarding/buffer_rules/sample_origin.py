@@ -41,23 +41,23 @@ _ROWS = "rows that never went in"
 _STRANGE = (
     "The sample reaches slots that were never written, or stored steps were changed in place.\n"
     "Fix: draw from the rows in use, and change only copies of them:\n"
-    "    indices = rng.integers(min(steps_added, capacity), size=batch_size)"
+    "  indices = rng.integers(min(steps_added, capacity), size=batch_size)"
 )
 _MISPAIRED = (
     "The fields of a row are read from different slots, or were written to different ones.\n"
     "Fix: draw the indices once, and use them for every field:\n"
-    "    batch = {name: column[indices] for name, column in columns.items()}"
+    "  batch = {name: column[indices] for name, column in columns.items()}"
 )
 _NEIGHBOUR = (
     "The slot after a step is not its successor at the write position, nor at an episode's end.\n"
     "Fix: store next_obs with each step, or leave out the newest step and those before an unflagged reset:\n"
-    "    indices = indices[(indices + 1) % capacity != write_position]"
+    "  indices = indices[(indices + 1) % capacity != write_position]"
 )
 _WINDOW = (
     "A window crosses the write position, or the end of an episode that no flag marks.\n"
     "Fix: keep only the starts whose last step is in the same episode, and as far on as it should be:\n"
-    "    last = (starts + length - 1) % capacity\n"
-    "    starts = starts[(episode[last] == episode[starts]) & (step[last] == step[starts] + length - 1)]"
+    "  last = (starts + length - 1) % capacity\n"
+    "  starts = starts[(episode[last] == episode[starts]) & (step[last] == step[starts] + length - 1)]"
 )
 _Prints = NDArray[Any]
 #: Gives a field of a record, or of a list of them, as [time, stream, numbers].

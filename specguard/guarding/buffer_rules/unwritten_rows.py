@@ -25,7 +25,7 @@ _PADDING = re.compile(r"(^|_)(masks?|valid|pad|padded|padding|filled|seq_lens?|l
 _HINT = (
     "No such step was inserted, so the sample reaches slots that were never written.\n"
     "Fix: draw from the rows in use, and not from the whole capacity:\n"
-    "    indices = rng.integers(min(steps_added, capacity), size=batch_size)"
+    "  indices = rng.integers(min(steps_added, capacity), size=batch_size)"
 )
 
 
