@@ -2,9 +2,11 @@
 PYTHON ?= python3
 IN := $(PYTHON) tools/environments.py
 TOGETHER := $(PYTHON) tools/together.py
-PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+WORKERS ?= auto
+PYTEST := -m pytest -q -n $(WORKERS) --maxprocesses 4 --dist loadfile
 
-.PHONY: demo docs test lint test-torch test-tf test-pythons test-pure test-compiled test-install test-oldest test-prioritized test-long gallery bench bench-scan clean
+.PHONY: demo docs test lint test-torch test-tf test-pythons test-install test-oldest test-prioritized test-long gallery bench bench-scan clean
+.PHONY: test-torch-main test-flashbax test-hdf5 test-torch-pure test-pure test-compiled
 
 demo:
 	@$(IN) torch examples/demo.py run audit spec
@@ -16,10 +18,12 @@ docs:
 	@echo "To read the manual, open build/site/index.html."
 
 # The environments come first, because building one rewrites the compiled module, which running tests load.
-# Then two targets run at a time, the longest first, so that no core waits for the last tests of a run.
+# Then three targets run at a time, the longest first. That fills two cores, where pytest's workers would only
+# repeat each other's imports.
 test:
 	@$(TOGETHER) 3 $(addprefix environment-,torch tf py310 py313 docs)
-	@$(TOGETHER) 2 test-torch test-tf test-pure test-compiled test-install lint docs
+	@$(if $(filter 1 2,$(shell nproc 2>/dev/null)),WORKERS=0) $(TOGETHER) 3 test-torch-main test-pure test-compiled \
+		test-tf test-flashbax test-install lint test-hdf5 test-torch-pure docs
 
 environment-%:
 	@$(IN) $*
@@ -30,11 +34,25 @@ lint:
 	@$(IN) torch -m mypy
 	@$(IN) torch -c "from importlinter.cli import lint_imports_command as lint; lint()"
 
-# Each scan of an HDF5 file forks, which is many times slower in a process that has imported the frameworks.
-FORKING := $(wildcard tests/torch_stack/sources/test_hdf5_*.py)
-test-torch:
-	@$(IN) torch $(PYTEST) tests/torch_stack $(addprefix --ignore=,$(FORKING)) -m "not prioritized"
-	@$(IN) torch $(PYTEST) $(FORKING)
+test-torch: test-torch-main test-flashbax test-hdf5 test-torch-pure
+
+FLASHBAX := $(wildcard tests/torch_stack/tracing/test_flashbax*.py)
+HDF5 := $(wildcard tests/torch_stack/sources/test_hdf5_*.py)
+test-torch-main:
+	@$(IN) torch $(PYTEST) tests/torch_stack $(addprefix --ignore=,$(FLASHBAX) $(HDF5)) -m "not prioritized"
+
+# These compile hundreds of small programs and run each once, so XLA is told to spend less on their machine code.
+# That changes how floats are rounded, so tests that compare bits, and all other JAX tests, keep its defaults.
+CHEAP_XLA := --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
+test-flashbax:
+	@XLA_FLAGS="$(CHEAP_XLA)" $(IN) torch $(PYTEST) $(FLASHBAX) -m "not default_xla"
+	@$(IN) torch $(PYTEST) $(FLASHBAX) -m default_xla
+
+# Each scan of an HDF5 file forks, which is far slower in a process that has imported all the frameworks.
+test-hdf5:
+	@$(IN) torch $(PYTEST) $(HDF5)
+
+test-torch-pure:
 	@SPECGUARD_PURE_PYTHON=1 $(IN) torch $(PYTEST) tests/torch_stack/properties
 
 # The compiled module is built against NumPy 2. These core tests hold it to the 1.26 that TensorFlow needs.

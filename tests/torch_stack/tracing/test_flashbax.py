@@ -62,6 +62,7 @@ def loop(buffer):
 
 
 @pytest.mark.parametrize("name", BUFFERS)
+@pytest.mark.default_xla
 def test_a_jitted_loop_is_unchanged_on_clean_data_and_stops_at_a_nan(name):
     make, leading = BUFFERS[name]
     buffer = guard(make())
@@ -185,6 +186,7 @@ def test_priorities_that_vmap_computes_for_an_empty_buffer_and_discards_are_no_f
         finished(program(states, np.full(2, np.nan)))
 
 
+@pytest.mark.default_xla
 def test_a_queue_is_guarded_under_jit():
     queue = guard(fbx.make_trajectory_queue(16, 2, 5, 5))
     through = jax.jit(lambda batch: queue.sample(queue.add(queue.init(EXAMPLE), batch))[1].experience)
