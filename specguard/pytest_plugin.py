@@ -199,7 +199,7 @@ class _Summary:
             return
         from specguard.report.text import escape, plural
         from specguard.running import summary
-        from specguard.running.pages import Row, merged
+        from specguard.running.log_file import Row, merged
 
         tests = [(test, merged([Row(**row) for row in seen["rows"]])) for test, seen in self._tests]
         # A suite builds its buffers on hundreds of lines, so they are listed by class.

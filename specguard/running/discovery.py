@@ -145,7 +145,7 @@ class Discovery:
             return found
         if not cls.__weakrefoffset__:
             self._candidates[cls] = None
-            self._log.refused(
+            self._log.not_guarded(
                 escape(cls.__name__), self._place(), "it has __slots__; call specguard.guard on the class"
             )
             return None
@@ -156,7 +156,7 @@ class Discovery:
         if found is None and self._counts[cls] >= _MOST_OBJECTS:
             self._candidates[cls] = None
             reason = f"those after the first {_MOST_OBJECTS}{self._advice(cls, candidate)}"
-            self._log.refused(escape(cls.__name__), "", reason)
+            self._log.not_guarded(escape(cls.__name__), "", reason)
             return None
         from specguard.guarding import policy
         from specguard.libraries.custom.first_insert import UNREADABLE
@@ -185,7 +185,7 @@ class Discovery:
         """A class with a guarded object is not listed as a near miss, and would seem to be checked throughout."""
         if self._counts[cls] and cls in self._unread and (cls.__name__, "unread") not in self._said:
             self._said.add((cls.__name__, "unread"))
-            self._log.refused(escape(cls.__name__), "", self._unread[cls])
+            self._log.not_guarded(escape(cls.__name__), "", self._unread[cls])
 
     def _hook_priorities(self, cls: type) -> None:
         from specguard.libraries.custom import priorities
@@ -215,7 +215,7 @@ class Discovery:
 
     def _failed(self, name: str, place: str, error: Exception) -> None:
         cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-        self._log.refused(escape(name), place, f"from where its guard failed ({escape(cause[:300])})")
+        self._log.not_guarded(escape(name), place, f"from where its guard failed ({escape(cause[:300])})")
 
     def _near_miss(self, cls: type, candidate: Candidate, doubt: str) -> None:
         line = escape(cls.__name__), doubt + self._advice(cls, candidate)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from specguard.report.text import escape
-from specguard.running.pages import AT, BEGUN, MOST_PAGES, PASSED, REJECTED, Book, Page, Row
+from specguard.running.log_file import AT, BEGUN, MOST_SECTIONS, PASSED, REJECTED, LogFile, Row, Section
 
 if TYPE_CHECKING:
     from specguard.guarding import Guard
@@ -33,10 +33,10 @@ class RunLog:
         self.restart()
 
     def restart(self) -> None:
-        """Begin empty pages, as a forked process must: the old ones are still its parent's."""
-        self._book, self.lock = Book(self._folder), threading.RLock()  # a signal handler may use a buffer
+        """Begin empty sections, as a forked process must: the old ones are still its parent's."""
+        self._file, self.lock = LogFile(self._folder), threading.RLock()  # a signal handler may use a buffer
         for entry in list(self.entries.values()):
-            entry.page, entry.shown = None, {}
+            entry.section, entry.shown = None, {}
 
     def open(self, counters: Counters, name: str, place: str) -> Entry:
         entry = self.entries[counters] = Entry(self, counters, name, place, self._folder is not None)
@@ -45,64 +45,67 @@ class RunLog:
     def set_aside(self, counters: Counters) -> None:
         """List this guard only if it has been called."""
         entry = self.entries.get(counters)
-        if entry is not None and entry.page is not None:
-            entry.page.numbers[AT["aside"]] = 1
+        if entry is not None and entry.section is not None:
+            entry.section.numbers[AT["aside"]] = 1
 
-    def refused(self, name: str, place: str, reason: str) -> None:
-        self.page(name, place, reason)
+    def not_guarded(self, name: str, place: str, reason: str) -> None:
+        self.add_section(name, place, reason)
 
     def near_miss(self, name: str, reason: str, unused: bool = False) -> None:
         """List a class that looks like a buffer. An `unused` one is shown only if no buffer is guarded."""
-        if self._near_misses < _MOST_NEAR_MISSES and len(self._book.pages) < MOST_PAGES - 1:
+        if self._near_misses < _MOST_NEAR_MISSES and len(self._file.sections) < MOST_SECTIONS - 1:
             self._near_misses += 1
-            numbers = self.page(name, "", reason).numbers
+            numbers = self.add_section(name, "", reason).numbers
             numbers[AT["near miss"]], numbers[AT["unused"]] = 1, unused
 
-    def page(self, name: str, place: str, refusal: str = "") -> Page:
+    def add_section(self, name: str, place: str, refusal: str = "") -> Section:
         with self.lock:
-            used = len(self._book.pages)
-            if used == MOST_PAGES:
-                return self._book.pages[-1]
-            page = self._book.add()
-        texts = ("All further buffers", "", "") if used == MOST_PAGES - 1 else (name, place, refusal)
+            used = len(self._file.sections)
+            if used == MOST_SECTIONS:
+                return self._file.sections[-1]
+            section = self._file.add()
+        texts = ("All further buffers", "", "") if used == MOST_SECTIONS - 1 else (name, place, refusal)
         for key, text in zip(("name", "place", "refusal"), texts, strict=True):
-            page.write(key, text)
-        return page
+            section.write(key, text)
+        return section
 
     def close(self) -> list[Row]:
         for counters, entry in list(self.entries.items()):
             if counters.listener == entry.count:
                 counters.listener = None
-        return [page.read() for page in self._book.pages]
+        return [section.read() for section in self._file.sections]
 
 
 class Entry:
     """Listens to one guard's counters. It counts only what happens here and now, whatever they held before."""
 
-    def __init__(self, log: RunLog, counters: Counters, name: str, place: str, outlines: bool) -> None:
+    def __init__(self, log: RunLog, counters: Counters, name: str, place: str, keeps_forms: bool) -> None:
         self.name, self.place = name, place
         self._log, self._counters = log, weakref.proxy(counters)
-        self.page: Page | None = log.page(name, place)
+        self.section: Section | None = log.add_section(name, place)
+        #: By direction, the form of the call that the section describes.
         self.shown: dict[str, Any] = {}
-        self._outlines: Any = None
-        if outlines:
-            from specguard.running import outlines as module
+        #: The module `forms`, which imports NumPy, if they are kept.
+        self._forms: Any = None
+        if keeps_forms:
+            from specguard.running import forms as module
 
-            self._outlines = module
+            self._forms = module
         counters.listener = self.count
         if counters.notes:
             self.count("remarks")
 
-    def _own_page(self) -> Page:
-        self.page = self._log.page(self.name, self.place)
-        return self.page
+    def _new_section(self) -> Section:
+        self.section = self._log.add_section(self.name, self.place)
+        return self.section
 
-    def begun(self, guard: Guard, direction: str, record: Any) -> None:
-        if self._outlines is None:
+    def begin_call(self, guard: Guard, direction: str, record: Any) -> None:
+        """Write down the form of a call that is about to be checked, for the report of a crash."""
+        if self._forms is None:
             return
-        page = self.page or self._own_page()
+        section = self.section or self._new_section()
         try:
-            form = (guard.method, guard.policy.subject, self._outlines.outline(record))
+            form = (guard.method, guard.policy.subject, self._forms.form_of(record))
             changed = form != self.shown.get(direction)
         except Exception:  # bookkeeping must never fail a call
             form, changed = (guard.method, "", None), True
@@ -111,21 +114,21 @@ class Entry:
             via = "" if form[1] in (self.name, "") else f", {form[1]}"
             lines = [escape(guard.method) + via]
             with contextlib.suppress(Exception):
-                lines += self._outlines.lines(record)
-            page.write(direction, "\n".join(lines))
+                lines += self._forms.describe(record)
+            section.write(direction, "\n".join(lines))
         state = _ENDINGS[direction][0]
-        page.numbers[state], page.numbers[AT["last"]] = BEGUN, state
+        section.numbers[state], section.numbers[AT["last"]] = BEGUN, state
 
     def _remarks(self) -> Iterator[str]:
         yield from (f"Note: {note}" for note in list(self._counters.notes.values()))
         yield from self._counters.coverage.lines() if self._counters.coverage else ()
 
     def count(self, name: str) -> None:
-        page = self.page or self._own_page()
+        section = self.section or self._new_section()
         if name == "remarks":
-            page.write(name, "\n".join(self._remarks()))
+            section.write(name, "\n".join(self._remarks()))
             return
-        numbers = page.numbers
+        numbers = section.numbers
         with self._log.lock:
             numbers[AT[name]] += 1
         if name in _ENDINGS:

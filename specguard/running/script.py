@@ -32,7 +32,7 @@ def main(path: list[str], loaded: set[str]) -> None:
     @atexit.register
     def name_the_missing() -> None:
         for named in session.missing():
-            log.refused(escape(named), "", "the program defined no such class")
+            log.not_guarded(escape(named), "", "the program defined no such class")
 
     try:
         try:

@@ -115,7 +115,7 @@ class Session:
             try:
                 self._constructors.watch(cls)
             except TypeError:
-                self._log.refused(escape(named), "", "a built-in class cannot be hooked; name a subclass")
+                self._log.not_guarded(escape(named), "", "a built-in class cannot be hooked; name a subclass")
 
     def _named(self, cls: type) -> Named | None:
         return next((one for one in self.named if one[:2] == (module_of(cls), cls.__name__)), None)
@@ -222,7 +222,7 @@ class Session:
             interceptor = guards.add(buffer, settings)
         except Exception as error:
             reason = escape(str(error).partition("\n")[0] or type(error).__name__)
-            self._log.refused(name, place, reason)
+            self._log.not_guarded(name, place, reason)
             # A buffer that contradicts the user's spec is a finding. Anything else is our own limit.
             if isinstance(error, ValidationError) or (
                 isinstance(error, SpecError) and error._is_contradiction
@@ -243,7 +243,7 @@ class Session:
 
     def _heard(self, guard: Guard, direction: str, record: Any) -> None:
         entry = self._log.entries.get(guard.counters) or self._adopted(guard)
-        entry.begun(guard, direction, record)
+        entry.begin_call(guard, direction, record)
         if self.on_insert is not None and direction == "insert":
             self.on_insert(guard)
 

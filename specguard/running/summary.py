@@ -8,7 +8,7 @@ from specguard.guarding import Stats
 from specguard.report import CODES
 from specguard.report.results import CALLS
 from specguard.report.text import plural
-from specguard.running.pages import AT, BEGUN, PASSED, REJECTED, Row
+from specguard.running.log_file import AT, BEGUN, PASSED, REJECTED, Row
 
 _MOST_ROWS, _MOST_REMARKS, _MOST_NEAR_MISSES = 30, 24, 8
 _ENDINGS = {
@@ -39,13 +39,9 @@ def near_misses(rows: list[Row]) -> Iterator[str]:
 
 def heading(rows: list[Row]) -> str:
     guarded = sum(row.buffers for row in rows if not row.refusal)
-    return (
-        f"guarded {plural(guarded, 'buffer')}"
-        if guarded
-        else "guarded no buffer"
-        if rows
-        else "saw no buffer"
-    )
+    if guarded:
+        return f"guarded {plural(guarded, 'buffer')}"
+    return "guarded no buffer" if rows else "saw no buffer"
 
 
 def has_faults(row: Row) -> bool:

@@ -17,7 +17,7 @@ from specguard import registry
 from specguard.checking import Levels
 from specguard.guarding.library import libraries
 from specguard.report.text import escape
-from specguard.running import learned_specs, pages, signals, summary
+from specguard.running import learned_specs, log_file, signals, summary
 from specguard.running.options import Named, Switches
 from specguard.spec import Spec, dumps
 from specguard.spec.model import label
@@ -92,14 +92,14 @@ def _flags() -> list[str]:
 
 
 def _report(folder: Path, pid: int, status: int) -> Iterator[str]:
-    files = {file.stem: list(pages.read_file(str(file))) for file in sorted(folder.glob("*.pages"))}
-    missed = list(summary.near_misses(pages.merged([row for rows in files.values() for row in rows])))
+    files = {file.stem: list(log_file.read_rows(str(file))) for file in sorted(folder.glob("*.log"))}
+    missed = list(summary.near_misses(log_file.merged([row for rows in files.values() for row in rows])))
     own = summary.buffers(files.pop(str(pid), []))
-    others = pages.merged([row for rows in files.values() for row in summary.buffers(rows)])
+    others = log_file.merged([row for rows in files.values() for row in summary.buffers(rows)])
     # Windows has no signals: there a crash is an exit status in the range of NTSTATUS errors.
     crashed = (status < 0 and -status != signal.SIGINT) or status >= 0xC0000000
     # Each buffer has last calls of its own, so after a crash none is merged with another.
-    own = [kept for row in own for kept in pages.merged([row])] if crashed else pages.merged(own)
+    own = [kept for row in own for kept in log_file.merged([row])] if crashed else log_file.merged(own)
     if crashed:
         yield f"specguard: the process was killed by {_cause(status)}"
         yield from _stack(folder / "stack")

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 from specguard.guarding.library import libraries
+from specguard.running.log_file import merged
 from specguard.running.options import Switches, parse_class
-from specguard.running.pages import merged
 from specguard.running.run_log import RunLog
 from specguard.running.session import Session
 from specguard.running.summary import buffers

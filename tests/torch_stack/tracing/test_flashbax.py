@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from specguard import Field, Spec, SpecError, SpecWarning, ValidationError, guard, stats
-from specguard.running.pages import PASSED
+from specguard.running.log_file import PASSED
 from tests.support.jax_runs import assert_same_bits, finished, stops
 from tests.support.sessions import guarding
 

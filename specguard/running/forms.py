@@ -15,8 +15,8 @@ _DEEPEST = 6
 _PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
 
 
-def outline(x: Any, depth: int = 0) -> Any:
-    """Equal for two records that `lines` would show alike."""
+def form_of(x: Any, depth: int = 0) -> Any:
+    """Equal for two records that `describe` would show alike."""
     cls = type(x)
     if cls in _PLAIN:
         return cls
@@ -26,10 +26,11 @@ def outline(x: Any, depth: int = 0) -> Any:
     if inside is None or depth == _DEEPEST:
         return cls
     items = inside.items() if len(inside) <= _MOST_FIELDS else itertools.islice(inside.items(), _MOST_FIELDS)
-    return [(key, outline(value, depth + 1)) for key, value in items]
+    return [(key, form_of(value, depth + 1)) for key, value in items]
 
 
-def lines(record: Any) -> list[str]:
+def describe(record: Any) -> list[str]:
+    """A line for each field: its path, a tab, and its dtype and shape."""
     leaves = list(itertools.islice(containers.leaves(record), _MOST_FIELDS + 1))
     shown = [f"{dotted(path)}\t{sketch(leaf)}" for path, leaf in leaves[:_MOST_FIELDS]]
     return shown + ["..."] * (len(leaves) > _MOST_FIELDS)

@@ -1,4 +1,7 @@
-"""A fixed-size record of one buffer, which another process can read after this one has died."""
+"""How a run log is stored: one section of a fixed size for each buffer, in a file that is mapped to memory.
+
+The supervisor can then read it even if the script has crashed.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,18 @@ from dataclasses import dataclass, field
 from specguard.report import CODES
 from specguard.report.results import CALLS
 
-SIZE = 8192
-MOST_PAGES = 1024
-#: Besides the counts: whether it is a part, which direction came last, and how each last call ended. The last two
-#: are for a class that was not taken for a buffer, and for one that was and may never have had an insert.
-_MARKS = ("aside", "last", "insert state", "sample state", "near miss", "unused")
+_SIZE = 8192
+MOST_SECTIONS = 1024
+#: The numbers that are not counts.
+_MARKS = (
+    "aside",  # 1 if another guard stands in front of this one, or has replaced it
+    "last",  # the position of "insert state" or of "sample state", whichever call came last
+    "insert state",  # BEGUN, PASSED or REJECTED, for the last insert
+    "sample state",  # the same for the last sample
+    "near miss",  # 1 if the section is for a class that looks like a buffer, and not for a guard
+    "unused",  # 1 if that class was taken for a buffer, but may never have had an insert
+)
+#: The position of each number in a section.
 AT = {name: at for at, name in enumerate((*CALLS, *CODES, *_MARKS))}
 BEGUN, PASSED, REJECTED = 1, 2, 3
 _NUMBERS = 256
@@ -25,13 +35,13 @@ _TEXTS = {
     "refusal": slice(512, 1024),
     "insert": slice(1024, 2560),
     "sample": slice(2560, 4096),
-    "remarks": slice(4096, SIZE),
+    "remarks": slice(4096, _SIZE),
 }
 
 
 @dataclass
 class Row:
-    """A page, read. It holds built-in types only, to travel between pytest's workers."""
+    """What one section says, for one row of the summary. It holds built-in types only, to travel between pytest's workers."""
 
     name: str
     place: str = ""
@@ -48,7 +58,7 @@ class Row:
         return sum(self.numbers.get(name, 0) for name in names)
 
 
-class Page:
+class Section:
     def __init__(self, memory: memoryview) -> None:
         self._memory = memory
         self.numbers = memory[:_NUMBERS].cast("q")
@@ -68,35 +78,35 @@ class Page:
         return Row(**texts, numbers=numbers, buffers=1)
 
 
-class Book:
-    """The pages of one process: in a file of `folder` that is mapped to memory, or else in memory alone."""
+class LogFile:
+    """The sections of one process: in a file of `folder` that is mapped to memory, or else in memory alone."""
 
     def __init__(self, folder: str | None) -> None:
-        self.pages: list[Page] = []
-        self._file = folder and os.path.join(folder, f"{os.getpid()}.pages")
+        self.sections: list[Section] = []
+        self._file = folder and os.path.join(folder, f"{os.getpid()}.log")
         self._mapped: memoryview | None = None
 
-    def add(self) -> Page:
-        start, memory = len(self.pages) * SIZE, memoryview(bytearray(SIZE))
+    def add(self) -> Section:
+        start, memory = len(self.sections) * _SIZE, memoryview(bytearray(_SIZE))
         try:
             if self._file:
                 with open(self._file, "w+b" if self._mapped is None else "r+b") as file:
                     if self._mapped is None:
-                        file.truncate(MOST_PAGES * SIZE)
+                        file.truncate(MOST_SECTIONS * _SIZE)
                         self._mapped = memoryview(mmap.mmap(file.fileno(), 0))
                     file.seek(start)
                     file.write(memory)  # on a full disk this raises, where a write to the map would be SIGBUS
-                memory = self._mapped[start : start + SIZE]
+                memory = self._mapped[start : start + _SIZE]
         except OSError:
             self._file = None
-        self.pages.append(Page(memory))
-        return self.pages[-1]
+        self.sections.append(Section(memory))
+        return self.sections[-1]
 
 
-def read_file(path: str) -> Iterator[Row]:
+def read_rows(path: str) -> Iterator[Row]:
     with open(path, "rb") as file:
-        while len(data := file.read(SIZE)) == SIZE and any(data):
-            yield Page(memoryview(data)).read()
+        while len(data := file.read(_SIZE)) == _SIZE and any(data):
+            yield Section(memoryview(data)).read()
 
 
 def merged(rows: list[Row]) -> list[Row]:
