@@ -5,19 +5,14 @@ from __future__ import annotations
 import copyreg
 import sys
 import weakref
-from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from specguard.guarding import Interceptor, policy, stored
 from specguard.guarding.attachment import attached, guarded_objects
 from specguard.guarding.fields import FieldInterceptor
 from specguard.guarding.objects import guard_object
-from specguard.guarding.settings import Settings, settings_of
+from specguard.guarding.settings import Settings
 from specguard.guarding.subclass import bare
-
-_MOST_PARTS = 1024
 
 
 class AutomaticGuards:
@@ -85,29 +80,3 @@ class AutomaticGuards:
             if constructor is object.__new__:
                 constructor, arguments = vars(copyreg)["_reconstructor"], [base, object, None]
         return constructor, tuple(arguments), *rest
-
-
-def guarded_parts(buffer: Any) -> list[Interceptor]:
-    """The guarded objects that `buffer` holds, and those that they hold in turn, as wrappers of an env do."""
-    holders, found = [buffer], dict[int, Interceptor]()
-    for holder in holders:
-        for part in parts(holder):
-            interceptor = None if settings_of(type(part)) is None else attached(part)
-            if interceptor is not None and part is not buffer and id(part) not in found:
-                found[id(part)] = interceptor
-                holders.append(part)
-    return list(found.values())
-
-
-def parts(buffer: Any) -> list[Any]:
-    """What `buffer` holds, directly or in a list or dict."""
-    return [part for value in list(getattr(buffer, "__dict__", {}).values()) for part in _members(value)]
-
-
-def _members(value: Any) -> Iterator[Any]:
-    yield value
-    listed = type(value) in (list, tuple) or (
-        type(value) is np.ndarray and value.dtype == object and value.ndim
-    )
-    if (listed or type(value) is dict) and len(value) <= _MOST_PARTS:
-        yield from value if listed else value.values()

@@ -9,10 +9,10 @@ import functools
 import operator
 import sys
 from collections.abc import Callable
-from types import FrameType, MethodType
+from types import MethodType
 from typing import Any
 
-_GUARDS = ("specguard.guarding.", "specguard.libraries.")
+from specguard.running.callers import GUARD_MODULES, is_called_from
 
 
 class Constructors:
@@ -41,7 +41,7 @@ class Constructors:
     def done(self, name: str, made: Any) -> None:
         if name == "__init_subclass__":
             self.watch(made)
-        elif self._built is not None and not _is_nested(sys._getframe(2)):
+        elif self._built is not None and not is_called_from((__name__, *GUARD_MODULES), sys._getframe(2)):
             self._built(made)
 
     def stop(self) -> None:
@@ -93,12 +93,3 @@ def _set_state(made: Any, state: Any) -> None:
         vars(made).update(attributes)
     for name, value in (slots or {}).items():
         setattr(made, name, value)
-
-
-def _is_nested(frame: FrameType | None) -> bool:
-    while frame is not None:
-        module = str(frame.f_globals.get("__name__"))
-        if module == __name__ or module.startswith(_GUARDS):
-            return True
-        frame = frame.f_back
-    return False

@@ -9,11 +9,12 @@ import inspect
 import sys
 import weakref
 from collections.abc import Callable, Collection
-from types import FrameType, FunctionType
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from specguard.report.text import escape
 from specguard.running import recognition
+from specguard.running.callers import GUARD_MODULES, is_called_from, own_line
 from specguard.running.classes import existing_classes
 from specguard.running.methods import MethodHook
 from specguard.running.options import Named
@@ -29,7 +30,6 @@ _MOST_OBJECTS = 100
 #: How many inserts may hold nothing like a step before the method is left alone.
 _MOST_TRIES = 10
 _EMPTIES = ("clear", "reset", "clear_memory", "reset_memory", "clear_buffer", "reset_buffer")
-_GUARDS = ("specguard.guarding.", "specguard.libraries.")
 #: By id. pytest looks over all classes before each test, and nearly all have been ruled out before.
 _NO_BUFFERS: dict[int, weakref.ref[type]] = {}
 
@@ -41,7 +41,6 @@ class Discovery:
         libraries: Collection[str],
         settings: Callable[[], Settings],
         is_named: Callable[[type], bool],
-        place: Callable[[], str],
         prefix: str,
     ) -> None:
         """`is_named` tells the classes that the user or an extension has named.
@@ -49,7 +48,7 @@ class Discovery:
         `prefix` begins each flag: "--" or "--specguard-".
         """
         self._log, self._libraries, self._settings = log, libraries, settings
-        self._is_named, self._place, self._prefix = is_named, place, prefix
+        self._is_named, self._prefix = is_named, prefix
         #: By their function. Each is for every class that inherits it.
         self._hooks: dict[Any, MethodHook] = {}
         #: By id, each object that has had an insert, with its guard or with None if it is left alone.
@@ -111,7 +110,7 @@ class Discovery:
                 found = self._first_insert(hook, buffer, args, kwargs)
             except Exception as error:
                 found = self._candidates[type(buffer)] = None
-                self._failed(type(buffer).__name__, self._place(), error)
+                self._failed(type(buffer).__name__, own_line(self._libraries), error)
         if found is None:
             return hook.original(buffer, *args, **kwargs)
         return found.insert(hook.original, buffer, args, kwargs)
@@ -146,11 +145,17 @@ class Discovery:
         if not cls.__weakrefoffset__:
             self._candidates[cls] = None
             self._log.not_guarded(
-                escape(cls.__name__), self._place(), "it has __slots__; call specguard.guard on the class"
+                escape(cls.__name__),
+                own_line(self._libraries),
+                "it has __slots__; call specguard.guard on the class",
             )
             return None
-        forget = functools.partial(self._objects.pop, key)  # the reference is its default
-        if found is None and (_is_inside_guard() or self._holds_buffer(buffer, candidate)):
+        forget = functools.partial(
+            self._objects.pop, key
+        )  # called with the dead reference, which `pop` takes as its default
+        if found is None and (
+            is_called_from(GUARD_MODULES, sys._getframe()) or self._holds_buffer(buffer, candidate)
+        ):
             self._objects[key] = weakref.ref(buffer, forget), None
             return None
         if found is None and self._counts[cls] >= _MOST_OBJECTS:
@@ -162,7 +167,7 @@ class Discovery:
         from specguard.libraries.custom.first_insert import UNREADABLE
         from specguard.libraries.custom.found import FoundBuffer
 
-        name, place = escape(cls.__name__), self._place()
+        name, place = escape(cls.__name__), own_line(self._libraries)
         new = found or FoundBuffer(self._settings(), name, functools.partial(self._failed, name, place))
         if doubt := new.add_method(hook.name, hook.original, buffer, args, kwargs, candidate.is_holder):
             self._tries[cls, hook.name] += 1
@@ -182,7 +187,7 @@ class Discovery:
         return new
 
     def _list_unread(self, cls: type) -> None:
-        """A class with a guarded object is not listed as a near miss, and would seem to be checked throughout."""
+        """Say that some objects of a class went unguarded. If others are guarded, no near miss would say so."""
         if self._counts[cls] and cls in self._unread and (cls.__name__, "unread") not in self._said:
             self._said.add((cls.__name__, "unread"))
             self._log.not_guarded(escape(cls.__name__), "", self._unread[cls])
@@ -205,8 +210,8 @@ class Discovery:
         return hook.original(buffer, *args, **kwargs)
 
     def _holds_buffer(self, buffer: Any, candidate: Candidate) -> bool:
-        """Whether a part has the better claim: one that is guarded, or the buffer to which an agent hands its steps."""
-        from specguard.running.automatic import guarded_parts, parts
+        """Whether to leave this object alone, since it holds a guarded buffer, or is an agent that holds a buffer."""
+        from specguard.running.parts import guarded_parts, parts
 
         if any(part.automatic for part in guarded_parts(buffer)):
             return True
@@ -239,10 +244,3 @@ def module_of(cls: type) -> str:
 def _is_plain_method(member: Any) -> bool:
     is_function = type(member) is FunctionType and not inspect.iscoroutinefunction(member)
     return is_function or member in (list.clear, collections.deque.clear)
-
-
-def _is_inside_guard() -> bool:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and not str(frame.f_globals.get("__name__")).startswith(_GUARDS):
-        frame = frame.f_back
-    return frame is not None

@@ -6,16 +6,14 @@ import contextlib
 import functools
 import inspect
 import logging
-import os
-import sys
 from collections.abc import Callable, Iterable, Sequence
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from specguard import registry
 from specguard.report import SpecError, ValidationError
 from specguard.report.text import escape
-from specguard.running import recognition
+from specguard.running import callers, recognition
 from specguard.running.classes import ClassWatch
 from specguard.running.constructors import Constructors
 from specguard.running.discovery import Discovery, module_of
@@ -76,7 +74,6 @@ class Session:
             self._libraries,
             lambda: self._settings,
             self._is_spoken_for,
-            self._place,
             spec_option.removesuffix("spec"),
         )
 
@@ -204,7 +201,8 @@ class Session:
     def _built(self, buffer: Any) -> None:
         from specguard.guarding.fields import FieldInterceptor
         from specguard.guarding.library import find
-        from specguard.running.automatic import AutomaticGuards, guarded_parts
+        from specguard.running.automatic import AutomaticGuards
+        from specguard.running.parts import guarded_parts
 
         cls = type(buffer)
         settings = None if hasattr(cls, "__specguard__") else self._settings_for(cls)
@@ -217,7 +215,7 @@ class Session:
         parts = guarded_parts(buffer)
         if not all(map(guards.owns, parts)):
             return  # the program guards a part of it, perhaps with adapters, which ours would preempt
-        name, place = escape(cls.__name__), self._place()
+        name, place = escape(cls.__name__), callers.own_line(self._libraries)
         try:
             interceptor = guards.add(buffer, settings)
         except Exception as error:
@@ -250,7 +248,7 @@ class Session:
     def _adopted(self, guard: Guard) -> Entry:
         """The entry for a guard that the program built itself, at its first call."""
         from specguard.guarding.attachment import guarded_objects
-        from specguard.running.automatic import guarded_parts
+        from specguard.running.parts import guarded_parts
 
         name, place = guard.policy.subject, ""
         for buffer, interceptor in guarded_objects():
@@ -262,14 +260,3 @@ class Session:
                     self._log.set_aside(replaced)
                     place = self._log.entries[replaced].place
         return self._log.open(guard.counters, name, place)
-
-    def _place(self) -> str:
-        """The program's own line that is running."""
-        frame: FrameType | None = sys._getframe()
-        while frame is not None:
-            file, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).partition(".")[0]
-            foreign = package in ("specguard", *self._libraries) or package in sys.stdlib_module_names
-            if not (foreign or "-packages" in file or file.startswith("<")):
-                return f"{escape(os.path.basename(file))}:{frame.f_lineno}"
-            frame = frame.f_back
-        return ""
