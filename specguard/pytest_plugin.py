@@ -72,18 +72,16 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     spec = option.specguard_spec and config.invocation_params.dir / option.specguard_spec
     try:
-        policy = "warn" if option.specguard_warn else "raise"
         config.stash[_DEFAULTS] = _options(
             {},
-            spec,
-            policy,
-            option.specguard_class,
-            True,
-            option.specguard_strict,
-            option.specguard_ignore,
-            not option.specguard_no_discover,
-            option.specguard_envs,
-            option.specguard_trace_samples,
+            spec=spec,
+            on_violation="warn" if option.specguard_warn else "raise",
+            classes=option.specguard_class,
+            strict=option.specguard_strict,
+            ignore=option.specguard_ignore,
+            discover=not option.specguard_no_discover,
+            envs=option.specguard_envs,
+            trace_samples=option.specguard_trace_samples,
         )
     except ValueError as error:
         raise pytest.UsageError(f"specguard: {error}") from None
@@ -165,9 +163,9 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
     hiding = _RUNNING in item.config.stash and not item.config.getoption("fulltrace", False)
     if hiding and call.excinfo is not None and call.excinfo.type.__module__ == "specguard":
-        from specguard.running.tracebacks import clean
+        from specguard.running.tracebacks import remove_own_frames
 
-        clean(call.excinfo.value, set())  # a fault is shown at the line that inserted it
+        remove_own_frames(call.excinfo.value, set())  # a fault is shown at the line that inserted it
         call.excinfo = pytest.ExceptionInfo.from_exception(call.excinfo.value)
     outcome = yield
     if call.when == "teardown" and _RUNNING in item.config.stash:

@@ -73,9 +73,8 @@ class AutomaticGuards:
         constructor, *arguments = (
             base if part is type(buffer) else part for part in (constructor, *arguments)
         )
-        if (
-            constructor is vars(copyreg)["__newobj__"]
-        ):  # pickle allows that one only with the object's own class
+        # pickle allows `__newobj__` only with the object's own class.
+        if constructor is vars(copyreg)["__newobj__"]:
             constructor = base.__new__
             if constructor is object.__new__:
                 constructor, arguments = vars(copyreg)["_reconstructor"], [base, object, None]

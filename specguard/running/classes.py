@@ -103,7 +103,7 @@ class _Build(functools.partial[Any]):
 
 
 def _may_come_from(cls: type, body: CodeType) -> bool:
-    """An older class of the same name has methods from another class statement."""
+    """False for an older class of the same name, whose methods come from another class statement."""
     methods = {id(code): code.co_name for code in body.co_consts if type(code) is CodeType}
     codes = (member.__code__ for member in vars(cls).values() if type(member) is FunctionType)
     named = [code for code in codes if code.co_name in methods.values()]
@@ -117,9 +117,8 @@ def _families() -> Iterator[list[type]]:
         subclasses: list[type] = type.__subclasses__(base)
         if subclasses:
             yield subclasses
-            bases += [
-                cls for cls in subclasses if cls.__base__ is base
-            ]  # a class is listed under each of its bases
+            # A class is listed under each of its bases, and is followed from only one of them.
+            bases += [cls for cls in subclasses if cls.__base__ is base]
 
 
 def existing_classes() -> list[type]:

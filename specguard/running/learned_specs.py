@@ -26,7 +26,7 @@ class LearnedSpecs:
         #: For each guard: its number, its count of inserts, and whether it is an env's.
         self._guards: dict[Guard, list[int]] = {}
 
-    def heard(self, guard: Guard) -> None:
+    def count_insert(self, guard: Guard) -> None:
         """Count an insert. Saving at each power of two costs little, and leaves a spec behind a crash."""
         if guard not in self._guards and len(self._guards) < _MOST_GUARDS:
             self._guards[guard] = [len(self._guards), 0, guard.method in _OF_ENVS]

@@ -16,6 +16,8 @@ class Switches(NamedTuple):
 
 
 class Named(NamedTuple):
+    """A hand-written class and its methods, as `--class` names them."""
+
     #: "__main__" for a class of the script itself.
     module: str
     name: str

@@ -46,7 +46,7 @@ def join(plan: dict[str, Any]) -> tuple[RunLog, Session]:
     )
     if plan["write_spec"]:
         specs = LearnedSpecs(plan["folder"])
-        session.on_insert = specs.heard
+        session.on_insert = specs.count_insert
         atexit.register(specs.save_all)
     session.start()
     if hasattr(os, "register_at_fork"):

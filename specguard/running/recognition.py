@@ -43,7 +43,7 @@ _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 class Candidate(NamedTuple):
     insert: tuple[str, ...]
     sample: tuple[str, ...]
-    #: Whether its name is a buffer's. An agent that stores its own steps has another.
+    #: Whether the class is named like a buffer. It is False for an agent that stores its own steps.
     is_holder: bool
     #: For a near miss, why it is not taken for a buffer.
     doubt: str = ""

@@ -36,7 +36,7 @@ def main(path: list[str], loaded: set[str]) -> None:
 
     try:
         try:
-            launching.launch(plan["module"], session.named, session.defined, loaded)
+            launching.launch(plan["module"], session.named, session.watch_named, loaded)
         except SystemExit as end:
             if end.code not in (None, 0):
                 raise

@@ -32,7 +32,10 @@ _GUARD_MODULE = "specguard.guarding.guard"
 
 
 class Session:
-    """specguard's own guards are imported only once the program has imported a library that needs them."""
+    """Between `start` and `stop`, it watches imports, class statements and constructors for buffers to guard.
+
+    specguard's own guards are imported only once the program has imported a library that needs them.
+    """
 
     def __init__(
         self,
@@ -60,12 +63,12 @@ class Session:
         self._found: dict[type, Named] = {}
         self._guards: AutomaticGuards | None = None
         self._listeners: list[Any] = []
-        self._said: set[str] = set()
-        self._constructors = Constructors(self._built)
+        self._warned_of: set[str] = set()
+        self._constructors = Constructors(self._guard_new)
         self._outside = OutsideClasses(
             registry.interceptors() if outside is None else outside, self._constructors.watch
         )
-        self._imports = ImportWatch(self._wanted, self._loaded)
+        self._imports = ImportWatch(self._wants_module, self._module_loaded)
         self._classes = ClassWatch(self._wants_class, self._class_defined, self._libraries)
         #: For each named class whose decorators have yet to run, the hook that waits for its first insert.
         self._waiting: dict[type, MethodHook] = {}
@@ -94,8 +97,8 @@ class Session:
         self._outside.stop()
         while self._waiting:
             self._waiting.popitem()[1].remove()
-        if self._heard in self._listeners:
-            self._listeners.remove(self._heard)
+        if self._on_call in self._listeners:
+            self._listeners.remove(self._on_call)
         if self._guards is not None:
             self._guards.release()
 
@@ -103,7 +106,7 @@ class Session:
         """The named classes that never appeared."""
         return [named for named in self.named if named not in self._found.values()]
 
-    def defined(self, cls: Any, named: Named) -> None:
+    def watch_named(self, cls: Any, named: Named) -> None:
         """Guard the objects of a hand-written class from now on."""
         if isinstance(cls, type):
             self._found[cls] = named
@@ -133,30 +136,33 @@ class Session:
             if self._switches.discover:
                 self._discovery.consider(cls)
         elif not decorated:
-            self.defined(cls, named)
+            self.watch_named(cls, named)
         elif inspect.isfunction(vars(cls).get(named.insert)):
             # A hook on its constructor would keep `@dataclass` from writing one.
             self._found[cls] = named
             self._waiting[cls] = MethodHook(cls, named.insert, functools.partial(self._first_insert, cls))
 
     def _first_insert(self, cls: type, hook: MethodHook, buffer: Any, args: Any, kwargs: Any) -> Any:
-        """Guard the first object of a decorated class that no module holds, and those that are built later."""
+        """Start to guard a decorated class at its first insert, if the end of its module's import has not done so.
+
+        That is the case for a class that is defined inside a function, for example.
+        """
         __tracebackhide__ = True
         if cls in self._waiting and isinstance(buffer, cls):
-            self.defined(cls, self._found[cls])
-            self._built(buffer)
+            self.watch_named(cls, self._found[cls])
+            self._guard_new(buffer)
             return getattr(type(buffer), hook.name)(buffer, *args, **kwargs)
         return hook.original(buffer, *args, **kwargs)
 
-    def _wanted(self, name: str) -> bool:
+    def _wants_module(self, name: str) -> bool:
         known = name == _GUARD_MODULE or name.partition(".")[0] in self._libraries
         return known or self._outside.may_be_in(name) or any(name == named.module for named in self.named)
 
-    def _loaded(self, name: str, module: ModuleType) -> None:
+    def _module_loaded(self, name: str, module: ModuleType) -> None:
         members, library = getattr(module, "__dict__", {}), name.partition(".")[0]
         if name == _GUARD_MODULE:
             self._listeners = module.LISTENERS
-            self._listeners.append(self._heard)
+            self._listeners.append(self._on_call)
         if library in self._libraries:
             from specguard.guarding.library import library as known_library
 
@@ -169,7 +175,7 @@ class Session:
         self._outside.loaded(name, module)
         for named in self.named:
             if named.module == name != "__main__":
-                self.defined(members.get(named.name), named)
+                self.watch_named(members.get(named.name), named)
 
     @functools.cached_property
     def _settings(self) -> Settings:
@@ -198,7 +204,7 @@ class Session:
             ("specguard.libraries.gymnasium.", "specguard.libraries.pettingzoo.")
         )
 
-    def _built(self, buffer: Any) -> None:
+    def _guard_new(self, buffer: Any) -> None:
         from specguard.guarding.fields import FieldInterceptor
         from specguard.guarding.library import find
         from specguard.running.automatic import AutomaticGuards
@@ -226,8 +232,8 @@ class Session:
                 isinstance(error, SpecError) and error._is_contradiction
             ):
                 raise
-            if reason not in self._said:  # now, and not only after a night of training
-                self._said.add(reason)
+            if reason not in self._warned_of:  # now, and not only after a night of training
+                self._warned_of.add(reason)
                 logging.getLogger("specguard").warning("specguard: %s is not guarded: %s", name, reason)
             return
         self._log.open(interceptor.guard.counters, name, place)
@@ -239,13 +245,13 @@ class Session:
                 self._guards.subordinate(part, holder)
                 self._log.set_aside(part.guard.counters)
 
-    def _heard(self, guard: Guard, direction: str, record: Any) -> None:
-        entry = self._log.entries.get(guard.counters) or self._adopted(guard)
+    def _on_call(self, guard: Guard, direction: str, record: Any) -> None:
+        entry = self._log.entries.get(guard.counters) or self._open_entry(guard)
         entry.begin_call(guard, direction, record)
         if self.on_insert is not None and direction == "insert":
             self.on_insert(guard)
 
-    def _adopted(self, guard: Guard) -> Entry:
+    def _open_entry(self, guard: Guard) -> Entry:
         """The entry for a guard that the program built itself, at its first call."""
         from specguard.guarding.attachment import guarded_objects
         from specguard.running.parts import guarded_parts

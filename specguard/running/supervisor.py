@@ -67,9 +67,8 @@ def run(
             lines = list(_report(Path(folder), started[0].pid, status))
             if write_spec is not None:
                 lines.append(f"specguard: {learned_specs.write(Path(folder), write_spec)}")
-            with contextlib.suppress(
-                OSError, AttributeError
-            ):  # with no standard error, the status still counts
+            # With no standard error to write to, the exit status must still be passed on.
+            with contextlib.suppress(OSError, AttributeError):
                 sys.stderr.write("\n".join(["", *lines, ""]))
                 sys.stderr.flush()
     if status < 0:

@@ -17,13 +17,13 @@ def hide_own_frames() -> None:
         sys.excepthook = report
         while traceback is not None and not _is_own(traceback):  # the line that started this process
             traceback = traceback.tb_next
-        clean(error.with_traceback(traceback), set())
+        remove_own_frames(error.with_traceback(traceback), set())
         report(kind, error, error.__traceback__)
 
     sys.excepthook = hook
 
 
-def clean(error: BaseException | None, seen: set[int]) -> None:
+def remove_own_frames(error: BaseException | None, seen: set[int]) -> None:
     """Take specguard's frames out of the tracebacks of `error` and its causes."""
     if error is None or id(error) in seen:
         return
@@ -41,7 +41,7 @@ def clean(error: BaseException | None, seen: set[int]) -> None:
         traceback = TracebackType(traceback, old.tb_frame, old.tb_lasti, old.tb_lineno)
     error.with_traceback(traceback)
     for linked in (error.__cause__, error.__context__):
-        clean(linked, seen)
+        remove_own_frames(linked, seen)
 
 
 def _is_own(traceback: TracebackType) -> bool:
