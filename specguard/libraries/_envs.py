@@ -9,7 +9,7 @@ import numpy as np
 
 from specguard.arrays import containers, sketch
 from specguard.checking import Layout
-from specguard.guarding import Guard
+from specguard.guarding import Guard, Interceptor
 from specguard.libraries._classes import is_a
 from specguard.report import Path, Report, Violation
 from specguard.spec import Field, Spec, roles
@@ -25,12 +25,33 @@ NAMES = {
     "terminated": "terminated",
     "truncated": "truncated",
 }
-#: What a spec may hold for the sake of a buffer.
-ELSEWHERE = ("done", "info", "infos", "episode_start", "value", "log_prob", "advantage", "return", "policy")
+#: Fields that an env need not return, though its spec has them because it also serves a buffer.
+BUFFER_FIELDS = (
+    "done",
+    "info",
+    "infos",
+    "episode_start",
+    "value",
+    "log_prob",
+    "advantage",
+    "return",
+    "policy",
+)
 _NUMBERS = (int, float, np.floating, np.integer, np.bool_)
-FLAG = Field(("bool", "int", "float"))
+#: An end flag as an env returns it, with no bounds.
+END_FLAG = Field(("bool", "int", "float"))
+NO_FIELD = "its space has no counterpart in a spec"
 _FLOAT64 = np.dtype("float64")
 _RESULTS = {2: "(obs, info)", 5: "(obs, reward, terminated, truncated, info)"}
+
+
+class EnvInterceptor(Interceptor):
+    """The base of every guard of an environment. `specguard run` adds these only with `--envs`."""
+
+    automatic = False
+
+    def setup(self, env: Any) -> None:
+        self.guard.refuse_drop("an environment's step cannot be skipped")
 
 
 def field_names(spec: Spec | None) -> dict[str, str]:
@@ -42,7 +63,7 @@ def field_names(spec: Spec | None) -> dict[str, str]:
     return names
 
 
-def is_tuple(guard: Guard, result: Any, length: int, library: str) -> bool:
+def check_result(guard: Guard, result: Any, length: int, library: str) -> bool:
     """Whether `reset` or `step` has returned as many things as it should. If not, that is a fault."""
     if isinstance(result, tuple | list) and len(result) == length:
         return True
@@ -74,7 +95,7 @@ def with_arrays(action: Any, paths: Iterable[Path]) -> Any:
     return action
 
 
-def taken(action: Field, space: Any) -> Field:
+def accepted_actions(action: Field, space: Any) -> Field:
     """The actions that an env takes: numbers of any width, and for a Box any size, since envs clip them."""
 
     def one(path: Any, field: Field) -> Field:

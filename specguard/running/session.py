@@ -200,9 +200,11 @@ class Session:
         return self._settings if kind is not None and (kind.automatic or self._is_wanted_env(kind)) else None
 
     def _is_wanted_env(self, kind: type[Interceptor]) -> bool:
-        return self._switches.envs and kind.__module__.startswith(
-            ("specguard.libraries.gymnasium.", "specguard.libraries.pettingzoo.")
-        )
+        if not self._switches.envs:
+            return False
+        from specguard.libraries._envs import EnvInterceptor
+
+        return issubclass(kind, EnvInterceptor)
 
     def _guard_new(self, buffer: Any) -> None:
         from specguard.guarding.fields import FieldInterceptor

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from specguard.checking import Layout, Leading
-from specguard.guarding import Call, Interceptor, intercepts
+from specguard.guarding import Call, intercepts
 from specguard.libraries import _envs
 from specguard.libraries._classes import is_a
 from specguard.libraries._spaces import of_space, strays
@@ -27,12 +27,11 @@ from specguard.spec.widening import also, as_float64, widened
 _FINAL = ("final_obs", "final_observation")
 
 
-class Env(Interceptor):
+class Env(_envs.EnvInterceptor):
     optional = ("reset_wait", "step_async", "step_wait")
-    automatic = False
 
     def setup(self, env: Any) -> None:
-        self.guard.refuse_drop("an environment's step cannot be skipped")
+        super().setup(env)
         given, self._vector = self.guard.settings.spec, wrappers.has_wrapper(env, "VectorEnv")
         own: Mapping[str, Field] = (given and given._sized.fields) or {}
         names = _envs.field_names(given)
@@ -50,13 +49,13 @@ class Env(Interceptor):
             self._next_obs: observation,
             self._action: action,
             self._reward: Field(("float", "int"), getattr(reward_space, "shape", ())),
-            self._terminated: _envs.FLAG,
-            self._truncated: _envs.FLAG,
+            self._terminated: _envs.END_FLAG,
+            self._truncated: _envs.END_FLAG,
         }
         declared = {name: field for name, field in spaces.items() if field is not None}
         self._fields = {**declared, **own}
         # A spec need not repeat what the spaces say, and may serve a buffer too.
-        ignored = {name: own[name] for name in (*_envs.ELSEWHERE, *spaces) if name in own}
+        ignored = {name: own[name] for name in (*_envs.BUFFER_FIELDS, *spaces) if name in own}
         compared = {name: field for name, field in declared.items() if given is None or name in own}
         self.guard.declare(Spec({**ignored, **compared}), "the spaces")
         self._resets_itself = self._vector or wrappers.has_wrapper(env, "Autoreset")
@@ -64,7 +63,7 @@ class Env(Interceptor):
         self._prepare_layouts((wrappers.count(env),) if self._vector else (), actions)
         unknown = [(name,) for name in (self._obs, self._action) if name not in self._fields]
         if unknown:
-            self.guard.policy.note_unchecked("its space has no counterpart in a spec", unknown)
+            self.guard.policy.note_unchecked(_envs.NO_FIELD, unknown)
         # Wrappers further out leave final observations as they are.
         self._sees_final = env is inner if self._vector else is_a(env, "AutoResetWrapper")
         # SyncVectorEnv casts its envs' observations as it stacks them.
@@ -110,7 +109,7 @@ class Env(Interceptor):
 
         outcome = {self._reward: reward, self._terminated: flag, self._truncated: flag}
         self._action_layout = self._layout(
-            leading, {self._action: lambda field: _envs.taken(field, action_space)}
+            leading, {self._action: lambda field: _envs.accepted_actions(field, action_space)}
         )
         self._reset_layout = self._layout(leading, {self._obs: _same})
         self._step_layout = self._layout(leading, {self._next_obs: _same, **outcome, "info": _same})
@@ -144,7 +143,7 @@ class Env(Interceptor):
     @intercepts
     def reset(self, env: Any, call: Call) -> Any:
         result = self._run(env, call, self._obs)
-        if not _envs.is_tuple(self.guard, result, 2, "Gymnasium"):
+        if not _envs.check_result(self.guard, result, 2, "Gymnasium"):
             return result
         record = {self._obs: wrappers.as_array(result[0])}
         new = self.guard.sample(record, self._reset_layout)
@@ -174,7 +173,7 @@ class Env(Interceptor):
         return self._outcome(self._run(env, call, self._next_obs))
 
     def _outcome(self, result: Any) -> Any:
-        if not _envs.is_tuple(self.guard, result, 5, "Gymnasium"):
+        if not _envs.check_result(self.guard, result, 5, "Gymnasium"):
             return result
         obs, reward, terminated, truncated, info = result
         record = {
@@ -190,10 +189,10 @@ class Env(Interceptor):
         new = self.guard.sample(record, self._step_layout)
         if new is record:
             return result
-        mended = (
+        adapted = (
             old if new[name] is record[name] else new[name] for name, old in zip(record, result, strict=False)
         )
-        return (*mended, *result[len(record) :])
+        return (*adapted, *result[len(record) :])
 
     def _run(self, env: Any, method: Callable[[], Any], name: str) -> Any:
         """Call a method, and check what each env of a `SyncVectorEnv` returned in it, before the cast."""

@@ -62,7 +62,7 @@ class Agents:
         key = type(actions), *fields.items()
         if (kind := self._kinds.get(key)) is None:
             if "action" in fields:
-                fields["action"] = _envs.taken(fields["action"], actions)
+                fields["action"] = _envs.accepted_actions(fields["action"], actions)
             fields["reward"] = as_float64(fields["reward"])
             fields |= {role: also(fields[role], "bool") for role in ("terminated", "truncated")}
             kind = self._kinds[key] = Kind(fields)
@@ -76,8 +76,8 @@ class Agents:
             "next_observation": observation,
             "action": action,
             "reward": _reward(getattr(_space(env, "reward", agent), "shape", ())),
-            "terminated": _envs.FLAG,
-            "truncated": _envs.FLAG,
+            "terminated": _envs.END_FLAG,
+            "truncated": _envs.END_FLAG,
         }
         return {role: field for role, field in fields.items() if field is not None}
 

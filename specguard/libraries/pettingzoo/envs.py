@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from specguard.checking import Layout
-from specguard.guarding import Call, Interceptor, intercepts
+from specguard.guarding import Call, intercepts
 from specguard.libraries import _envs
 from specguard.libraries._spaces import strays
 from specguard.libraries.pettingzoo.agents import Agents, Kind, commonest, group_of
@@ -32,11 +32,9 @@ _VANISHED = (
 )
 
 
-class ParallelEnv(Interceptor):
-    automatic = False
-
+class ParallelEnv(_envs.EnvInterceptor):
     def setup(self, env: Any) -> None:
-        self.guard.refuse_drop("an environment's step cannot be skipped")
+        super().setup(env)
         given = self.guard.settings.spec
         self._names = _envs.field_names(given)
         listed = getattr(env, "possible_agents", None)
@@ -50,12 +48,12 @@ class ParallelEnv(Interceptor):
     def _declared(self, env: Any, possible: list[Any], given: Spec | None) -> Spec:
         own = (given and given._sized.fields) or {}
         # A spec need not repeat what the spaces say, and may serve a buffer too.
-        fields = {name: own[name] for name in (*_envs.ELSEWHERE, *self._names.values()) if name in own}
+        fields = {name: own[name] for name in (*_envs.BUFFER_FIELDS, *self._names.values()) if name in own}
         spaces = {str(agent): self._agents.declared(env, agent) for agent in possible}
         for role, name in self._names.items():
             found = {agent: known[role] for agent, known in spaces.items() if role in known}
             if given is None:
-                shared = _envs.FLAG if role in ("terminated", "truncated") else None
+                shared = _envs.END_FLAG if role in ("terminated", "truncated") else None
                 whole = found and len(found) == len(spaces)
                 fields[name] = (
                     group_of(found, optional=True) if whole else Field(each=shared) if shared else _ANY_GROUP
@@ -70,7 +68,7 @@ class ParallelEnv(Interceptor):
     @intercepts
     def reset(self, env: Any, call: Call) -> Any:
         result = call()
-        if not _envs.is_tuple(self.guard, result, 2, "PettingZoo"):
+        if not _envs.check_result(self.guard, result, 2, "PettingZoo"):
             return result
         live, name = self._live(env), self._names["observation"]
         record = {name: result[0]}
@@ -87,13 +85,13 @@ class ParallelEnv(Interceptor):
         def run(new: Any) -> Any:
             if new is record:
                 return call()
-            mended = {agent: x for agent, x in new[name].items() if x is not record[name][agent]}
-            return call.using(actions={**actions, **mended})
+            adapted = {agent: x for agent, x in new[name].items() if x is not record[name][agent]}
+            return call.using(actions={**actions, **adapted})
 
         result = self.guard.insert(record, self._layout(("action",), record), run)
         return (
             self._outcome(env, result, live)
-            if _envs.is_tuple(self.guard, result, 5, "PettingZoo")
+            if _envs.check_result(self.guard, result, 5, "PettingZoo")
             else result
         )
 
@@ -187,7 +185,7 @@ class ParallelEnv(Interceptor):
             fields[name] = group_of(found)
             ignored |= {(name, key) for key in members if key not in found}
             if unknown := [(name, key) for key, kind in members.items() if kind and key not in found]:
-                self.guard.policy.note_unchecked("its space has no counterpart in a spec", unknown)
+                self.guard.policy.note_unchecked(_envs.NO_FIELD, unknown)
         root = Field(fields=fields)
         observations = self._names["observation"], self._names["next_observation"]
         doubts = None if self.guard.settings.spec else strays(root, *observations)
