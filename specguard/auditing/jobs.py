@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from specguard import registry
-from specguard.report.text import escape
+from specguard.report.text import error_line, escape
 from specguard.sources.base import SourceError, require
 
 Result = TypeVar("Result")
@@ -52,7 +52,7 @@ class Jobs(NamedTuple):
             except (SourceError, BrokenPipeError):
                 raise
             except Exception as error:  # a worker was lost for good, or has no specguard
-                raise SourceError(f"a worker failed ({_in_a_line(error)})") from None
+                raise SourceError(f"a worker failed ({error_line(error)})") from None
             finally:
                 for future in futures:
                     future.cancel()
@@ -89,10 +89,6 @@ def _cluster(address: str, timeout: float) -> Iterator[concurrent.futures.Execut
             client.wait_for_workers(1, timeout=timeout)
         except (OSError, ValueError, TimeoutError, distributed.TimeoutError) as error:
             raise SourceError(
-                f"the Dask cluster at {escape(address)} cannot be used ({_in_a_line(error)})"
+                f"the Dask cluster at {escape(address)} cannot be used ({error_line(error)})"
             ) from None
         yield client.get_executor(pure=False)
-
-
-def _in_a_line(error: BaseException) -> str:
-    return escape(f"{type(error).__name__}: {error}"[:200])
