@@ -17,8 +17,7 @@ from specguard.sources import Chunk, Request, Source, SourceError, datasets, ope
 from specguard.sources.base import Scope
 from specguard.sources.failures import explained
 from specguard.sources.recognition import explaining
-from specguard.spec import Field, Spec
-from specguard.spec.editing import at, changed, map_fields, unbounded
+from specguard.spec import Spec
 from specguard.spec.field import walk
 from specguard.spec.model import label
 
@@ -109,18 +108,6 @@ def take_in(
     if latest is None:
         raise SourceError("it holds no rows to infer a spec from")
     return latest, odd
-
-
-def with_bounds(schema: Field, inferred: Field) -> Field:
-    """The schema's own bounds, and the inferred ones for the fields that have none."""
-
-    def fill(path: Path, field: Field) -> Field:
-        seen = at(inferred, path)
-        if field.kind != "array" or seen is None or seen.dtype != field.dtype or field != unbounded(field):
-            return field
-        return changed(field, min=seen.min, max=seen.max)
-
-    return map_fields(schema, fill)
 
 
 def _enough_of(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
