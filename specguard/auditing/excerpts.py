@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from specguard.auditing.byte_order import made_native
 from specguard.auditing.profiles import element_name
-from specguard.auditing.results import Audit, Tally
+from specguard.auditing.results import OF_VALUES, Audit, Tally
 from specguard.auditing.spots import CONTEXT, MOST_SPOTS, Excerpt, Spot
 from specguard.auditing.thumbnails import FRAMES, Thumbnail, is_picture, thumbnail
 from specguard.checking.limits import Limits, limits_of
@@ -31,7 +31,6 @@ _MOST_EXCERPTS, _MOST_LINES, _LONGEST_SPOT = 60, 6, 200
 _WIDEST = 512
 #: Where the sizes of a dataset's parts are estimates, an episode is looked for in this many.
 _MOST_PARTS = 5
-_OF_VALUES = ("non_finite", "bounds")
 
 
 def add_excerpts(audit: Audit, location: str, request: Request) -> None:
@@ -39,7 +38,7 @@ def add_excerpts(audit: Audit, location: str, request: Request) -> None:
     tallies = [
         tally
         for tally in (*audit.violations, *audit.warnings)
-        if tally.violation.rule or tally.violation.code in _OF_VALUES or tally.violation.path in audit.frames
+        if tally.violation.rule or tally.violation.code in OF_VALUES or tally.violation.path in audit.frames
     ]
     pairs = [(tally, spot) for n in range(MOST_SPOTS) for tally in tallies for spot in tally.spots[n : n + 1]]
     windows = [_Window(tally, spot, audit) for tally, spot in pairs[:_MOST_EXCERPTS]]
@@ -137,7 +136,7 @@ class _Window:
         self._path, self._shape, code = leaf.path, x.shape[rank:], self.tally.violation.code
         self._axis = "step" if chunk.episodes else chunk.axes[chunk.leading.index("time")]
         self._limits = limits = limits_of(leaf.field, dtype)
-        as_frames = code not in _OF_VALUES and is_picture(self._shape, x.dtype)
+        as_frames = code not in OF_VALUES and is_picture(self._shape, x.dtype)
         for offset, row in rows.T.tolist():
             position = np.unravel_index(row, chunk.shape)
             own, place = np.asarray(x[position]), chunk.place(tuple(map(int, position)))
@@ -199,14 +198,13 @@ class _Window:
         steps, starts = offsets + int(place[self._axis]), self._episode_starts(offsets)
         marked = (offsets >= 0) & (offsets < self.spot.length)
         elements = list(range(values.shape[1]))
-        if self.tally.violation.code in _OF_VALUES and bad.any():
+        if self.tally.violation.code in OF_VALUES and bad.any():
             marked, elements = np.asarray(bad.any(axis=1)), np.flatnonzero(bad.any(axis=0)).tolist()
         elif self.spot.element in elements:
             elements = [self.spot.element]
         lines = [(self._name(element), values[:, element]) for element in elements[:_MOST_LINES]]
-        if (
-            self.tally.violation.rule == "timestamps" and len(steps) > 1
-        ):  # a small jump hides in a rising line
+        if self.tally.violation.rule == "timestamps" and len(steps) > 1:
+            # A small jump would hide in a rising line.
             gaps = np.where(starts, np.nan, np.diff(values[:, 0], prepend=np.nan))
             lines = [("change from the step before", gaps)]
         return Excerpt(

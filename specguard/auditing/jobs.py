@@ -32,7 +32,7 @@ class Jobs(NamedTuple):
         return self.processes == 1 and self.dask is None
 
     def place(self, location: str) -> str:
-        """A cluster's workers have a folder of their own."""
+        """The location as a worker can open it. Those of a cluster have another working directory."""
         return os.path.abspath(location) if self.dask and "://" not in location else location
 
     def map(self, function: Callable[..., Result], tasks: Sequence[tuple[Any, ...]]) -> Iterator[Result]:

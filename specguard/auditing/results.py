@@ -22,6 +22,8 @@ from specguard.spec import Spec
 FIRST_FEW = 5
 #: The rows of a source are divided into this many stretches, to show where its faults lie.
 STRETCHES = 240
+#: The codes of the faults that single values have, and not a field's whole form.
+OF_VALUES = ("non_finite", "bounds")
 LEVELS: tuple[Level, ...] = ("violations", "warnings", "notes")
 
 

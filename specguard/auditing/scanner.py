@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.auditing import byte_order, profiling
-from specguard.auditing.results import Audit
+from specguard.auditing.results import OF_VALUES, Audit
 from specguard.auditing.rules.base import About
 from specguard.auditing.survey import Survey
 from specguard.auditing.tallying import Tallier
@@ -30,7 +30,6 @@ from specguard.sources.episodes import Found, Level
 from specguard.spec import roles
 from specguard.spec.field import walk
 
-_OF_VALUES = ("non_finite", "bounds")
 #: The stretches of a source that are reviewed. One of large steps is shorter.
 _STRETCHES, _STRETCH_ELEMENTS, _LEAST_STRETCH = 3, 2**23, 2_048
 _LONG_CHUNK = 1_024
@@ -174,7 +173,7 @@ class Scanner:
         for fault in report.violations:
             if fault.rule is not None:
                 count(fault, chunk, before, np.array(positions[fault], np.intp))
-            elif fault.code in _OF_VALUES:
+            elif fault.code in OF_VALUES:
                 count(
                     fault,
                     chunk,
@@ -182,7 +181,7 @@ class Scanner:
                     _rows_with(fault, by_path[fault.path], len(chunk.leading)),
                     self._level(fault),
                 )
-            elif self._is_news(fault, chunk):
+            elif self._is_uncounted(fault, chunk):
                 count(fault, chunk, before, None)
         for warning in filter(positions.__contains__, report.warnings):
             count(warning, chunk, before, np.array(positions[warning], np.intp), "warnings")
@@ -213,7 +212,8 @@ class Scanner:
                     tally = self._tallier.count(finding, chunk, before, np.array(rows, np.intp), level)
                     tally.is_systematic = True
 
-    def _is_news(self, fault: Violation, chunk: Chunk) -> bool:
+    def _is_uncounted(self, fault: Violation, chunk: Chunk) -> bool:
+        """Whether a fault of form is yet to be counted. For a table, the chunk that outlines it has had most."""
         if chunk.scope in (Scope.VALUES, Scope.TAIL):
             # An object array's first cell may be text and a later one not.
             return fault.code == "dtype" and (fault.code, fault.path) not in self._outlined

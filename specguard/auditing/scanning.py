@@ -61,7 +61,7 @@ def scan(
                 outcomes = (scan_share(source, share, has_spec, profile, progress) for share in own)
             else:
                 tasks = [(jobs.place(location), request, share, has_spec, profile) for share in own]
-                outcomes = _elsewhere(jobs, source, tasks, progress)
+                outcomes = _scan_in_workers(jobs, source, tasks, progress)
             with contextlib.closing(outcomes):
                 _gather(audit, source, outcomes)
     except SourceError as error:
@@ -89,7 +89,7 @@ def _scan_whole(location: str, request: Request, profile: bool, levels: Levels) 
     return scan(location, request, profile=profile, levels=levels)
 
 
-def _elsewhere(
+def _scan_in_workers(
     jobs: Jobs, source: Source, tasks: list[tuple[Any, ...]], progress: Progress
 ) -> Generator[Outcome, None, None]:
     key, rows = uuid.uuid4().hex, 0
@@ -152,10 +152,9 @@ def _gather(audit: Audit, source: Source, outcomes: Iterator[Outcome]) -> None:
         raise SourceError("the table's signature matches, but it is empty, so no data was checked")
 
 
-def _apply_levels(audit: Audit, levels: Levels) -> Audit:
+def _apply_levels(audit: Audit, levels: Levels) -> None:
     for tallies in (getattr(audit, level) for level in LEVELS):
         audit.ignored += [tally for tally in tallies if levels.ignores(tally.violation)]
         tallies[:] = [tally for tally in tallies if not levels.ignores(tally.violation)]
     if levels.strict:
         audit.violations, audit.warnings = audit.violations + audit.warnings, []
-    return audit

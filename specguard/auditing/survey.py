@@ -10,9 +10,10 @@ import numpy as np
 
 from specguard.auditing import rules
 from specguard.auditing.results import EpisodeList
-from specguard.auditing.rows import Rows, Splitter
+from specguard.auditing.rows import Rows
 from specguard.auditing.rules.base import About, Finding
 from specguard.auditing.rules.cameras import is_blank
+from specguard.auditing.splitter import Splitter
 from specguard.report.results import Coverage
 from specguard.report.text import escape
 from specguard.sources import Chunk

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from specguard.auditing import spots
 from specguard.auditing.results import FIRST_FEW, STRETCHES, Audit, Tally
-from specguard.auditing.rows import Splitter
 from specguard.auditing.rules.base import Finding, Stretch
+from specguard.auditing.splitter import Splitter
 from specguard.checking import rules
 from specguard.report import Path, Violation
 from specguard.sources.base import Chunk, Place, Scope, Source

@@ -17,7 +17,8 @@ from specguard.auditing.rules.base import About, Finding, Ids, SourceRule, is_ri
 from specguard.report.text import dotted
 
 _MOST_ELEMENTS, _MOST_STEPS, _LEAST_STEPS = 24, 4_000, 200
-#: By how much, in the logarithm of the residual, a neighbour must lead; and by how much where it may be the policy.
+#: By how much, in the logarithm of the residual, a neighbour's action must explain the change better. The next
+#: step's needs the larger lead where the actions look like a policy's, since those reveal the next observation.
 _LEAD, _SURE_LEAD = 0.5, 3.0
 #: Past this lead, its size says no more.
 _GREAT_LEAD = np.log(100)

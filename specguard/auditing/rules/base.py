@@ -44,7 +44,7 @@ class Stretch(NamedTuple):
 
     @classmethod
     def at(cls, rows: Rows, ids: Ids, row: int, length: int = 1) -> Stretch:
-        episode, step, number = (x.item(row) for x in rows.about)
+        episode, step, number = (x.item(row) for x in rows.places)
         return cls(None if ids is None else ids[episode], step, number, int(length))
 
 

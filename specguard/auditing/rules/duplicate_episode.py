@@ -45,7 +45,7 @@ class DuplicateEpisode(SourceRule):
         arrays = arrays or {path: x for path, x in rows.values.items() if other.isdisjoint((path, path[:1]))}
         if not any(map(is_rich, arrays.values())):
             return
-        # Real values that agree at some steps agree at all.
+        # Real values hardly agree by chance, so every eighth step and the last are enough to compare.
         lengths = np.diff(rows.starts, append=len(rows))
         counts = (lengths + 2 * _EVERY - 2) // _EVERY
         starts = np.cumsum(counts) - counts

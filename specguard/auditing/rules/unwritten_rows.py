@@ -14,7 +14,8 @@ from specguard.checking.steps import END_FLAGS
 from specguard.report import Path
 from specguard.report.text import dotted, plural
 
-#: The rows in a run that it takes among real values; and among few states, where only the source's end counts.
+#: How many zero rows in a run are a finding. Where the data has no real values, a zero row may well be a step, so
+#: the run must be long, and must end the source.
 _RUN, _LONG_RUN = 2, 50
 _MOST_RUNS = 10_000
 _BOOKKEEPING_ROLES = ("episode_id", "step_index", "timestamp", "first", *END_FLAGS)
