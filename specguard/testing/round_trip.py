@@ -23,7 +23,7 @@ __tracebackhide__ = __unittest = True
 #: Short runs are sampled after every insert, so that a fault is met at the insert that causes it.
 _SHORT_RUN, _SHORT_RUNS = 40, 6
 _LONG_RUN_SAMPLES = 60
-_KEPT = (
+_KEEPS_REFERENCE = (
     "The buffer keeps the array itself, so a later write to it changes the stored step.\n"
     "Fix: store a copy. If callers never reuse an array, pass overwrite=False."
 )
@@ -46,10 +46,10 @@ def find_failure(
         short += examples.runs(spec, min(steps, _SHORT_RUN) + 1, framework, 1, extreme=True)
         long = examples.runs(spec, steps + 1, framework, 1) if steps > _SHORT_RUN else []
         # Overwriting comes last, so that whatever fails only then is known to be caused by it.
-        trials = [(draft, False) for draft in (*short, *long)]
-        trials += [(draft, True) for draft in (short[0], *long) if overwrite]
+        runs_to_try = [(draft, False) for draft in (*short, *long)]
+        runs_to_try += [(draft, True) for draft in (short[0], *long) if overwrite]
         sampled = False
-        for draft, overwrites in trials:
+        for draft, overwrites in runs_to_try:
             buffer = make_buffer()
             run = _Run(
                 Driver(buffer, spec, insert, sample), InsertedSteps(draft, framework), spec, overwrites
@@ -62,26 +62,26 @@ def find_failure(
                 name, inserts = escape(type(buffer).__name__), plural(run.inserted, "insert")
                 return compose(report, f"after {inserts}, {name} gave back a step that never went in")
             sampled = sampled or run.sampled
-            refusal = run.refusal
-    if not sampled and refusal is not None:
-        raise refusal
+            early_error = run.early_error
+    if not sampled and early_error is not None:
+        raise early_error
     return None if sampled else f"{escape(type(buffer).__name__)} never gave back a step, so none was checked"
 
 
 class _Run:
     def __init__(self, driver: Driver, steps: InsertedSteps, spec: Spec, overwrites: bool) -> None:
-        self._driver, self._inserted, self._spec, self._overwrites = driver, steps, spec, overwrites
+        self._driver, self._steps, self._spec, self._overwrites = driver, steps, spec, overwrites
         self._checker = Checker(spec, autograd=False)
         self.inserted, self.sampled = 0, False
         #: What `sample` raised before it had ever worked.
-        self.refusal: Exception | None = None
+        self.early_error: Exception | None = None
 
     def first_fault(self) -> Report:
-        length = self._inserted.length
-        other = self._inserted.step(0)
+        length = self._steps.length
+        other = self._steps.step(0)
         every = max(1, length // _LONG_RUN_SAMPLES)
         while self.inserted < length:
-            step = self._inserted.next_step()
+            step = self._steps.next_step()
             self._driver.insert(step)
             self.inserted += 1
             for path, leaf in containers.leaves(step) if self._overwrites else ():
@@ -100,7 +100,7 @@ class _Run:
             # A buffer with a batch size of its own may refuse until it holds that many steps.
             if self.sampled or isinstance(error, ValidationError):
                 raise
-            self.refusal = error
+            self.early_error = error
             return []
         self.sampled = self.sampled or bool(records)
         return records
@@ -111,7 +111,7 @@ class _Run:
             report, layout = Report(), layout._replace(leading=())
         if not report.ok:
             return report
-        faults = self._inserted.faults(record, batched=bool(layout.leading))
+        faults = self._steps.faults(record, batched=bool(layout.leading))
         return Report(tuple(map(_as_aliasing, faults) if self._overwrites else faults))
 
     def _check_form(self, record: Any, layout: Layout) -> Report:
@@ -121,4 +121,4 @@ class _Run:
 
 def _as_aliasing(fault: Violation) -> Violation:
     problem = "values that were written to the caller's array after the insert"
-    return dataclasses.replace(fault, code="aliasing", hint=_KEPT, problem=problem)
+    return dataclasses.replace(fault, code="aliasing", hint=_KEEPS_REFERENCE, problem=problem)
