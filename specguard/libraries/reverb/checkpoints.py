@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.checking import Layout, Order
-from specguard.libraries.reverb.items import ItemReader, library
+from specguard.libraries.reverb.items import ItemReader, require_module
 from specguard.report.text import listing, quote, unknown
 from specguard.sources import conventions
 from specguard.sources.base import Chunk, Request, Source, SourceError, require
@@ -58,8 +58,8 @@ def read(folder: pathlib.Path, request: Request) -> Source | None:
     folder = found
     if not (folder / "DONE").exists():
         raise SourceError(f"the checkpoint {quote(folder.name)} was never finished: it has no DONE file")
-    schema = library("reverb.cc.schema_pb2")
-    saved = library("reverb.cc.checkpointing.checkpoint_pb2").PriorityTableCheckpoint
+    schema = require_module("reverb.cc.schema_pb2")
+    saved = require_module("reverb.cc.checkpointing.checkpoint_pb2").PriorityTableCheckpoint
     tables = {table.table_name: table for table in map(saved.FromString, _records(folder / _TABLES))}
     items = [item for table in tables.values() for item in table.deprecated_items]
     if (folder / _ITEMS).exists() or not items:
@@ -84,7 +84,7 @@ def read(folder: pathlib.Path, request: Request) -> Source | None:
         )
     signature = None
     if tables[name].HasField("signature"):
-        coder = library("tensorflow.python.saved_model.nested_structure_coder")
+        coder = require_module("tensorflow.python.saved_model.nested_structure_coder")
         signature = coder.decode_proto(tables[name].signature)
     reader = ItemReader(signature, request, skipped)
     spans = _spans(items, chunks, whole=request.leading is not None)
@@ -207,7 +207,7 @@ def _steps(
 
 
 def _decoded(proto: Any, delta: bool) -> NDArray[Any]:
-    tf = library("tensorflow")
+    tf = require_module("tensorflow")
     dtype = tf.as_dtype(proto.dtype)
     if dtype == tf.string:
         return np.asarray(tf.io.parse_tensor(proto.SerializeToString(), tf.string).numpy(), object)

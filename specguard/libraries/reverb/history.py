@@ -10,7 +10,7 @@ from specguard.arrays import describe
 from specguard.spec import Field
 
 
-def layout(column: Any) -> Field:
+def field_of(column: Any) -> Field:
     array = describe(np.zeros((), column.dtype))
     dtype = "string" if array is None or array.dtype == "object" else array.dtype
     return Field(dtype, column.shape if column.is_squeezed else (None, *column.shape[1:]))

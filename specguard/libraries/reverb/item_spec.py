@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from specguard.checking import Layout
+from specguard.checking import Form, Layout, Order
 from specguard.guarding import Guard
 from specguard.libraries.reverb.columns import SCALARS, without_empties
 from specguard.report import Path
@@ -13,9 +13,11 @@ from specguard.spec.editing import map_arrays, without_leading
 from specguard.spec.field import walk
 
 STEP = Layout(view=without_empties, scalars=SCALARS)
+#: A step on its way in, which follows the one before.
+INSERTED_STEP = STEP._replace(order=Order.LIVE, form=Form.RAGGED)
 
 
-def _less_time(root: Field) -> Field:
+def _without_time(root: Field) -> Field:
     return without_empties(map_arrays(root, lambda array: without_leading(array, 1)))
 
 
@@ -35,7 +37,7 @@ class ItemSpec:
         firsts = {field.shape[:1] for _, field in walk(root) if field.kind == "array"}
         #: Taking a shared first axis for time tells a batched step from a wrong shape.
         self.time = (
-            STEP._replace(leading=first, view=_less_time)
+            STEP._replace(leading=first, view=_without_time)
             if len(firsts) == 1 and (first := firsts.pop())
             else None
         )

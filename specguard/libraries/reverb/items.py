@@ -22,7 +22,8 @@ from specguard.spec import Field, Spec
 from specguard.spec.editing import at
 
 
-def library(module: str = "reverb") -> Any:
+def require_module(module: str) -> Any:
+    """Import a module of Reverb or TensorFlow, or say which extra to install."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # or its start-up notes bury the result
     require("tensorflow", "reverb", "Reverb data")
     return require(module, "reverb", "Reverb data")

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from specguard.guarding import Call, intercepts
+from specguard.libraries.reverb.item_spec import INSERTED_STEP
 from specguard.libraries.reverb.servers import Tables
-from specguard.libraries.reverb.writers import STEP, Writer
+from specguard.libraries.reverb.writers import Writer
 
 
 class LegacyWriter(Writer):
@@ -46,7 +47,7 @@ class LegacyWriter(Writer):
 
         if not self._checks_steps:
             return write(sequence)
-        layout = STEP._replace(leading=("time",))
+        layout = INSERTED_STEP._replace(leading=("time",))
         record, back = self._named(sequence, layout)
         return self.guard.insert(record, layout, lambda steps: write(back(steps)))
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from specguard.checking import Layout, Order
-from specguard.libraries.reverb.items import ItemReader, library
+from specguard.libraries.reverb.items import ItemReader, require_module
 from specguard.report.text import escape, listing, plural, quote, unknown
 from specguard.sources import conventions
 from specguard.sources.base import Chunk, Request, Source, SourceError
@@ -25,8 +25,8 @@ def read(location: str, request: Request) -> Source | None:
     match = _ADDRESS.fullmatch(location)
     if match is None:
         raise SourceError("a Reverb address is written reverb://HOST:PORT/TABLE")
-    _knock(match[1], request.timeout)
-    client = library().Client(match[1])
+    _require_listener(match[1], request.timeout)
+    client = require_module("reverb").Client(match[1])
     info = _table(client, match[1], match[2] or request.table, request.timeout)
     skipped: dict[str, str] = {}
     reader = ItemReader(info.signature, request, skipped)
@@ -72,11 +72,11 @@ def _coverage(info: Any, samples: int, items: int) -> str:
     return text
 
 
-def _knock(address: str, timeout: float) -> None:
+def _require_listener(address: str, timeout: float) -> None:
     """Loading TensorFlow can take longer than the time limit, so a dead server is found out before that."""
-    host, _, layout = address.rpartition(":")
+    host, _, port = address.rpartition(":")
     try:
-        socket.create_connection((host.strip("[]"), int(layout)), timeout).close()
+        socket.create_connection((host.strip("[]"), int(port)), timeout).close()
     except (OSError, OverflowError, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise SourceError(f"no Reverb server answered at {address}: {escape(reason)}") from None

@@ -44,7 +44,7 @@ class StructuredWriter(Writer):
         try:
             fields = self._declare(self._tables, data)
             result = super().append(writer, call, data)
-        except BaseException:  # a step that is turned away teaches nothing
+        except BaseException:  # learn no spec from a step that was rejected
             self.guard.expectation = before
             raise
         self._fields, self._learns = fields, None in tree.flatten(fields)
@@ -66,9 +66,8 @@ class StructuredWriter(Writer):
             field, leaf = field or known.get(index), containers.get(data, path)
             if field is None and leaf is not None and (array := describe(np.asarray(leaf))) is not None:
                 field = Field(array.dtype, array.shape, finite=index in used)
-            fields.append(
-                field and changed(field, optional=True)
-            )  # a pattern waits until its columns have data
+            # Any column may be absent: a pattern waits until its columns have data.
+            fields.append(field and changed(field, optional=True))
         nest = tree.unflatten_as(nest, fields)
         if nest != self._fields and nest is not None:
             root = map_fields(as_spec(nest).root, lambda path, field: changed(field, optional=bool(path)))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from specguard.adapting import ADAPTERS
-from specguard.checking import Engine, Form, Layout, Order
+from specguard.checking import Engine, Form, Layout
 from specguard.conversion import as_spec
 from specguard.conversion.array_specs import as_stored
 from specguard.expecting.learning import learn
@@ -15,14 +15,13 @@ from specguard.guarding import Guard
 from specguard.guarding.guard import NO_ADAPTERS, Dropped
 from specguard.libraries.reverb import history, signatures
 from specguard.libraries.reverb.columns import columns, likeliest_order, lined_up, spec_columns
-from specguard.libraries.reverb.item_spec import STEP, ItemSpec, without_spec
+from specguard.libraries.reverb.item_spec import INSERTED_STEP, STEP, ItemSpec, without_spec
 from specguard.libraries.reverb.samples import Samples
 from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import at, changed, map_arrays
 from specguard.spec.field import walk
 
-_INSERTED = STEP._replace(order=Order.LIVE, form=Form.RAGGED)
 _UNDESCRIBED = "items that neither a signature nor the spec describes"
 _MOST_CUTS = 1000
 
@@ -46,7 +45,7 @@ class Table:
             if self._has_spec:
                 self._signature = ItemSpec(self._steps, paths, _form_only(root), "its signature")
         self.samples = Samples(self._steps, spec, declared)
-        #: With neither spec nor signature: what the first lone step taught, and the first item of each cut.
+        #: With neither spec nor signature: the guard of items of one step, and the spec of each way to cut an item.
         self._lone_steps = without_spec(self._steps)
         self._learned: dict[Any, ItemSpec] = {}
 
@@ -73,7 +72,7 @@ class Table:
 
         with contextlib.suppress(Dropped):
             # A batch is split into items of their own, so there is no sequence for it to mix up.
-            return guard.insert(record, _INSERTED, checked_write, ADAPTERS)
+            return guard.insert(record, INSERTED_STEP, checked_write, ADAPTERS)
         return None
 
     @property
@@ -86,7 +85,7 @@ class Table:
         if type(data) is not dict or (own is not None and columns(data) != own.paths):
             return None
         signature = own.guard.expectation if self._has_spec and own is not None else None
-        return self._step_guard, _INSERTED, signature.engine(STEP, True, False) if signature else None
+        return self._step_guard, INSERTED_STEP, signature.engine(STEP, True, False) if signature else None
 
     @property
     def _step_guard(self) -> Guard:
@@ -117,7 +116,7 @@ class Table:
         guard.use(spec, "the first insert", opaque)
         try:
             return guard.check(data, layout)
-        except BaseException:  # a step that is turned away teaches nothing
+        except BaseException:  # learn no spec from a step that was rejected
             guard.expectation = None
             raise
 
@@ -133,7 +132,7 @@ class Table:
         cut = (*columns(item), *(column.is_squeezed for column in tree.flatten(item)))
         own = self._learned.get(cut)
         if own is None:
-            root = as_spec(tree.map_structure(history.layout, item)).root
+            root = as_spec(tree.map_structure(history.field_of, item)).root
             own = ItemSpec(self._steps, columns(item), root, "the first insert", learned=True)
 
         def write_and_learn() -> Any:

@@ -27,7 +27,7 @@ class TrajectoryWriter(Writer):
             isinstance(c, reverb.TrajectoryColumn) and len(c) and not any(r.expired for r in c)
             for c in columns
         )
-        if self._tables is None or not usable:  # Reverb has its own words for an item that is none
+        if self._tables is None or not usable:  # Reverb raises its own error for a malformed item
             return call()
 
         if not self._tables.priorities.passes(self.guard, [table], priority):

@@ -7,18 +7,17 @@ from typing import Any
 
 from specguard.adapting import ADAPTERS
 from specguard.arrays import containers
-from specguard.checking import Form, Layout, Order
+from specguard.checking import Layout
 from specguard.checking.structure import missing
 from specguard.guarding import Call, Interceptor, intercepts
 from specguard.guarding.guard import UNSPLIT
-from specguard.libraries.reverb.columns import SCALARS, likeliest_order, lined_up, without_empties
+from specguard.libraries.reverb.columns import likeliest_order, lined_up
+from specguard.libraries.reverb.item_spec import INSERTED_STEP
 from specguard.libraries.reverb.servers import Tables
 from specguard.libraries.reverb.streams import Streams, ends_episode, require_same_envs
 from specguard.report import Path, Report
 from specguard.spec import Field
 from specguard.spec.field import children
-
-STEP = Layout(view=without_empties, order=Order.LIVE, scalars=SCALARS, form=Form.RAGGED)
 
 
 class Writer(Interceptor):
@@ -45,7 +44,7 @@ class Writer(Interceptor):
     @intercepts
     def append(self, writer: Any, call: Call, data: Any) -> Any:
         if self._checks_steps and type(data) is dict and (self._streams is None or self._streams.count == 1):
-            self.expect(call, STEP, self._if_whole)
+            self.expect(call, INSERTED_STEP, self._if_whole)
         return self._append(
             writer, lambda step: call.using(data=step), data, call.keywords.get("partial_step", False)
         )
@@ -60,7 +59,7 @@ class Writer(Interceptor):
     def _append(self, writer: Any, write: Callable[[Any], Any], step: Any, partial_step: bool = False) -> Any:
         if not self._checks_steps:
             return write(step)
-        layout = STEP._replace(partial=partial_step or self._open is not None)
+        layout = INSERTED_STEP._replace(partial=partial_step or self._open is not None)
         if layout.partial and self.guard.spec is None:
             self.guard.policy.note_unchecked(
                 "no spec was given, and a part of a step is nothing to learn from"
@@ -122,7 +121,7 @@ class Writer(Interceptor):
         if not partial and self.guard.spec is not None and not self.guard.is_learned:
             absent = _unwritten(self.guard.spec._sized, (), written)
             if absent:
-                self.guard.apply_policy(Report(tuple(absent)), step, STEP)
+                self.guard.apply_policy(Report(tuple(absent)), step, INSERTED_STEP)
         return written if partial else None
 
     @intercepts

@@ -10,25 +10,24 @@ import numpy as np
 
 from specguard.adapting import ADAPTERS
 from specguard.arrays import containers, describe
-from specguard.checking import Layout, Order
+from specguard.checking import Order
 from specguard.checking.steps import LAST
 from specguard.guarding import Call, Interceptor, intercepts
 from specguard.guarding.subclass import unguarded
 from specguard.libraries.reverb import signatures
 from specguard.libraries.reverb.columns import (
-    SCALARS,
     columns,
     is_named,
     lined_up,
     misordered,
-    without_empties,
 )
+from specguard.libraries.reverb.item_spec import STEP
 from specguard.libraries.reverb.priorities import Priorities
 from specguard.libraries.reverb.streams import require_same_envs
 from specguard.libraries.tf_agents import declared
 from specguard.report import Path
 
-_STEP = Layout(view=without_empties, order=Order.LIVE, scalars=SCALARS)
+_STEP = STEP._replace(order=Order.LIVE)
 
 
 class Observer(Interceptor):
