@@ -10,6 +10,7 @@ import gc
 import traceback
 from typing import Any
 
+#: The first faults each get a search. After them, only every fault whose number is a power of two does.
 _FREE_SEARCHES = 8
 
 

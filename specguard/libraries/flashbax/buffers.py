@@ -33,7 +33,7 @@ _EMPTY = "a sample was drawn before enough was added, so it holds rows that were
 _MOST_FORMS = 64
 
 
-class _Known(NamedTuple):
+class _StateGuard(NamedTuple):
     """One buffer may serve states of several forms. Each has a guard of its own, and all count together."""
 
     guard: Guard
@@ -44,7 +44,7 @@ class _Known(NamedTuple):
 class Buffer(FieldInterceptor):
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
-        self._known: dict[Hashable, _Known] = {}
+        self._by_form: dict[Hashable, _StateGuard] = {}
         #: The write position of the state that the last insert returned.
         self._last: Callable[[], Any] = lambda: None
         self._axes = functools.lru_cache(maxsize=1)(add_axes.of_add)
@@ -78,11 +78,11 @@ class Buffer(FieldInterceptor):
     def on_init(self, init: _Function, *args: Any, **kwargs: Any) -> Any:
         state = init(*args, **kwargs)
         if not state.is_full.ndim:
-            self._know(state)
+            self._guard_for(state)
         return state
 
     def on_add(self, add: _Function, state: Any, batch: Any) -> Any:
-        if (known := self._know(state)) is None:
+        if (known := self._guard_for(state)) is None:
             return add(state, batch)
         guard, axes = known.guard, self._axes(add)
         assert axes is not None and guard.spec is not None
@@ -113,12 +113,12 @@ class Buffer(FieldInterceptor):
 
     def on_sample(self, sample: _Function, state: Any, *args: Any, **kwargs: Any) -> Any:
         result = sample(state, *args, **kwargs)
-        if (known := self._know(state)) is None:
+        if (known := self._guard_for(state)) is None:
             return result
         if type(result.experience).__name__ == "ExperiencePair" != type(state.experience).__name__:
-            return self._checked(known, result, [("first",), ("second",)], state, 2)
+            return self._check_sample(known, result, [("first",), ("second",)], state, 2)
         sizes = states.leading_sizes(result.experience, state.experience)
-        return self._checked(known, result, [()], state, math.prod(sizes[1:]))
+        return self._check_sample(known, result, [()], state, math.prod(sizes[1:]))
 
     def on_set_priorities(self, set_them: _Function, state: Any, indices: Any, priorities: Any) -> Any:
         return _checked_priorities(
@@ -131,14 +131,16 @@ class Buffer(FieldInterceptor):
     def _position(self, state: Any) -> Any:
         return state.current_index
 
-    def _holds(self, state: Any, steps: int) -> Any:
+    def _has_enough(self, state: Any, steps: int) -> Any:
         """Whether a sample of so many steps comes from rows that were written."""
         return state.is_full | (state.current_index >= steps)
 
-    def _checked(self, known: _Known, sample: Any, places: list[Path], state: Any, steps: int) -> Any:
+    def _check_sample(
+        self, known: _StateGuard, sample: Any, places: list[Path], state: Any, steps: int
+    ) -> Any:
         """`places` are those of the records in the sample's experience."""
         guard = known.guard
-        has_data = not guard.settings.values or self._holds(state, steps)
+        has_data = not guard.settings.values or self._has_enough(state, steps)
         records = [containers.get(sample.experience, place) for place in places]
         rank = len(states.leading_sizes(records[0], state.experience))
         layout = Layout(("batch", "time")[:rank], ignore=known.ignore)
@@ -159,25 +161,25 @@ class Buffer(FieldInterceptor):
             sample, {("experience", *place): b for place, a, b in changes if a is not b}
         )
 
-    def _know(self, state: Any) -> _Known | None:
-        """The guard for states like this one. None for what is no single state: flashbax has the say on that."""
+    def _guard_for(self, state: Any) -> _StateGuard | None:
+        """The guard for states like this one. None for a batch of states or another object, left unchecked."""
         if not hasattr(state, "experience") or not hasattr(state, "is_full"):
             return None
         if state.is_full.ndim:
             self.guard.policy.note_unchecked(_BATCHED)
             return None
-        if (known := self._known.get(form := states.form(state.experience))) is None:
+        if (known := self._by_form.get(form := states.form(state.experience))) is None:
             try:
                 spec, ignore = states.describe_step(state.experience)
             except ValueError:
                 self.guard.policy.note_unchecked("no spec can describe its experience")
                 return None
-            guard = self.guard.child(self.guard.policy.subject) if self._known else self.guard
+            guard = self.guard.child(self.guard.policy.subject) if self._by_form else self.guard
             given = guard.settings.spec is not None
             guard.declare(spec if given else states.without_a_spec(spec), "the example given to init()")
-            known = _Known(guard, ignore)
-            if len(self._known) < _MOST_FORMS:
-                self._known[form] = known
+            known = _StateGuard(guard, ignore)
+            if len(self._by_form) < _MOST_FORMS:
+                self._by_form[form] = known
         known.guard.method = self.guard.method
         return known
 
@@ -185,14 +187,14 @@ class Buffer(FieldInterceptor):
 class Queue(Buffer):
     def on_sample(self, sample: _Function, state: Any, *args: Any, **kwargs: Any) -> Any:
         rest, result = sample(state, *args, **kwargs)
-        if (known := self._know(state)) is not None:
-            result = self._checked(known, result, [()], state, states.size(result.experience)[1])
+        if (known := self._guard_for(state)) is not None:
+            result = self._check_sample(known, result, [()], state, states.size(result.experience)[1])
         return rest, result
 
     def _position(self, state: Any) -> Any:
         return state.write_index
 
-    def _holds(self, state: Any, steps: int) -> Any:
+    def _has_enough(self, state: Any, steps: int) -> Any:
         waiting = (state.write_index - state.read_index) % states.size(state.experience)[1]
         return state.is_full | (waiting >= steps)
 

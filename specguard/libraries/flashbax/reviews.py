@@ -1,7 +1,7 @@
 """The rules across steps, for steps that a compiled program adds.
 
 The host never sees such steps go in. But the state keeps them in order, so twice, as the buffer first fills, the
-program shows the host a corner of it.
+program shows the host the first steps of the first few envs.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ def schedule(
     # Items lie in one row, env after env.
     width = envs if axes.of_items else 1
     capacity = states.size(new.experience)[1] // max(width, 1)
-    shown, length = _corner(new.experience, envs, capacity)
+    shown, length = _size_to_show(new.experience, envs, capacity)
     order = Order.GUESSED if axes.of_items else Order.STORED_WITH_RESETS
     layout = Layout(("env", "time"), order=order, ignore=ignore)
     coverage = Checker(spec, rules.TRAJECTORY, pace=Pace.STORED).coverage(layout)
@@ -66,10 +66,8 @@ def schedule(
 
     def look(values: Any, run: Run) -> None:
         experience, start = values[0], int(values[1]) // width
-        first, last = (
-            max(start + steps - capacity, 0),
-            min(start + steps, length),
-        )  # the call may have wrapped
+        # The call may have wrapped round, and written over the first steps.
+        first, last = max(start + steps - capacity, 0), min(start + steps, length)
         if (last == length) in reviewed or last - first < _FEWEST_STEPS:
             return
         reviewed.add(last == length)
@@ -107,7 +105,7 @@ def _has_steps(x: Any) -> bool:
     return (array := describe(x)) is not None and len(array.shape or ()) >= 2
 
 
-def _corner(experience: Any, envs: int, capacity: int) -> tuple[int, int]:
+def _size_to_show(experience: Any, envs: int, capacity: int) -> tuple[int, int]:
     """How many envs, and how many steps of each, are shown."""
     import jax
 

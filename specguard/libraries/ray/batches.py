@@ -88,7 +88,7 @@ class SampleBatchBuffer(PerPolicy):
         parts = [
             self._part(buffer, policy, one, batch is not one) for policy, one in _by_policy(batch).items()
         ]
-        return _rebuilt(batch, parts, self.sampled(parts))
+        return _rebuilt(batch, parts, self.check_samples(parts))
 
     @intercepts
     def set_state(self, buffer: Any, call: Call, state: Any) -> Any:
@@ -131,7 +131,7 @@ class SampleBatchBuffer(PerPolicy):
         ordered = (inserting or stored) and not view.padded and _is_ordered(batch, buffer.storage_unit.value)
         added = (name for name in columns if name in ADDED or name.startswith(("state_in", "state_out")))
         # In lockstep, steps are taken apart and stacked again, which narrows float64.
-        restacked = not inserting and getattr(getattr(buffer, "replay_mode", None), "value", "") == "lockstep"
+        restacked = not inserting and limits.in_lockstep(buffer)
         layout = Layout(
             ("time",) if ordered else ("batch",),
             view,

@@ -56,7 +56,7 @@ class EpisodeBuffer(PerPolicy):
         result = call()
         if isinstance(result, list):
             parts = self._parts(buffer, result, sampled=True)
-            return _rebuilt(result, parts, self.sampled(parts)) or result
+            return _rebuilt(result, parts, self.check_samples(parts)) or result
         if not isinstance(result, dict):
             return result
         if not _is_multi_agent(buffer):
@@ -123,7 +123,9 @@ class EpisodeBuffer(PerPolicy):
         nested = Part(policy, Layout((), view, partial=True, form=Form.RAGGED), steps)
         for record in nested.records:
             self.guard_of(policy).check(record, nested.layout, "sample")
-        [[new]] = self.sampled([Part(policy, Layout(leading, view, partial=True, form=Form.RAGGED), [row])])
+        [[new]] = self.check_samples(
+            [Part(policy, Layout(leading, view, partial=True, form=Form.RAGGED), [row])]
+        )
         return columns if new is row else {**columns, **new}
 
 

@@ -44,7 +44,7 @@ def reads_weights(buffer: Any, batch: Any) -> bool:
 
 def batches_pass(guard: Guard, buffer: Any, call: Call, batches: Mapping[str, Any]) -> bool:
     weights = {}
-    if is_a(buffer, "PrioritizedReplayBuffer") and not _in_lockstep(buffer):
+    if is_a(buffer, "PrioritizedReplayBuffer") and not in_lockstep(buffer):
         weights = {"weight": call.keywords.get("weight")}
         if "weight" not in call.keywords:
             weights = {
@@ -57,7 +57,7 @@ def batches_pass(guard: Guard, buffer: Any, call: Call, batches: Mapping[str, An
     return capacity.check(guard, max((x.count for x in batches.values()), default=0), buffer.capacity, _FIX)
 
 
-def _in_lockstep(buffer: Any) -> bool:
+def in_lockstep(buffer: Any) -> bool:
     return getattr(getattr(buffer, "replay_mode", None), "value", "") == "lockstep"
 
 
@@ -65,7 +65,7 @@ def _has_own_kind(buffer: Any) -> bool:
     """Whether a multi-agent buffer was told what to keep each policy's steps in, which may be a reservoir."""
     config = getattr(buffer, "underlying_buffer_config", None) or {}
     kind = config.get("type", "ReplayBuffer")
-    return _in_lockstep(buffer) or any(name in getattr(kind, "__name__", str(kind)) for name in _UNLIMITED)
+    return in_lockstep(buffer) or any(name in getattr(kind, "__name__", str(kind)) for name in _UNLIMITED)
 
 
 def check_episodes(guard: Guard, buffer: Any, call: Call, episodes: list[Any]) -> None:

@@ -79,22 +79,22 @@ class PerPolicy(Interceptor):
         """Return `write` of the rows of every part, once all of them have passed."""
         merged = _merged(parts)
 
-        def leave_dropped() -> None:
+        def abandon() -> None:
             raise Dropped
 
-        def admit(done: list[list[Any]]) -> Any:
+        def check_next(done: list[list[Any]]) -> Any:
             if len(done) == len(merged):
                 return write(_shared_out(parts, merged, done))
             part = merged[len(done)]
             return self.guard_of(part.policy).insert_steps(
-                part.records, part.layout, lambda new: admit([*done, new]), leave_dropped
+                part.records, part.layout, lambda new: check_next([*done, new]), abandon
             )
 
         with contextlib.suppress(Dropped):
-            return admit([])
+            return check_next([])
         return None
 
-    def sampled(self, parts: list[Part]) -> list[list[Any]]:
+    def check_samples(self, parts: list[Part]) -> list[list[Any]]:
         merged = _merged(parts)
         new = [self.guard_of(part.policy).sample_steps(part.records, part.layout) for part in merged]
         return _shared_out(parts, merged, new)

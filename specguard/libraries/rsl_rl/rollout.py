@@ -26,7 +26,7 @@ _NOT_FULL = (
     "The other rows hold zeros, or the steps of an earlier rollout.\n"
     "Fix: add as many transitions as the storage was built for, before each update."
 )
-_COMPUTED = (
+_HOW_COMPUTED = (
     "returns and advantages are computed from the rewards, the values and the critic's value of the last observation, "
     "which no insert brings. Normalising the advantages spreads one NaN to all of them."
 )
@@ -143,4 +143,4 @@ def _first_steps(array: Any, steps: int) -> Any:
 
 def _explain(direction: str, report: Report) -> str:
     is_computed = all(fault.path[:1] in [(name,) for name in COMPUTED] for fault in report.violations)
-    return _COMPUTED if report.violations and is_computed else ""
+    return _HOW_COMPUTED if report.violations and is_computed else ""

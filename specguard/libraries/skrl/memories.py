@@ -146,7 +146,7 @@ class Memory(Interceptor):
         return None if call.args else record
 
     def _check_names(self, buffer: Any, given: Mapping[str, Any]) -> bool:
-        """skrl skips unknown names, and its agents rely on that. A slip leaves the tensor that was meant unwritten."""
+        """skrl skips unknown names, and its agents rely on that. A misspelt name leaves its tensor unwritten."""
         left_out, found = [name for name in buffer.tensors if name not in given], []
         for name in (name for name in given if name not in buffer.tensors and given[name] is not None):
             for meant in difflib.get_close_matches(name, left_out, 1, 0.85):

@@ -71,7 +71,7 @@ class Buffer(Interceptor):
             self._expect_like(buffer, call, item, layout)
             return self._insert(buffer, item, layout, write, split=not axes.reads_sequences(buffer))
 
-        return self._inverted(buffer, "add", data, add, lambda item: call.using(data=item))
+        return self._after_transforms(buffer, "add", data, add, lambda item: call.using(data=item))
 
     @intercepts
     def extend(self, buffer: Any, call: Call, data: Any) -> Any:
@@ -96,7 +96,7 @@ class Buffer(Interceptor):
             # Its zeros mean nothing and it may lack the policy's keys, but it sets the storage's dtypes.
             return self._insert(buffer, rows, layout._replace(view=unbounded, partial=True), write)
 
-        return self._inverted(buffer, "extend", data, extend, lambda rows: call.using(data=rows))
+        return self._after_transforms(buffer, "extend", data, extend, lambda rows: call.using(data=rows))
 
     # Changes to stored steps.
 
@@ -115,7 +115,7 @@ class Buffer(Interceptor):
         if _is_multi_axis(index):  # this one goes past the transforms
             return self._set_rows(buffer, index, value, write)
         set_rows = functools.partial(self._set_rows, buffer, index)
-        return self._inverted(buffer, "__setitem__", value, set_rows, write)
+        return self._after_transforms(buffer, "__setitem__", value, set_rows, write)
 
     @intercepts
     def set_at_(self, buffer: Any, call: Call, key: Any, value: Any, index: Any = slice(None)) -> Any:
@@ -228,10 +228,10 @@ class Buffer(Interceptor):
             usual = _circumstances(buffer, data)
             self.expect(call, layout, lambda own, _, new: new if _circumstances(own, new) == usual else None)
 
-    def _inverted(
+    def _after_transforms(
         self, buffer: Any, method: str, data: Any, insert: Callable[[Any, _Write], Any], write: _Write
     ) -> Any:
-        """`insert` of what will be stored, which is what the spec describes."""
+        """Apply the buffer's inverse transforms, then `insert`. The spec describes what is stored, after them."""
         self._storage(buffer)
         if not transforms.changes_inserts(buffer._transform):
             return write(data) if data is None else insert(data, write)
@@ -248,18 +248,18 @@ class Buffer(Interceptor):
         root = records.root_of(guard.spec)
         if listed and records.is_one_step(data, root, stacked=layout.form is Form.FIXED):
             return self._one_step(buffer, data, layout, write)
-        steps, leading, closed = records.opened(data, layout.leading, root, listed)
+        steps, leading, repack = records.unpack(data, layout.leading, root, listed)
         if steps and guard.is_learned and layout.form is Form.FIXED:
             specs.admit_new_keys(guard, steps[0], layout._replace(leading=leading))
         if leading == layout.leading:
             adapters = ADAPTERS if split else UNSPLIT
-            return guard.insert(steps[0], layout, lambda new: write(closed([new])), adapters, dropped=dropped)
+            return guard.insert(steps[0], layout, lambda new: write(repack([new])), adapters, dropped=dropped)
         # The members of a list or a stack follow each other if they are single steps along time, or runs.
         follow = layout.leading == ("time",) or "time" in leading
         layout = layout._replace(leading=leading, order=layout.order if follow else Order.NONE)
         if not listed and data.stack_dim and not storages.is_laid_out(buffer.storage):
             layout = layout._replace(form=Form.RAGGED)  # the storage will be such a stack too
-        return guard.insert_steps(steps, layout, lambda new: write(closed(new)), dropped)
+        return guard.insert_steps(steps, layout, lambda new: write(repack(new)), dropped)
 
     def _one_step(self, buffer: Any, fields: Any, layout: Layout, write: _Write) -> Any:
         """The fields of one step, where a list of steps belongs. TorchRL would store each field as a step."""
@@ -308,7 +308,7 @@ class Buffer(Interceptor):
 
     def _load(self, buffer: Any, saved: Iterator[storages.Part], load: Call) -> Any:
         for data, rank in saved if self.guard.spec is not None else ():
-            steps, leading, _ = records.opened(
+            steps, leading, _ = records.unpack(
                 data, records.named_axes(rank), records.root_of(self.guard.spec)
             )
             layout = self._patch_layout(buffer, leading, partial=False)

@@ -27,7 +27,7 @@ def mask_of(record: Any) -> Any:
     return None
 
 
-def hidden(record: Any, root: Field | None) -> tuple[Any, Callable[[Any], Any]]:
+def fill_in(record: Any, root: Field | None) -> tuple[Any, Callable[[Any], Any]]:
     """The record with allowed values in place of its padding, and the function that puts the zeros back."""
     mask: Any = None if root is None else mask_of(record)
     if root is None or not is_a(mask, "Tensor") or mask.is_meta or (mask.is_cpu and mask.all()):
@@ -36,7 +36,7 @@ def hidden(record: Any, root: Field | None) -> tuple[Any, Callable[[Any], Any]]:
     for path, leaf in containers.leaves(record):
         value = stand_in(at(root, path))
         if value is not None and is_a(leaf, "Tensor") and fits(leaf.shape, mask.shape, value):
-            holes[path] = padded(leaf, mask.to(leaf.device))
+            holes[path] = is_padding(leaf, mask.to(leaf.device))
             changes[path] = leaf.where(~holes[path], leaf.new_tensor(value))
 
     def restore(new: Any) -> Any:
@@ -70,6 +70,6 @@ def fits(shape: tuple[int, ...], steps: tuple[int, ...], value: Any) -> bool:
     return shape[: len(steps)] == steps and len(own) >= value.ndim and all(b in (1, a) for a, b in ends)
 
 
-def padded(array: Any, mask: Any) -> Any:
+def is_padding(array: Any, mask: Any) -> Any:
     """Which elements of a tensor or an array are padding. Anything but a zero is still judged."""
     return (array == 0) & ~mask.reshape((*mask.shape, *[1] * (array.ndim - mask.ndim)))

@@ -38,15 +38,15 @@ def root_of(spec: Spec | None) -> Field | None:
     return None if spec is None else spec._sized
 
 
-class Opened(NamedTuple):
+class Unpacked(NamedTuple):
     records: list[Any]
     #: The leading axes of each record.
     leading: Leading
     #: Gives the data in the form that it came in, from as many records.
-    closed: Callable[[list[Any]], Any]
+    repack: Callable[[list[Any]], Any]
 
 
-def opened(data: Any, leading: Leading, root: Field | None, listed: bool = False) -> Opened:
+def unpack(data: Any, leading: Leading, root: Field | None, listed: bool = False) -> Unpacked:
     """The records in `data`. `listed` says that it is a list along the first of its leading axes.
 
     A lazy stack is taken apart: its members may differ in size, and stacking them would hide a member's
@@ -62,27 +62,27 @@ def opened(data: Any, leading: Leading, root: Field | None, listed: bool = False
 
         return _members(data, data.tensordicts, (*leading[:axis], *leading[axis + 1 :]), root, stack)
     given, back = as_record(data, root)
-    record, restore = padding.hidden(given, root)
-    return Opened(
+    record, restore = padding.fill_in(given, root)
+    return Unpacked(
         [record], leading, lambda new: data if new[0] is record else rebatched(back(restore(new[0])), leading)
     )
 
 
 def _members(
     data: Any, members: list[Any], leading: Leading, root: Field | None, join: Callable[[list[Any]], Any]
-) -> Opened:
-    parts = [opened(member, leading, root) for member in members]
+) -> Unpacked:
+    parts = [unpack(member, leading, root) for member in members]
     if len({part.leading for part in parts}) > 1:  # only some of them are lazy stacks themselves
-        parts = [opened(m.contiguous() if is_tensordict(m) else m, leading, root) for m in members]
+        parts = [unpack(m.contiguous() if is_tensordict(m) else m, leading, root) for m in members]
     records = [record for part in parts for record in part.records]
 
-    def closed(new: list[Any]) -> Any:
+    def repack(new: list[Any]) -> Any:
         if all(after is before for after, before in zip(new, records, strict=True)):
             return data
         rest = iter(new)
-        return join([part.closed([next(rest) for _ in part.records]) for part in parts])
+        return join([part.repack([next(rest) for _ in part.records]) for part in parts])
 
-    return Opened(records, parts[0].leading if parts else leading, closed)
+    return Unpacked(records, parts[0].leading if parts else leading, repack)
 
 
 def rebatched(data: Any, leading: Leading) -> Any:

@@ -57,7 +57,7 @@ def check_uncollated(guard: Guard, buffer: Any, data: Any, transform: Any) -> An
 def _check_stored(
     guard: Guard, buffer: Any, data: Any, leading: Leading, partial: bool = False, listed: bool = False
 ) -> Any:
-    steps, leading, closed = records.opened(data, leading, records.root_of(guard.spec), listed)
+    steps, leading, repack = records.unpack(data, leading, records.root_of(guard.spec), listed)
     relabels = is_a(buffer, "HERReplayBuffer")
     view = views.Relabelled(records.path_of(buffer.goal_key)) if relabels else views.as_sampled
     layout = Layout(
@@ -68,14 +68,14 @@ def _check_stored(
         form=storages.form(buffer.storage),
         lists=storages.is_list(buffer.storage),
     )
-    return closed(guard.sample_steps(steps, layout))
+    return repack(guard.sample_steps(steps, layout))
 
 
 def _check_converted(guard: Guard, root: Field, data: Any, listed: bool, transform: Any) -> Any:
     guard.sample_rules.cannot_trace("its samples are transformed")
     guard.sample_rules.cannot_find_zeros("its samples are transformed")
     leading = records.named_axes(1 if listed else len(records.first_shape(data)))
-    steps, rebuilt = records.opened(data, leading, root, listed).records, transforms.rebuilt_keys(transform)
+    steps, rebuilt = records.unpack(data, leading, root, listed).records, transforms.rebuilt_keys(transform)
     found = [views.converted(step, root, rebuilt) for step in steps]
     for number, (record, layout) in enumerate(filter(None, found)):
         if number:  # the call is counted once

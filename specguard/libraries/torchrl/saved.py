@@ -67,7 +67,7 @@ def _unpadded(column: Column, mask: Column, field: Field | None) -> Column:
     def read(key: Key) -> Any:
         rows = column.read(key)
         return np.where(
-            padding.padded(rows, mask.read(key[: len(mask.shape)])), value.astype(rows.dtype), rows
+            padding.is_padding(rows, mask.read(key[: len(mask.shape)])), value.astype(rows.dtype), rows
         )
 
     return dataclasses.replace(column, read=read)

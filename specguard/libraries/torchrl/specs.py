@@ -21,7 +21,7 @@ def read(guard: Guard, storage: Any) -> None:
     found = None if guard.is_learned or (ragged and guard.spec is not None) else storages.one_row(storage)
     if found is None:
         return
-    steps, leading, _ = records.opened(found[0], records.named_axes(found[1]), records.root_of(guard.spec))
+    steps, leading, _ = records.unpack(found[0], records.named_axes(found[1]), records.root_of(guard.spec))
     try:
         spec, opaque = learning.learn(steps[0], Layout(leading, ignore=views.ADDED))
     except ValueError:  # it holds nothing that a field can describe

@@ -14,7 +14,7 @@ from specguard.arrays import containers
 from specguard.checking import Form, Layout, Order
 from specguard.libraries._classes import is_a
 from specguard.libraries.torchrl import order, padding, views
-from specguard.libraries.torchrl.records import first_shape, is_tensordict, named_axes, opened, root_of
+from specguard.libraries.torchrl.records import first_shape, is_tensordict, named_axes, root_of, unpack
 from specguard.libraries.torchrl.saved import stored_axes
 from specguard.sources import rings
 from specguard.spec import Spec
@@ -66,7 +66,7 @@ def contents(storage: Any, cursor: int | None, spec: Spec | None) -> list[tuple[
     """The records in a storage, oldest first, judged as those of its saved form are. `cursor` is its writer's."""
     parts: list[tuple[Any, Layout]] = []
     for data, layout in _in_order(storage, cursor):
-        steps, leading, _ = opened(data, layout.leading, root_of(spec))
+        steps, leading, _ = unpack(data, layout.leading, root_of(spec))
         layout = layout._replace(
             leading=leading, view=views.anywhere, ignore=views.ADDED, lists=is_list(storage)
         )
