@@ -150,9 +150,8 @@ class Discovery:
                 "it has __slots__; call specguard.guard on the class",
             )
             return None
-        forget = functools.partial(
-            self._objects.pop, key
-        )  # called with the dead reference, which `pop` takes as its default
+        # It is called with the dead reference, which `pop` takes as its default.
+        forget = functools.partial(self._objects.pop, key)
         if found is None and (
             is_called_from(GUARD_MODULES, sys._getframe()) or self._holds_buffer(buffer, candidate)
         ):

@@ -41,7 +41,10 @@ _TEXTS = {
 
 @dataclass
 class Row:
-    """What one section says, for one row of the summary. It holds built-in types only, to travel between pytest's workers."""
+    """What one section says, for one row of the summary.
+
+    It holds built-in types only, to travel between pytest's workers.
+    """
 
     name: str
     place: str = ""
