@@ -174,7 +174,8 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
         session.stop()
         seen = {
             "rows": [dataclasses.asdict(row) for row in log.close()],
-            "missing": list(map(str, session.missing())),
+            "missing": list(map(str, missing := session.missing())),
+            "found": [str(named) for named in session.named if named not in missing],
         }
         setattr(outcome.get_result(), _ROWS, seen)
 
@@ -203,7 +204,8 @@ class _Summary:
         # A suite builds its buffers on hundreds of lines, so they are listed by class.
         rows = merged([dataclasses.replace(row, place="") for _, own in tests for row in own])
         missed, rows = list(summary.near_misses(rows)), summary.buffers(rows)
-        missing = set.intersection(*(set(seen["missing"]) for _, seen in self._tests))
+        found = {name for _, seen in self._tests for name in seen["found"]}
+        missing = {name for _, seen in self._tests for name in seen["missing"]} - found
         rows += [Row(escape(name), refusal="no test imported such a class") for name in missing]
         rows.sort(key=lambda row: row.name)
         faulty = sorted(test for test, own in tests if any(map(summary.has_faults, own)))

@@ -192,3 +192,22 @@ def test_hand_written_buffers_are_found_and_only_warn(run):
 )
 def test_the_flags_make_found_buffers_raise_or_leave_them_alone(run, flag, outcomes):
     run(FOUND, f"--specguard-{flag}").assert_outcomes(**outcomes)
+
+
+def test_a_marked_class_that_no_test_imports_is_listed_whatever_the_other_tests_name(run):
+    result = run(
+        """
+        import pytest
+
+        @pytest.mark.specguard(classes=["memory.Memroy:push", "memory.Memory:push"])
+        def test_misspelt():
+            pass
+
+        @pytest.mark.specguard(classes="memory.Memory:push")
+        def test_right():
+            from memory import Memory, fill
+            fill(Memory())
+        """
+    )
+    result.stdout.fnmatch_lines(["  memory.Memroy: not guarded: no test imported such a class"])
+    result.stdout.no_fnmatch_line("*memory.Memory: not guarded*")
