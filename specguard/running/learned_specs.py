@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from specguard.spec import Field, Spec
 
 _MOST_GUARDS = 256
-#: The methods through which an env takes its actions. A buffer's spec goes before an env's.
-_OF_ENVS = ("step", "step_async")
 
 
 class LearnedSpecs:
@@ -29,7 +27,7 @@ class LearnedSpecs:
     def count_insert(self, guard: Guard) -> None:
         """Count an insert. Saving at each power of two costs little, and leaves a spec behind a crash."""
         if guard not in self._guards and len(self._guards) < _MOST_GUARDS:
-            self._guards[guard] = [len(self._guards), 0, guard.method in _OF_ENVS]
+            self._guards[guard] = [len(self._guards), 0, _is_of_env(guard)]
         if (state := self._guards.get(guard)) is not None:
             state[1] += 1
             if state[1].bit_count() == 1:
@@ -49,6 +47,13 @@ class LearnedSpecs:
                 saved = [guard.policy.subject, dumps(_as_written(guard, guard.spec)), inserts, is_env]
                 file.with_suffix(".part").write_text(json.dumps(saved), encoding="utf-8")
                 file.with_suffix(".part").replace(file)
+
+
+def _is_of_env(guard: Guard) -> bool:
+    from specguard.guarding.attachment import guarded_objects
+    from specguard.libraries._envs import EnvInterceptor
+
+    return any(each.guard is guard and isinstance(each, EnvInterceptor) for _, each in guarded_objects())
 
 
 def _as_written(guard: Guard, spec: Spec) -> Spec:
@@ -72,7 +77,7 @@ def _as_written(guard: Guard, spec: Spec) -> Spec:
 
 
 def write(folder: Path, target: str) -> str:
-    """Write the spec that the most inserts had. Returns a line for the summary."""
+    """Write the spec that the most inserts had, a buffer's before any env's. Returns a line for the summary."""
     totals: collections.Counter[tuple[bool, str, str]] = collections.Counter()
     for file in sorted(folder.glob("*.spec")):
         name, text, inserts, is_env = json.loads(file.read_text(encoding="utf-8"))

@@ -100,6 +100,12 @@ def test_a_file_that_cannot_take_the_spec_is_refused_before_the_script_runs(file
     assert (done.returncode, done.stdout) == (2, "") and message in done.stderr
 
 
+def test_a_buffer_whose_insert_is_called_step_is_not_taken_for_an_env():
+    agent = "class Agent:\n    def step(self, obs): pass\nagent = Agent()\nfor _ in range(9): agent.step(1.0)"
+    said = run(f"{BUFFER}\ntrain(3)\n{agent}", "--class", "Agent:step", "--write-spec", "step.yaml").stderr
+    assert "wrote the spec of Agent to step.yaml, and left out 1 other spec" in said
+
+
 def test_with_no_insert_no_spec_is_written():
     assert "did not write step.yaml" in run("", "--write-spec", "step.yaml").stderr
     assert not pathlib.Path("step.yaml").exists()
