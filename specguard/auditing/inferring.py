@@ -29,7 +29,8 @@ def infer_spec(
     with contextlib.ExitStack() as opened:
         source = opened.enter_context(open_source(location, request))
         if source.declared is not None:
-            return source.declared if bounds else Spec(unbounded(source.declared.root)), []
+            root = source.declared.root if bounds else unbounded(source.declared.root)
+            return Spec(root, roles=by_name(root) if roles else None), []
         if schema := specs.schema_of(source):  # its columns then nest as the schema's fields do
             source = opened.enter_context(open_source(location, dataclasses.replace(request, spec=schema)))
         usual = None if schema else specs.usual_form(source)

@@ -254,3 +254,13 @@ def test_an_empty_table_is_no_pass_but_its_signature_is_still_compared(tmp_path)
         assert Checked(tmp_path, SPEC, source).refused("signature matches, but it is empty")
         assert Checked(tmp_path, "fields: {obs: 'float64[2]'}", source).status == 1
         assert specguard.loads(command("infer", source).out).fields["obs"] == SPEC.fields["obs"]
+
+
+@pytest.mark.parametrize("options", [[], ["--bounds"]])
+def test_a_spec_that_is_inferred_from_a_signature_gets_roles_on_request(options):
+    with reverb_server.serving(reverb_server.table(signature=SIGNATURE)) as address:
+        plain, with_roles = (
+            specguard.loads(command("infer", f"reverb://{address}/table", *options, *more).out)
+            for more in ([], ["--roles"])
+        )
+    assert not plain.roles and with_roles.roles == {"observation": ("obs",), "action": ("action",)}
