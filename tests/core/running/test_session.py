@@ -9,7 +9,7 @@ import pytest
 
 import specguard
 from specguard.guarding.guard import LISTENERS
-from specguard.running import pages
+from specguard.running import log_file
 from tests.support.memories import Memory, Sharded, Slotted, fill
 from tests.support.sessions import counts, guarding
 
@@ -169,6 +169,6 @@ def test_a_guard_that_cannot_be_built_is_reported_and_breaks_nothing(cls, method
 
 def test_very_many_buffers_are_all_counted_in_bounded_room():
     with guarding(MEMORY) as rows:
-        for _ in range(pages.MOST_PAGES + 5):
+        for _ in range(log_file.MOST_SECTIONS + 5):
             fill(Memory())
-    assert counts(rows) == [("Memory", pages.MOST_PAGES - 1, 0), ("All further buffers", 6, 0)]
+    assert counts(rows) == [("Memory", log_file.MOST_SECTIONS - 1, 0), ("All further buffers", 6, 0)]
