@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specguard.auditing.profiles import Profile
-from specguard.auditing.spots import Excerpt, Spot, few
+from specguard.auditing.spots import Closeup, Spot, few
 from specguard.auditing.thumbnails import MOST_CAMERAS, Album
 from specguard.report import Path, Violation
 from specguard.report.results import Coverage
@@ -45,7 +45,7 @@ class Tally:
     is_systematic: bool = False
     #: For the page: a few of its places, and the field's values around each.
     spots: list[Spot] = field(default_factory=list)
-    excerpts: list[Excerpt] = field(default_factory=list)
+    closeups: list[Closeup] = field(default_factory=list)
 
     def merge(self, later: Tally) -> None:
         self.rows += later.rows

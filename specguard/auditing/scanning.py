@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from specguard.auditing import specs
-from specguard.auditing.excerpts import add_excerpts
+from specguard.auditing.closeups import add_closeups
 from specguard.auditing.jobs import Jobs
 from specguard.auditing.results import LEVELS, Audit
 from specguard.auditing.scanner import Scanner
@@ -68,7 +68,7 @@ def scan(
         audit.error = str(error)
     _apply_levels(audit, levels or Levels())
     if profile:
-        add_excerpts(audit, location, request)
+        add_closeups(audit, location, request)
     return audit
 
 

@@ -43,7 +43,7 @@ class Spot(NamedTuple):
 
 
 @dataclass
-class Excerpt:
+class Closeup:
     """One field around one spot: as lines, or for a camera as frames."""
 
     path: Path

@@ -5,7 +5,7 @@ from __future__ import annotations
 from specguard.checking.layout import View
 from specguard.report import Path
 from specguard.spec import Field, Spec
-from specguard.spec.editing import changed, is_empty, map_fields
+from specguard.spec.editing import changed, is_empty, map_fields, on_any_device
 from specguard.spec.model import with_root
 
 
@@ -34,5 +34,5 @@ def arrays_only(spec: Spec) -> Spec:
 
 def anywhere(spec: Spec) -> Spec:
     """Saved data lives on no device."""
-    root = map_fields(spec.root, lambda _, field: changed(field, device=None) if field.device else field)
+    root = on_any_device(spec.root)
     return spec if root is spec.root else with_root(spec, root)

@@ -72,6 +72,11 @@ def unbounded(field: Field) -> Field:
     return map_arrays(field, lambda array: changed(array, min=None, max=None, values=None))
 
 
+def on_any_device(root: Field) -> Field:
+    """For stored steps, which are on their storage's device wherever they were when they went in."""
+    return map_fields(root, lambda _, field: changed(field, device=None) if field.device else field)
+
+
 def is_empty(field: Field) -> bool:
     """Whether the field declares no array at all."""
     return field.kind != "array" and all(map(is_empty, children(field).values()))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from specguard.auditing import Audit, Tally, summary
-from specguard.auditing.spots import Excerpt
+from specguard.auditing.spots import Closeup
 from specguard.cli.html_report import cameras, charts, plots
 from specguard.cli.html_report.markup import Room, left_out, place, tag
 from specguard.report.text import dotted
@@ -25,7 +25,7 @@ def causes(audit: Audit, room: Room) -> Iterator[str]:
             yield start
             for tally in group:
                 if room.takes("findings", line := _line(tally, audit)):
-                    yield from (line, *_excerpts(tally, room))
+                    yield from (line, *_closeups(tally, room))
                 else:
                     missing += 1
             yield end
@@ -42,17 +42,17 @@ def _line(tally: Tally, audit: Audit) -> str:
     ) + (charts.strip(tally.stretches) if has_strip else "")
 
 
-def _excerpts(tally: Tally, room: Room) -> Iterator[str]:
-    figures = [_figure(excerpt, tally) for excerpt in tally.excerpts if not excerpt.frames]
+def _closeups(tally: Tally, room: Room) -> Iterator[str]:
+    figures = [_figure(closeup, tally) for closeup in tally.closeups if not closeup.frames]
     if shown := [figure for figure in figures if room.takes("plots", figure)]:
         yield f'<div class="plots">{"".join(shown)}</div>'
-    for excerpt in tally.excerpts:
-        if excerpt.frames:
-            marked = [frame.place[excerpt.axis] in excerpt.marked for frame in excerpt.frames]
-            yield cameras.row(excerpt.frames, room, room.left["frames"] // 8, marked)
+    for closeup in tally.closeups:
+        if closeup.frames:
+            marked = [frame.place[closeup.axis] in closeup.marked for frame in closeup.frames]
+            yield cameras.row(closeup.frames, room, room.left["frames"] // 8, marked)
 
 
-def _figure(excerpt: Excerpt, tally: Tally) -> str:
-    name = "" if excerpt.path == tally.violation.path else f"{dotted(excerpt.path)} at "
-    caption = tag("figcaption", name + place(excerpt.place))
-    return f"<figure>{caption}{plots.lines(excerpt)}{plots.legend(excerpt)}</figure>"
+def _figure(closeup: Closeup, tally: Tally) -> str:
+    name = "" if closeup.path == tally.violation.path else f"{dotted(closeup.path)} at "
+    caption = tag("figcaption", name + place(closeup.place))
+    return f"<figure>{caption}{plots.lines(closeup)}{plots.legend(closeup)}</figure>"

@@ -12,15 +12,10 @@ from specguard.guarding.guard import NO_ADAPTERS
 from specguard.libraries.rsl_rl import transitions
 from specguard.libraries.rsl_rl.overwriting import Overwriting
 from specguard.spec import Field
-from specguard.spec.editing import changed, map_arrays, map_fields
+from specguard.spec.editing import changed, map_arrays, on_any_device
 
 _FIELDS = ("observations", "actions", "rewards", "next_observations", "dones", "terminated")
 _SAMPLED = tuple(name for name in _FIELDS if name != "dones")
-
-
-def _stored(root: Field) -> Field:
-    """Whatever device the steps came from, they are now on the buffer's."""
-    return map_fields(root, lambda _, field: changed(field, device=None))
 
 
 def _windows(root: Field) -> Field:
@@ -28,7 +23,7 @@ def _windows(root: Field) -> Field:
     fields = {name: field for name, field in (root.fields or {}).items() if name in _SAMPLED}
     if "rewards" in fields:
         fields["rewards"] = map_arrays(fields["rewards"], lambda x: changed(x, shape=(None, *x.shape)))
-    return _stored(Field(fields=fields, extra=root.extra))
+    return on_any_device(Field(fields=fields, extra=root.extra))
 
 
 _SAMPLE = Layout(("batch",), _windows)
@@ -78,7 +73,7 @@ class Replay(Interceptor):
         try:
             self.guard.policy.comes_late = True
             return self.guard.insert(
-                record, self._layout._replace(view=_stored), lambda _: call(), NO_ADAPTERS
+                record, self._layout._replace(view=on_any_device), lambda _: call(), NO_ADAPTERS
             )
         finally:
             self.guard.policy.comes_late = False
@@ -100,4 +95,4 @@ class Replay(Interceptor):
         if buffer.num_steps:
             slots = buffer.latest_indices(buffer.num_steps)
             record = {name: getattr(buffer, name)[slots] for name in _FIELDS}
-            yield record, Layout(("time", buffer.num_envs), _stored, Order.STORED)
+            yield record, Layout(("time", buffer.num_envs), on_any_device, Order.STORED)

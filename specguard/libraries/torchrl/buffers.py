@@ -27,7 +27,7 @@ from specguard.libraries.torchrl import (
     views,
 )
 from specguard.report import Report, Violation
-from specguard.spec.editing import unbounded
+from specguard.spec.editing import on_any_device, unbounded
 
 _Write = Callable[[Any], Any]
 
@@ -312,7 +312,7 @@ class Buffer(Interceptor):
                 data, records.named_axes(rank), records.root_of(self.guard.spec)
             )
             layout = self._patch_layout(buffer, leading, partial=False)
-            layout = layout._replace(view=views.as_sampled if layout.view else views.anywhere)
+            layout = layout._replace(view=views.as_sampled if layout.view else on_any_device)
             if not all(self.guard.check(step, layout) for step in steps):
                 return None
         self.emptied()

@@ -18,6 +18,7 @@ from specguard.libraries.torchrl.records import first_shape, is_tensordict, name
 from specguard.libraries.torchrl.saved import stored_axes
 from specguard.sources import rings
 from specguard.spec import Spec
+from specguard.spec.editing import on_any_device
 
 #: Data, and the number of leading axes that it has.
 Part = tuple[Any, int]
@@ -68,7 +69,7 @@ def contents(storage: Any, cursor: int | None, spec: Spec | None) -> list[tuple[
     for data, layout in _in_order(storage, cursor):
         steps, leading, _ = unpack(data, layout.leading, root_of(spec))
         layout = layout._replace(
-            leading=leading, view=views.anywhere, ignore=views.ADDED, lists=is_list(storage)
+            leading=leading, view=on_any_device, ignore=views.ADDED, lists=is_list(storage)
         )
         parts += [(step, layout) for step in steps]
     found = order.of_rows(parts, spec, padded=bool(parts) and padding.mask_of(parts[0][0]) is not None)

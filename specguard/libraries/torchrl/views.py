@@ -10,7 +10,15 @@ from specguard.arrays import containers, describe, dtypes
 from specguard.checking import Form, Layout
 from specguard.report import Path
 from specguard.spec import Field
-from specguard.spec.editing import at, changed, map_arrays, map_fields, unbounded, without_leading
+from specguard.spec.editing import (
+    at,
+    changed,
+    map_arrays,
+    map_fields,
+    on_any_device,
+    unbounded,
+    without_leading,
+)
 from specguard.spec.field import children
 
 #: What collectors and writers add, and what comes back with a sample that is stored again.
@@ -30,13 +38,8 @@ def with_extras(root: Field) -> Field:
     )
 
 
-def anywhere(root: Field) -> Field:
-    """Stored steps are on the storage's device, wherever they were when they went in."""
-    return map_fields(root, lambda _, field: changed(field, device=None) if field.device else field)
-
-
 def as_sampled(root: Field) -> Field:
-    return with_extras(anywhere(root))
+    return with_extras(on_any_device(root))
 
 
 class Relabelled(NamedTuple):

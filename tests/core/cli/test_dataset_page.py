@@ -63,10 +63,10 @@ def as_dataset(monkeypatch):
     return serve
 
 
-def excerpts(source, spec=None, **options):
+def closeups(source, spec=None, **options):
     audit = scan(str(source), Request(spec and specguard.loads(spec), **options), profile=True)
     tallies = (*audit.violations, *audit.warnings)
-    return {own.violation.rule or own.violation.code: own.excerpts for own in tallies}
+    return {own.violation.rule or own.violation.code: own.closeups for own in tallies}
 
 
 @pytest.mark.parametrize("save", [as_file, as_folder])
@@ -88,7 +88,7 @@ def test_a_plot_has_the_faulty_element_around_the_fault(tmp_path, save, start):
     data[5]["action"][[40, 44], 1] = np.inf
     data[5]["observation"][35:65] = data[5]["observation"][35]
     data[5]["timestamp"][40:] += 1
-    found = excerpts(save(tmp_path, data))
+    found = closeups(save(tmp_path, data))
     (infinite,), (frozen,), (clock,) = (found[name] for name in ("non_finite", "frozen_field", "timestamps"))
     assert (infinite.marked, [name for name, _ in infinite.lines]) == ({start + 40, start + 44}, ["[1]"])
     assert infinite.steps.tolist() == list(range(start + 10, start + 71))
@@ -103,8 +103,8 @@ def test_a_plot_follows_one_env(tmp_path, leading):
     x[2, 10] = 999
     np.savez(tmp_path / "data.npz", x=x if leading[0] == "batch" else x.T)
     spec = "fields: {x: {dtype: float64, max: 200}}"
-    (excerpt,) = excerpts(tmp_path / "data.npz", spec, leading=leading)["bounds"]
-    assert (excerpt.lines[0][1].tolist(), excerpt.marked, excerpt.bounds) == (
+    (closeup,) = closeups(tmp_path / "data.npz", spec, leading=leading)["bounds"]
+    assert (closeup.lines[0][1].tolist(), closeup.marked, closeup.bounds) == (
         x[2, :41].tolist(),
         {10},
         (200,),
@@ -115,23 +115,23 @@ def test_a_plot_goes_on_across_chunks_and_sums_up_a_wide_field(tmp_path):
     x = np.random.default_rng(0).random((600, 4096), np.float32)
     x[256, 77] = np.nan
     np.savez(tmp_path / "data.npz", x=x)
-    (excerpt,) = excerpts(tmp_path / "data.npz")["non_finite"]
-    np.testing.assert_array_equal(dict(excerpt.lines)["greatest"], x[226:287].max(axis=1))
+    (closeup,) = closeups(tmp_path / "data.npz")["non_finite"]
+    np.testing.assert_array_equal(dict(closeup.lines)["greatest"], x[226:287].max(axis=1))
 
 
 def test_an_episode_is_found_again_where_the_sizes_of_parts_are_estimates(as_dataset):
     data = episodes(30)
     data[20]["action"][5, 0] = np.nan
-    (excerpt,) = excerpts(as_dataset(data, sizes=[7, 30, 2] * 10))["non_finite"]
-    assert excerpt.place == {"episode": 20, "step": 5}
+    (closeup,) = closeups(as_dataset(data, sizes=[7, 30, 2] * 10))["non_finite"]
+    assert closeup.place == {"episode": 20, "step": 5}
 
 
 def test_a_source_that_is_gone_before_the_second_reading_gets_its_page_without_plots(tmp_path, monkeypatch):
     data = episodes(3)
     data[1]["action"][5, 0] = np.nan
     file = as_file(tmp_path, data)
-    read_again = scanning.add_excerpts
-    monkeypatch.setattr(scanning, "add_excerpts", lambda *arguments: (file.unlink(), read_again(*arguments)))
+    read_again = scanning.add_closeups
+    monkeypatch.setattr(scanning, "add_closeups", lambda *arguments: (file.unlink(), read_again(*arguments)))
     audit = scan(str(file), Request(), profile=True)
     page = html_report.render(None, [audit])
     assert (audit.error, audit.bad_episodes, "<figure>" in page) == (None, [1], False)
@@ -180,7 +180,7 @@ def test_shares_that_were_pickled_give_what_one_share_gives(as_dataset, monkeypa
         ranges = audit.profiles["action",].ranges
         return (
             [(own.place, own.pixels.tolist()) for own in audit.albums["top",].frames],
-            [own.place for own in audit.violations[0].excerpts],
+            [own.place for own in audit.violations[0].closeups],
             [own.round(9).tolist() for own in (ranges.low, ranges.high, ranges.mean, ranges.finite)],
         )
 
@@ -198,7 +198,7 @@ def test_shares_that_were_pickled_give_what_one_share_gives(as_dataset, monkeypa
 def test_nothing_is_gathered_with_no_page(tmp_path):
     np.savez(tmp_path / "data.npz", camera=np.ones((9, 8, 8, 3), np.uint8), x=np.full(9, np.nan))
     audit = scan(str(tmp_path / "data.npz"), Request())
-    assert (audit.profiles, audit.albums, audit.violations[0].excerpts) == ({}, {}, [])
+    assert (audit.profiles, audit.albums, audit.violations[0].closeups) == ({}, {}, [])
 
 
 @pytest.mark.parametrize("values", [[np.nan] * 3, [-1.7e308, np.inf, 1.7e308], [0, np.nan, 5e-324]])

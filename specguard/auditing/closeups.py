@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from specguard.auditing.byte_order import made_native
 from specguard.auditing.profiles import element_name
 from specguard.auditing.results import OF_VALUES, Audit, Tally
-from specguard.auditing.spots import CONTEXT, MOST_SPOTS, Excerpt, Spot
+from specguard.auditing.spots import CONTEXT, MOST_SPOTS, Closeup, Spot
 from specguard.auditing.thumbnails import FRAMES, Thumbnail, is_picture, thumbnail
 from specguard.checking.limits import Limits, limits_of
 from specguard.checking.structure import Leaf, Walk
@@ -33,8 +33,8 @@ _WIDEST = 512
 _MOST_PARTS = 5
 
 
-def add_excerpts(audit: Audit, location: str, request: Request) -> None:
-    """Fill in `Tally.excerpts`. A live table is not read twice. If reading fails, the rest go without."""
+def add_closeups(audit: Audit, location: str, request: Request) -> None:
+    """Fill in `Tally.closeups`. A live table is not read twice. If reading fails, the rest go without."""
     tallies = [
         tally
         for tally in (*audit.violations, *audit.warnings)
@@ -53,8 +53,8 @@ def add_excerpts(audit: Audit, location: str, request: Request) -> None:
             for part in _parts(windows, source, audit):
                 _fill(windows, source, explaining(datasets.chunks(source.dataset, source.spec, [part])))
     for window in windows:
-        if excerpt := window.excerpt():
-            window.tally.excerpts.append(excerpt)
+        if closeup := window.closeup():
+            window.tally.closeups.append(closeup)
 
 
 def _parts(windows: list[_Window], source: Source, audit: Audit) -> Iterator[int]:
@@ -169,11 +169,11 @@ class _Window:
                     place: Place = {"episode": frames.episode, "step": int(frames.steps[at])}
                     self._frames.append((int(offsets[at]), Thumbnail(place, thumbnail(frames.pixels[at]))))
 
-    def excerpt(self) -> Excerpt | None:
+    def closeup(self) -> Closeup | None:
         with np.errstate(all="ignore"):
             return self._of_frames() if self._frames else self._of_lines()
 
-    def _of_frames(self) -> Excerpt:
+    def _of_frames(self) -> Closeup:
         place = min(self._frames, key=lambda pair: abs(pair[0]))[1].place
         frames = [(offset, own) for offset, own in self._frames if self._goes_with(own.place, place)]
         marked = (
@@ -182,9 +182,9 @@ class _Window:
             if 0 <= offset < self.spot.length or own.place in self.tally.first
         )
         pictures = [own for _, own in frames]
-        return Excerpt(self._path, self._named(place), self._axis, marked=frozenset(marked), frames=pictures)
+        return Closeup(self._path, self._named(place), self._axis, marked=frozenset(marked), frames=pictures)
 
-    def _of_lines(self) -> Excerpt | None:
+    def _of_lines(self) -> Closeup | None:
         place = next((place for offset, place, _, _ in self._steps if not offset), None)
         if place is None:
             return None
@@ -207,7 +207,7 @@ class _Window:
             # A small jump would hide in a rising line.
             gaps = np.where(starts, np.nan, np.diff(values[:, 0], prepend=np.nan))
             lines = [("change from the step before", gaps)]
-        return Excerpt(
+        return Closeup(
             self._path,
             self._named(place),
             self._axis,
