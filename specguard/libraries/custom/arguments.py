@@ -119,9 +119,7 @@ class Binding:
         }
         record, names = {**given, **defaults}, list(given)[: len(call.args)]
         keywords = [key for key in call.keywords if key in given]
-        parts = {
-            key: Argument(place) for key, place in zip(given, [*range(len(names)), *keywords], strict=True)
-        }
+        parts = {name: Argument(at) for at, name in enumerate(names)} | {x: Argument(x) for x in keywords}
         read = FromArguments(len(names), frozenset(keywords), parts, defaults)
         # An argument that the method requires cannot be dropped.
         closed = root is not None and root.extra == "forbid"

@@ -153,3 +153,14 @@ def test_samples_that_are_cast_and_reshaped_take_few_calls_and_nan_still_shows(s
     with pytest.raises(ValidationError, match="non_finite"):
         memory.sample(spoil)
     assert (stats(memory).samples, stats(memory).rejected) == (9, 1)
+
+
+def test_a_keyword_may_have_the_name_of_a_starred_value():
+    class Annotated(list):
+        def push(self, *args, **notes):
+            self.append((Step(*args), notes))
+
+    memory, walk = guard(Annotated(), insert="push"), np.random.default_rng(0).random((10, 3))
+    for t in range(9):
+        memory.push(walk[t], 0.5, walk[t + 1], False, reward=2.0)
+    assert len(memory) == stats(memory).inserts == 9
