@@ -308,9 +308,7 @@ class Storage:
         if watched:
             self._columns = columns(buffer)  # some buffers allocate at their first insert
             after, moved = read_rows(self._columns, rows), read_counters(buffer)
-            written = {
-                at for at, row in after.items() if not np.array_equal(before.get(at, 0 * row), row, True)
-            }
+            written = {at for at, row in after.items() if _is_written(before.get(at), row)}
             # A lost value may leave its row as it was, and then only the counter shows which row that is.
             used = {row for _, row in written} or {
                 n for name, n in counters.items() if moved.get(name) == n + 1
@@ -385,6 +383,13 @@ class Storage:
         if harm is not None:
             del self._homes[path], self.at_risk[path]
         return None
+
+
+def _is_written(before: NDArray[Any] | None, row: NDArray[Any]) -> bool:
+    """`before` is None for an array that the write has allocated, with zeros or NaN in its unused rows."""
+    if before is None:
+        return bool(((row != 0) & ~np.isnan(row)).any())
+    return not np.array_equal(before, row, equal_nan=True)
 
 
 def _is_all_nan(row: NDArray[Any]) -> bool:

@@ -229,3 +229,11 @@ def test_casting_a_sample_does_not_hide_that_the_storage_has_cut_its_values():
     with pytest.raises(ValidationError) as caught:
         guard(Cut, Spec({"value": "float32"}), sample="sample")().sample()
     assert "adapter" not in str(caught.value)
+
+
+def test_watching_a_row_that_holds_infinity_gives_no_warning_of_numpys():
+    ring = guard(Looped, insert="push", ignore="infinity")("f", (2,))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        ring.push(np.array([0.5, -np.inf], "f"))
+    assert stats(ring).inserts == 1
