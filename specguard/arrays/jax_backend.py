@@ -8,7 +8,8 @@ import jax
 from numpy.typing import NDArray
 
 from specguard.arrays import dtypes
-from specguard.arrays.base import Array, Backend, Tracing
+from specguard.arrays.base import Array, Backend
+from specguard.arrays.callbacks import Tracing
 from specguard.arrays.jax_tracing import TRACING
 from specguard.arrays.numpy_backend import NUMPY
 from specguard.arrays.tracing import UNDER_JAX

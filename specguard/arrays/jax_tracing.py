@@ -15,7 +15,7 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 
 from specguard.arrays import containers
-from specguard.arrays.base import Judge, Run, Tracing
+from specguard.arrays.callbacks import Judge, Run, Tracing
 from specguard.arrays.numpy_backend import Fetched
 from specguard.report import Path
 from specguard.report.errors import calling_line

@@ -9,7 +9,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from specguard.arrays import tf_graph
-from specguard.arrays.base import Array, Backend, Judge, Run, Shape, Tracing
+from specguard.arrays.base import Array, Backend, Shape
+from specguard.arrays.callbacks import Judge, Run, Tracing
 from specguard.arrays.numpy_backend import NUMPY
 from specguard.arrays.tf_graph import IN_GRAPH, UNDER_XLA, under_xla
 

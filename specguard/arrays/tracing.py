@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from specguard.arrays import containers, tf_graph
-from specguard.arrays.base import Tracing
+from specguard.arrays.callbacks import Tracing
 from specguard.arrays.recognition import backend_of
 
 UNDER_JAX = "values under a JAX transform"

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from specguard.arrays import containers, describe, dtypes
-from specguard.arrays.base import Tracing
+from specguard.arrays.callbacks import Tracing
 from specguard.checking.engine import Engine
 from specguard.checking.levels import Levels
 from specguard.checking.limits import Limits, limits_of

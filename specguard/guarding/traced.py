@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from specguard.adapting import Mended
 from specguard.arrays import containers, describe, dtypes, tracing
-from specguard.arrays.base import Run, Tracing
+from specguard.arrays.callbacks import Run, Tracing
 from specguard.checking import Layout, Order, screen
 from specguard.expecting import Expectation
 from specguard.expecting.unlisted import is_info

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from specguard.arrays import containers, describe
-from specguard.arrays.base import Run, Tracing
+from specguard.arrays.callbacks import Run, Tracing
 from specguard.checking import Checker, Layout, Order, Pace, rules, screen
 from specguard.checking.rules.base import TOO_FEW_STEPS
 from specguard.guarding import Guard, traced
