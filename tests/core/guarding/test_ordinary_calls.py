@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from specguard import Spec, SpecWarning, ValidationError, guard, stats
-from specguard.checking import fast
+from specguard.checking import codegen
 from tests.support.calls import ROLES, assert_ordinary_steps_take_a_handful, own_calls
 
 FIELDS = {"obs": "float32[3]", "reward": "float32", "next_obs": "float32[3]", "done": "bool"}
@@ -67,12 +67,12 @@ def test_no_name_of_the_users_enters_generated_source(monkeypatch):
         sources.append(source)
         return compile(source, *rest)
 
-    for module in ("checking.fast", "guarding.wrappers"):
+    for module in ("checking.codegen", "guarding.wrappers"):
         monkeypatch.setattr(
             importlib.import_module(f"specguard.{module}"), "compile", compile_and_keep, raising=False
         )
 
-    fast._compiled.cache_clear()  # an earlier test may have asked for the same code
+    codegen._compiled.cache_clear()  # an earlier test may have asked for the same code
 
     class Secret(list):
         def secret_push(self, secret_obs, secret_next, secret_done="secret"):
