@@ -73,9 +73,8 @@ class Eventful:
             if changed.tobytes() != ended.tobytes() and not np.isin(changed, ended).all():
                 return False
             given, promised = step.rows(at, ended), last.rows(later, ended)
-            parted |= ((given != promised) & (given == given)).any(
-                1
-            )  # zero has two signs, and NaN many forms
+            # Equal numbers may differ in their bytes: zero has two signs, and NaN many forms.
+            parted |= ((given != promised) & (given == given)).any(1)
         return bool(len(ended)) and 0 not in parted.tobytes()
 
     def _changed(self, now: Any, before: Any) -> NDArray[np.intp]:

@@ -28,7 +28,8 @@ class Order(enum.IntEnum):
     LIVE = enum.auto()
     #: Stored rows. A single break may be a reset or a ring buffer's wrap point, and gets a warning.
     STORED = enum.auto()
-    #: Stored rows of a library that itself resets envs in mid-episode. A single break means nothing.
+    #: Rows in which episodes may rightly break off, so that a single break means nothing: a library has reset its
+    #: envs in mid-episode or, in a review of inserts, each call has brought a run of steps of its own.
     STORED_WITH_RESETS = enum.auto()
     #: Stored rows that may just as well be shuffled, or come from several envs in turn.
     GUESSED = enum.auto()

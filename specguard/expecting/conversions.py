@@ -30,11 +30,9 @@ class Conversions:
         self._samples += 1
         if self._samples > _MOST_SAMPLES:
             return
-        # An engine builds its fast path once it has passed a few records.
-        if (
-            any(plan.engine.check(record).ok for plan in self.plans(layout))
-            or len(self._plans) >= _MOST_FORMS
-        ):
+        # Checking is also what makes an engine write its fast path, after a few clean records.
+        is_known = any(plan.engine.check(record).ok for plan in self.plans(layout))
+        if is_known or len(self._plans) >= _MOST_FORMS:
             return
         own = Layout(layout.leading, autograd=False)
         try:

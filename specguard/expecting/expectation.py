@@ -137,14 +137,10 @@ class Expectation:
         changes = [change for result in results for change in result.changes]
         reports, split = [result.report for result in results], any(result.split for result in results)
         if not inserting:
-            # `OK` itself is the engine's word, and any other empty report one whose differences were all excused.
+            # The engine gives the object `OK`. An empty report that is another object had differences, all excused.
             is_excused = len(reports) == 1 and reports[0] is not OK and reports[0] == Report()
-            if (
-                is_excused
-                and self.learned is not None
-                and layout.form is Form.CONVERTED
-                and not layout.partial
-            ):
+            may_convert = self.learned is not None and layout.form is Form.CONVERTED and not layout.partial
+            if is_excused and may_convert:
                 self._conversions.learn(records[0], layout)
             return Assessment(rows, split, list(dict.fromkeys(changes)), reports)
         numbers = [(row,) if split else streams for row in range(len(rows))]

@@ -33,8 +33,10 @@ LISTENERS: list[Callable[[Guard, str, Any], None]] = []
 UNSPLIT, NO_ADAPTERS = ADAPTERS - {"split"}, frozenset[str]()
 #: What `insert_ordinary` returns for a record that needs the full check.
 DECLINED = object()
-#: Ordinary calls are fused when this many have gone without. All but the first are for calls that change their form.
-_FUSE_AT, _MOST_SHORTCUTS = frozenset({2, 32, 1024, 32_768}), 16
+#: A fused function is written at the 2nd ordinary call. Later calls that miss it, because they have another form, go
+#: on counting, and it is written anew at each of the other counts.
+_FUSE_AT = frozenset({2, 32, 1024, 32_768})
+_MOST_SHORTCUTS = 16
 _Names = frozenset[str]
 _Streams = Sequence[int] | None
 _Result = Callable[[], Any]
@@ -61,14 +63,17 @@ class Guard:
         #: None until a spec is given, declared or learned.
         self.expectation: Expectation | None = None
         self._buffer: weakref.ref[Any] | None = None
+        #: What the counters' coverage was last worked out from.
         self._covered: tuple[Expectation, Layout, object] | None = None
         #: What the layout's `review` has deferred during the current check.
         self._reviewed_later: list[Later[Report]] = []
-        #: For one layout, the function that deals with an ordinary sample; and the ordinary samples that went without.
+        #: A layout, and the fused function for its ordinary samples.
         self._fused_sample: tuple[Layout | None, Any] = None, None
+        #: The ordinary samples that no fused function has taken.
         self._unfused_samples = 0
         #: The shortcuts that can be fused, which are kept so that they are fused only once.
         self._shortcuts: dict[Hashable, Shortcut] = {}
+        #: With `values=N`, the calls so far, of which every Nth has its values read.
         self._turns = {"insert": itertools.count(), "sample": itertools.count()}
         if settings.spec is not None:
             self.use(settings.spec, label(settings.spec))
@@ -136,6 +141,7 @@ class Guard:
             self.expectation.inserts.forget()
 
     def shortcut(self, layout: Layout, read: Callable[..., Any] | None, streams: _Streams) -> Shortcut | None:
+        """None if every insert needs the full check: no spec is known, arrays are copied, or `values=N`."""
         expectation = self.expectation
         if expectation is None or expectation.copies or self.settings.values > 1:
             return None

@@ -79,6 +79,7 @@ class Shortcut:
         #: Takes the buffer, the call and its bound arguments. Gives the record, or None if the call is not alike.
         self.read = read
         self.guard, self.expectation, self.plan, self.streams = guard, expectation, plan, streams
-        #: The whole insert as one function, once there is one; and the ordinary inserts that went without it.
+        #: The whole insert as one function, once there is one.
         self.fused: Fused | None = None
+        #: The ordinary inserts that no fused function has taken.
         self.uses = 0

@@ -145,9 +145,8 @@ def _goes_unchecked(buffer: Any, interceptor: Interceptor) -> bool:
             return True
     if interceptor.building:
         return not (interceptor.early or interceptor.ready)
-    if (
-        settings_of(type(buffer)) is None
-    ):  # the guard was taken off, and the program still holds a bound method
+    # The guard may have been taken off while the program still holds a bound method.
+    if settings_of(type(buffer)) is None:
         return True
     prepare(buffer, interceptor)
     return False

@@ -174,9 +174,8 @@ class Excerpt:
     def linked(self) -> Mask:
         """Whether each step came straight after the one before, as far as is known."""
         linked = self.column("linked").copy()
-        if (
-            self.has_next and self.cut.ordered
-        ):  # a run goes on across a gap, as when a rollout buffer is emptied
+        # A run goes on across a gap, as when a rollout buffer is emptied.
+        if self.has_next and self.cut.ordered:
             linked |= self.observation == previous(self.next_observation)
         if self.observation is not None:
             present = self.column("present", self._sides["observation"][0])

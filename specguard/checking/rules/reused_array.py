@@ -136,9 +136,8 @@ class ReusedArray(Rule):
         for path in self.kept:
             value, example = code.value(path), code.nodes.get(path, ("", None))[1]
             is_small = type(example) is np.ndarray and 0 < example.nbytes <= memory.SMALL_BYTES
-            if (
-                value and is_small and code.has_fixed_shape(path)
-            ):  # `marks`, written out for the commonest case
+            if value and is_small and code.has_fixed_shape(path):
+                # `memory.marks`, written out for the commonest case.
                 own = f"id({value}), hash({code.bytes_of(value)}), {code.constant(weakref.ref)}({value})"
                 is_plain = f"{value}.base is None" + f" and {value}.flags.c_contiguous" * (example.ndim > 1)
                 code.lines += [

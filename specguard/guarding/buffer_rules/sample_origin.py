@@ -189,9 +189,8 @@ class SampleOrigin:
         if not strange.any():
             return strange
         values, count, found = steps[strange], int(strange.sum()), int(known.sum())
-        if (
-            found and values.shape[-1] > 1 and (values == values.flat[0]).all()
-        ):  # what the storage was filled with
+        # A row of one repeated number is what the storage was filled with.
+        if found and values.shape[-1] > 1 and (values == values.flat[0]).all():
             return strange & ~known.any(0)  # at the end of a window, that is padding
         if self._found >= _TRUSTED_AFTER and (
             count + found < _FEWEST_ROWS or found >= _MOST * (count + found)

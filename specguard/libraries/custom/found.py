@@ -183,9 +183,8 @@ class FoundBuffer:
             self._fail(error)
 
     def emptied(self) -> None:
-        if (
-            get_ident() not in self._inside
-        ):  # an insert that calls its own `reset` is in the middle of a stream
+        # An insert that calls its own `reset` is in the middle of a stream.
+        if get_ident() not in self._inside:
             for method in list(self._methods.values()):
                 method.interceptor.guard.forget()
 

@@ -129,9 +129,8 @@ def insert(binder: Binder, leading: Leading, self: Custom, buffer: Any, call: Ca
         guard.settings.spec is None,
     )
     if not binding.fits:
-        result = (
-            binding.call()
-        )  # which raises its own TypeError, unless a decorator has changed its parameters
+        # The method raises its own TypeError, unless a decorator has changed its parameters.
+        result = binding.call()
         guard.policy.note_unchecked(f"the arguments do not fit the signature of {escape(call.name)}")
         return result
     limits = self.limits[call.name]

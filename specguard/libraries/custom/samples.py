@@ -42,9 +42,8 @@ def checked(guard: Guard, result: Any, leading: Any) -> Any:
     root = None if guard.spec is None else guard.spec._sized
     if result is None or root is None:
         return result if result is None else guard.sample(result, _STEP)
-    if (
-        type(result) is tuple and root.fields and _are_all_numbers(result)
-    ):  # the commonest form, at least cost
+    # The commonest form comes first: an array for each field.
+    if type(result) is tuple and root.fields and _are_all_numbers(result):
         record, back = steps.as_record(result, root)
         return back(guard.sample(record, _batch_layout(leading)))
     if isinstance(result, types.GeneratorType):

@@ -206,9 +206,8 @@ class Storage:
             return None
         if column is None and found and only_dtype and self._namesake_holds(path, values):
             return "note", [replace(fault, hint=_KEPT) for fault in found]
-        if (
-            home is None or column is None
-        ):  # the method changes it on the way, and its arrays may well convert it
+        if home is None or column is None:
+            # The method changes the value before it stores it, and its arrays may well convert it.
             return (
                 ("warning", found) if only_dtype and values.ndim and is_preallocated(self._columns) else None
             )

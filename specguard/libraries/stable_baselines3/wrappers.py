@@ -43,11 +43,8 @@ def _has_made(env: Any, obs: Any, buffer: Any) -> bool:
         most = min(env.clip_obs, seen**0.5) if env.training else env.clip_obs
         fits = obs is None or all(np.abs(containers.get(obs, path)).max() <= most for path in parts)
         return bool(alike and fits and len(env.old_reward) and seen >= buffer.size() * buffer.n_envs)
-    except (
-        AttributeError,
-        TypeError,
-        ValueError,
-    ):  # it normalises no observations, or these are of another form
+    except (AttributeError, TypeError, ValueError):
+        # It normalises no observations, or these are of another form.
         return False
 
 
