@@ -67,7 +67,9 @@ class Writer(ArrayWriter):
             self.require(self.same_type(value, name))
             self._keyed(field, value, name, path)
 
-    def parts(self, root: Field, example: Mapping[str, Any], variables: Mapping[str, str]) -> None:
+    def node_from_variables(
+        self, root: Field, example: Mapping[str, Any], variables: Mapping[str, str]
+    ) -> None:
         """`node`, for a record that always has the example's keys, and a variable for each."""
         if root.fields is None or root.each is not None:
             raise Unsupported

@@ -22,7 +22,7 @@ _NUMBERS = {"b": ("?", "?"), "i": ("q", "i8"), "u": ("Q", "u8"), "f": ("d", "f8"
 _PYTHON_KINDS = {bool: "b", int: "i", float: "f"}
 
 
-class Form:
+class RowFormat:
     """How to read such rows."""
 
     def __init__(self, fields: Sequence[tuple[np.dtype[Any], tuple[int, ...]] | None]) -> None:
@@ -39,7 +39,7 @@ class Packed(NamedTuple):
     row: str
     #: For records with a time axis, the source of the test that this one has a single step. Others are not packed.
     is_one_step: str | None
-    form: Form
+    form: RowFormat
 
 
 def write(code: QuickTest, cut: Cut) -> Packed | None:
@@ -60,7 +60,7 @@ def write(code: QuickTest, cut: Cut) -> Packed | None:
     else:
         row = f"{code.constant(struct.Struct('=' + ''.join(codes)).pack)}({', '.join(values)})"
     is_one_step = None if cut.time is None else " and ".join(f"len({part[3]}) == 1" for part in parts if part)
-    return Packed(row, is_one_step, Form([part and part[2] for part in parts]))
+    return Packed(row, is_one_step, RowFormat([part and part[2] for part in parts]))
 
 
 def _write_one(code: QuickTest, cut: Cut, path: Path, shape: tuple[int, ...]) -> Any:

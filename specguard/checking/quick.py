@@ -52,7 +52,7 @@ class QuickTest(fast.Writer):
         if variables is None:
             self.node(self.root, self.example, "record", ())
         else:
-            self.parts(self.root, self.example, variables)
+            self.node_from_variables(self.root, self.example, variables)
         if self.leaves_values_unread:
             raise fast.Unsupported
 

@@ -19,7 +19,7 @@ from specguard.libraries.custom import fullness, priorities
 _Read = Callable[[Any, Call], Any]
 
 
-class Limits:
+class InsertLimits:
     """For one insert method of one buffer."""
 
     def __init__(self, buffer: Any, name: str) -> None:

@@ -20,7 +20,7 @@ from specguard.guarding.shortcuts import FromArguments
 from specguard.guarding.subclass import is_method
 from specguard.libraries.custom import contents, fullness, priorities, samples
 from specguard.libraries.custom.arguments import Binder, Binding
-from specguard.libraries.custom.limits import Limits
+from specguard.libraries.custom.limits import InsertLimits
 from specguard.libraries.custom.storage import Storage
 from specguard.report import OK, Path, Report, Violation
 from specguard.report.text import escape, unknown
@@ -33,14 +33,15 @@ class Custom(Interceptor):
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
         self._routes: dict[str, tuple[Layout, Storage]] = {}
-        self._watches_arrays = False
+        #: Whether any insert method has been called.
+        self._has_begun = False
         #: Whether it may read an iterator of steps, and hand the method a list.
         self.drains = True
         #: Whether a step of all envs is known to go into one row of each array.
         self.fills_one_row = False
         #: Keys of an insert that are not checked.
         self.ignored: frozenset[Path] = frozenset()
-        self.limits: dict[str, Limits] = {}
+        self.limits: dict[str, InsertLimits] = {}
         if guard.settings.spec is not None:
             guard.policy.explain = _explain
 
@@ -66,8 +67,8 @@ class Custom(Interceptor):
 
     def route(self, buffer: Any, name: str, binder: Binder, leading: Leading) -> tuple[Layout, Storage]:
         """The layout of an insert method, and what is known of the arrays that it writes to."""
-        if not self._watches_arrays:
-            self._watches_arrays = True
+        if not self._has_begun:
+            self._has_begun = True
             self.guard.may_keep_references(buffer)
             self.watch_samples(buffer, fullness.is_filled)
         elif self.guard.counters.total("insert") == 1 and fullness.only_appends(buffer):
@@ -76,7 +77,7 @@ class Custom(Interceptor):
             batched = bool(leading) and not self.fills_one_row
             learns, alone = self.guard.settings.spec is None, len(self.guard.settings.insert) <= 1
             storage = Storage(binder.assignments, learns, batched, alone, self.guard.check_on_device)
-            self.limits[name] = Limits(buffer, name)
+            self.limits[name] = InsertLimits(buffer, name)
             # Rows that are not named "time" may be steps of one env or one step of many.
             ordered = "time" in leading or all(isinstance(dim, int) or dim == "env" for dim in leading)
             review = storage.review if self.guard.settings.values else None

@@ -99,12 +99,12 @@ class Buffer(Interceptor):
             self._storings[layout] = Storing(root, self.spaces.envs, self.spaces.narrowed)
         return layout
 
-    def read(self, *step: Any) -> dict[str, Any]:
+    def record_of(self, *step: Any) -> dict[str, Any]:
         """The record of the arguments of `add`."""
         pairs = zip(self.converters.items(), step, strict=True)
         return {name: convert(value) if convert else value for (name, convert), value in pairs}
 
-    def expect_more(self, call: Call, layout: Layout) -> None:
+    def expect_same_call(self, call: Call, layout: Layout) -> None:
         """Let later calls of `add` that are like this one take a shortcut."""
         if not self._takes_more:
             places = {name: at if at < len(call.args) else word for name, (at, word) in call.places.items()}

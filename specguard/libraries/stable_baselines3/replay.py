@@ -98,11 +98,11 @@ class Replay(Buffer):
         return self.layout(("batch",), views, {}, inserting=False)
 
     def find_converters(self) -> Converters:
-        observation = self.spaces.without_columns if self.spaces.discrete_parts else None
+        observation = self.spaces.squeeze_observation if self.spaces.discrete_parts else None
         return {
             "obs": observation,
             "next_obs": observation,
-            "action": self.spaces.without_column if self.spaces.discrete_action else None,
+            "action": self.spaces.squeeze_action if self.spaces.discrete_action else None,
             "reward": as_stored_reward,
             "done": as_array,
         }
@@ -111,8 +111,8 @@ class Replay(Buffer):
     def add(
         self, buffer: Any, call: Call, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any
     ) -> Any:
-        self.expect_more(call, self._step)  # a last step has wider bounds
-        record = self.as_stored(self.read(obs, next_obs, action, reward, done), self._step)
+        self.expect_same_call(call, self._step)  # a last step has wider bounds
+        record = self.as_stored(self.record_of(obs, next_obs, action, reward, done), self._step)
         last = (
             type(record["done"]) is np.ndarray
             and record["done"].ndim == 1

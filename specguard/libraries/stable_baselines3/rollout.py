@@ -99,8 +99,8 @@ class Rollout(Buffer):
     def find_converters(self) -> Converters:
         spaces = self.spaces
         return {
-            "obs": spaces.without_columns if spaces.discrete_parts else None,
-            "action": spaces.without_column if spaces.discrete_action else None,
+            "obs": spaces.squeeze_observation if spaces.discrete_parts else None,
+            "action": spaces.squeeze_action if spaces.discrete_action else None,
             "reward": as_stored_reward,
             "episode_start": as_array,
             "value": functools.partial(_shaped, spaces.column),
@@ -119,13 +119,13 @@ class Rollout(Buffer):
         value: Any,
         log_prob: Any,
     ) -> Any:
-        record = self.read(obs, action, reward, episode_start, value, log_prob)
+        record = self.record_of(obs, action, reward, episode_start, value, log_prob)
         record = self.as_stored(record, self.layouts[self._normalised])
         self._fed = True
         unknown = self.feeder is None or self.feeder() is None
         if unknown and not self.guard.accepts(record, self.layouts[self._normalised], values=True):
             self._look_for_feeder(buffer, record["obs"])
-        self.expect_more(call, self.layouts[self._normalised])
+        self.expect_same_call(call, self.layouts[self._normalised])
         return self.insert(call, record, self.layouts[self._normalised])
 
     @intercepts

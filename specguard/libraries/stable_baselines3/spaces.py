@@ -155,11 +155,11 @@ class Spaces:
         flat = rearranged(field, np.ravel, self.action_space.shape)
         return retyped(flat, *dict.fromkeys((*others, self._action_dtype)))
 
-    def without_column(self, action: Any) -> Any:
+    def squeeze_action(self, action: Any) -> Any:
         """A discrete action may come as [n] or as [n, 1]."""
         return action[:, 0] if getattr(action, "shape", None) == self.column else action
 
-    def without_columns(self, observation: Any) -> Any:
+    def squeeze_observation(self, observation: Any) -> Any:
         """A discrete observation may come as [n] or as [n, 1]."""
         if type(observation) is np.ndarray and () in self.parts:
             return observation[:, 0] if observation.shape == self.column else observation
