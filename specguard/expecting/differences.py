@@ -34,13 +34,14 @@ _PRIORITY = re.compile(r"td_error|priority|priorities")
 _SUCCESSOR = re.compile(r".*(next|prime|new_|tp1).*|.+[_2]")
 
 
+def levels_without_faults(report: Report) -> dict[Level, list[Violation]]:
+    """The report's warnings and notes, in lists that its faults can be sorted into."""
+    return {"fault": [], "warning": [*report.warnings], "note": [*report.notes]}
+
+
 def relevel(report: Report, level_of: Callable[[Violation], Level]) -> Report:
     """The report with some of its faults as warnings or notes."""
-    levels: dict[Level, list[Violation]] = {
-        "fault": [],
-        "warning": [*report.warnings],
-        "note": [*report.notes],
-    }
+    levels = levels_without_faults(report)
     for fault in report.violations:
         levels[level_of(fault)].append(fault)
     faults, warnings, notes = map(tuple, levels.values())

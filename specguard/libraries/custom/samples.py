@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from specguard.arrays import containers, describe
-from specguard.checking import Form, Layout
+from specguard.checking import Form, Layout, Leading
+from specguard.checking.layout import View
 from specguard.guarding import Guard
 from specguard.libraries.custom import steps
 from specguard.libraries.custom.steps import are_same, by_position, holds_steps, is_batch, is_plain
@@ -18,7 +19,10 @@ from specguard.report import Path
 from specguard.spec import Field
 from specguard.spec.editing import changed, map_fields
 
-_STEP = Layout(form=Form.CONVERTED, lists=True)
+
+@functools.lru_cache(maxsize=64)
+def _layout(leading: Leading, view: View | None = None) -> Layout:
+    return Layout(leading, view, form=Form.CONVERTED, lists=True)
 
 
 def _with_extras(root: Field) -> Field:
@@ -37,22 +41,22 @@ def _without(names: frozenset[str]) -> Callable[[Field], Field]:
     return view
 
 
-def checked(guard: Guard, result: Any, leading: Any) -> Any:
+def checked(guard: Guard, result: Any, leading: Leading) -> Any:
     """`result`, or what the adapters made of it, in the same form."""
     root = None if guard.spec is None else guard.spec._sized
     if result is None or root is None:
-        return result if result is None else guard.sample(result, _STEP)
+        return result if result is None else guard.sample(result, _layout(()))
     # The commonest form comes first: an array for each field.
     if type(result) is tuple and root.fields and _are_all_numbers(result):
         record, back = steps.as_record(result, root)
-        return back(guard.sample(record, _batch_layout(leading)))
+        return back(guard.sample(record, _layout(leading, _with_extras)))
     if isinstance(result, types.GeneratorType):
         return _generated(guard, result, root, leading)
     if isinstance(result, zip | map):
         return iter(checked(guard, tuple(result), leading))
     if leading and holds_steps(result, root):
         records, back = steps.as_records(result, lambda step: steps.unpacked(step, root))
-        new = guard.sample_steps(records, Layout(leading[1:], form=Form.CONVERTED, lists=True))
+        new = guard.sample_steps(records, _layout(leading[1:]))
         return result if are_same(new, records) else back(new)
     if type(result) is tuple and (at := _batch_among(result, root)) is not None:
         new = checked(guard, result[at], leading)
@@ -61,12 +65,7 @@ def checked(guard: Guard, result: Any, leading: Any) -> Any:
     columns = _columns(record, root) if leading else None
     if columns is not None:
         return back(_by_columns(guard, record, columns, root, leading))
-    return back(guard.sample(record, _batch_layout(leading)))
-
-
-@functools.lru_cache(maxsize=64)
-def _batch_layout(leading: Any) -> Layout:
-    return Layout(leading, _with_extras, form=Form.CONVERTED, lists=True)
+    return back(guard.sample(record, _layout(leading, _with_extras)))
 
 
 def _are_all_numbers(items: tuple[Any, ...]) -> bool:
@@ -77,7 +76,7 @@ def _are_all_numbers(items: tuple[Any, ...]) -> bool:
     return bool(items)
 
 
-def _generated(guard: Guard, items: Any, root: Field, leading: Any) -> Iterator[Any]:
+def _generated(guard: Guard, items: Any, root: Field, leading: Leading) -> Iterator[Any]:
     """Batch by batch, as they are asked for. `(np.array(x) for x in zip(*steps))` is the fields of one batch."""
     is_expression = items.gi_code.co_name == "<genexpr>"
     for item in items:
@@ -138,16 +137,14 @@ def _columns(record: Any, root: Field) -> dict[str, Any] | None:
     return columns if columns and len(sizes) == 1 else None
 
 
-def _by_columns(guard: Guard, record: Any, columns: dict[str, Any], root: Field, leading: Any) -> Any:
+def _by_columns(guard: Guard, record: Any, columns: dict[str, Any], root: Field, leading: Leading) -> Any:
     rows = [by_position(row, list(columns)) for row in zip(*columns.values(), strict=True)]
     others = frozenset(root.fields or ()).difference(columns)
     if not others.isdisjoint(containers.keyed(record) or ()):  # only some columns were stacked
         for row in rows:
-            guard.check(row, Layout(leading[1:], _without(others), form=Form.CONVERTED, lists=True), "sample")
-        return guard.sample(
-            record, Layout(leading, _without(frozenset(columns)), form=Form.CONVERTED, lists=True)
-        )
-    new = guard.sample_steps(rows, Layout(leading[1:], form=Form.CONVERTED, lists=True))
+            guard.check(row, _layout(leading[1:], _without(others)), "sample")
+        return guard.sample(record, _layout(leading, _without(frozenset(columns))))
+    new = guard.sample_steps(rows, _layout(leading[1:]))
     if are_same(new, rows):
         return record
     changes: dict[Path, Any] = {

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from specguard.adapting import casting
 from specguard.arrays import Array, containers, describe, devices, dtypes
-from specguard.expecting.differences import OF_FORM, Level
+from specguard.expecting.differences import OF_FORM, Level, levels_without_faults
 from specguard.libraries.custom.columns import (
     NUMBERS,
     as_stored,
@@ -133,11 +133,7 @@ class Storage:
 
     def review(self, report: Report, record: Any) -> Report:
         """The engine's report, corrected by what the storage will do. It runs before the write."""
-        levels: dict[Level, list[Violation]] = {
-            "fault": [],
-            "warning": [*report.warnings],
-            "note": [*report.notes],
-        }
+        levels = levels_without_faults(report)
         left, given = list(report.violations), dict(_numbers(record)) if self._columns else {}
         for path, values in given.items():
             found = [f for f in left if f.code in OF_FORM and f.path[: len(path)] == path]
