@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from specguard.adapting import casting
 from specguard.arrays import Array, containers, describe, devices, dtypes
 from specguard.expecting.differences import OF_FORM, Level, levels_without_faults
+from specguard.libraries.custom import harms
 from specguard.libraries.custom.columns import (
     NUMBERS,
     as_stored,
@@ -29,12 +29,9 @@ from specguard.libraries.custom.columns import (
 )
 from specguard.libraries.custom.reading import Assignment
 from specguard.report import OK, Path, Report, Violation
-from specguard.report.text import brackets, dotted
 
 #: Inserts whose writes are watched even though their form is the same.
 _FIRST_INSERTS = 5
-#: No image that is scaled to 0..1, or standardised, has such a pixel.
-_BRIGHT_PIXEL = 16
 _KEPT = "The buffer's array holds the new form exactly."
 _ROUNDED = (
     "The buffer's array rounds the new form.\nFix: convert the value where it is made, or widen the array."
@@ -91,8 +88,7 @@ class Storage:
         self._columns: dict[Path, Array] = {}
         #: The fields whose dtype their home cannot hold in full, with the home's dtype.
         self.at_risk: dict[Path, str] = {}
-        #: The fields that have been seen to hold pixels on the scale of 0 to 255.
-        self._images: set[Path] = set()
+        self._losses = harms.Losses()
         #: How many inserts to watch because a field on an accelerator, whose home is unsure, may have lost a value.
         self._suspicions = 0
         #: The form of each field in the last insert.
@@ -119,17 +115,9 @@ class Storage:
             if devices.reductions(describe(value)):
                 if on_device:
                     return True
-            elif any(self._lost(path, values, dtype).any() for _, values in _numbers(value)):
+            elif any(self._losses.mask(path, values, dtype).any() for _, values in _numbers(value)):
                 return True
         return False
-
-    def _lost(self, path: Path, values: NDArray[Any], dtype: str) -> NDArray[np.bool_]:
-        """Which values `dtype` would lose. A resized or grey frame is meant to lose its pixels' fractions."""
-        may_be_image = dtype == "uint8" and values.dtype.kind == "f" and values.ndim > 1
-        if may_be_image and (path in self._images or (values >= _BRIGHT_PIXEL).any()):
-            self._images.add(path)
-            return np.asarray(~((values > -1) & (values < 256)))
-        return casting.lost(values, dtype)
 
     def review(self, report: Report, record: Any) -> Report:
         """The engine's report, corrected by what the storage will do. It runs before the write."""
@@ -182,7 +170,9 @@ class Storage:
 
         def judge(*fetched: NDArray[Any]) -> Report:
             values = on.restored(np.array(fetched[::2]), array.dtype).reshape(-1, *[1] * (len(shape) > 1))
-            if (fault := self._loss(path, values, home, column)) is None or fault.index is None:
+            if (
+                fault := self._losses.fault(path, values, home.column, column)
+            ) is None or fault.index is None:
                 return OK
             if not home.sure:
                 self._suspicions += 1
@@ -229,71 +219,37 @@ class Storage:
             name in dtypes.INT_RANGE and np.can_cast(values.dtype, name) for name in names
         )
 
-    def _loss(self, path: Path, values: NDArray[Any], home: _Home, column: Array) -> Violation | None:
-        name = f"`{dotted(home.column)}`"
-        lost = self._lost(path, values, column.dtype) & np.isfinite(values)
-        if lost.any():
-            index = tuple(np.argwhere(lost)[0].tolist())
-            with np.errstate(all="ignore"):
-                kept = values[index].astype(dtypes.on_host(column.dtype))
-            hint = (
-                f"The buffer's array {name} is {column.dtype}, so the fault lies there, unless the value is wrong.\n"
-                f"Fix: allocate {name} as {values.dtype.name}."
-            )
-            got, problem = (
-                f"{values[index]:g}, stored as {kept}",
-                "values that the buffer's own array cannot hold",
-            )
-            return Violation(
-                "dtype",
-                path,
-                f"a value that {column.dtype} holds",
-                got,
-                hint,
-                index,
-                problem,
-                _is_certain=True,
-            )
-        return None
-
     def _harm(self, path: Path, values: NDArray[Any], home: _Home, column: Array) -> Violation | None:
-        name, row = f"`{dotted(home.column)}`", (column.shape or ())[1:]
+        row = (column.shape or ())[1:]
         if not np.can_cast(values.dtype, dtypes.on_host(column.dtype)):
             self.at_risk[path] = column.dtype
-        if (loss := self._loss(path, values, home, column)) is not None:
+        if (loss := self._losses.fault(path, values, home.column, column)) is not None:
             return loss
         # One number that has always filled the row, such as a flag for all envs, is most likely meant to.
         fills = not values.ndim and not self._forms.get(path, ((),))[0]
         spread = values.size < math.prod(size or 0 for size in row) and as_stored(values, column) is not None
         if home.whole_rows and spread and not fills:
-            hint = (
-                f"The buffer's array {name} has rows of {brackets(row)}, and repeats the value to fill one.\n"
-                f"Fix: pass the full array, or allocate {name} with rows of {brackets(values.shape)}."
-            )
-            problem = "a shape that the buffer's own array broadcasts"
-            return Violation(
-                "shape", path, brackets(row), brackets(values.shape), hint, None, problem, _is_certain=True
-            )
+            return harms.broadcast(path, values, home.column, row)
         return None
 
     def watch(self, buffer: Any, record: Any, write: Callable[[], Any]) -> tuple[Any, Report]:
         """The result of `write()`, and the harm that it was seen to do."""
         given = dict(_numbers(record)) if self._columns or self._inserts < _FIRST_INSERTS else {}
         forms = {path: (values.shape, values.dtype) for path, values in given.items()}
-        news = (
+        is_new = (
             self._inserts < _FIRST_INSERTS or forms != self._forms or self.may_lose(record, on_device=False)
         )
-        news, self._suspicions = news or self._suspicions > 0, max(self._suspicions - 1, 0)
+        is_new, self._suspicions = is_new or self._suspicions > 0, max(self._suspicions - 1, 0)
         sure = {path for path, home in self._homes.items() if home.sure}
         unsure = {
             path: values
             for path, x in given.items()
-            if news and path not in sure and not self._batched
+            if is_new and path not in sure and not self._batched
             if (values := self._to_follow(containers.get(record, path), x)) is not None
         }
         nones = [key for key, x in (containers.keyed(record) or {}).items() if x is None and self._columns]
         watched = (
-            bool(unsure) or (news and bool(nones) and not self._batched)
+            bool(unsure) or (is_new and bool(nones) and not self._batched)
         ) and not devices.is_capturing()
         counters = read_counters(buffer) if watched else {}
         # The next row is the first, or lies at one of the buffer's counters.
@@ -331,12 +287,7 @@ class Storage:
             return OK
         place = min(places, key=str)
         name = max(nones, key=lambda name: (is_named_alike((name,), place), (name,) in self._forms))
-        hint = (
-            f"The buffer's array `{dotted(place)}` stores None as NaN, and NaN times a mask of 0 is still NaN.\n"
-            "Fix: pass zeros, or skip the assignment when there is no value."
-        )
-        problem = "None in place of data"
-        found = Violation("structure", (name,), "numbers", "None, stored as nan", hint, None, problem)
+        found = harms.none_as_nan(name, place)
         # A field that has never held a number may well never be read.
         if (name,) not in self._forms:
             return Report(warnings=(found,))
