@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from specguard import checking
 from specguard.conversion import as_spec
 from specguard.extend.failures import describe_failure
-from specguard.extend.layout import inner_layout
+from specguard.extend.layout import inner_layout, records_in
 from specguard.extend.library import Library, bound_to
 from specguard.guarding import Call, Guard, Interceptor
 from specguard.guarding.settings import Settings
@@ -56,8 +56,9 @@ class _Outside(Interceptor):
         self.guard.sample_rules.cannot_trace("its library is known only through an extension")
 
     def contents(self, buffer: Any) -> Iterator[tuple[Any, checking.Layout]]:
-        for record, layout in self.library.contents(buffer):
-            yield record, inner_layout(layout, record, checking.Order.STORED)
+        for data, layout in self.library.contents(buffer):
+            for record in records_in(data, layout):
+                yield record, inner_layout(layout, [record], checking.Order.STORED)
 
 
 class _OwnMethod:

@@ -34,6 +34,9 @@ class Layout:
             dtype is then accepted. Shapes and values are still checked.
         ragged: Whether steps may differ in size and keys, as they may in a list. A spec that was learned from the
             first insert then grows, where it would otherwise find a fault.
+        listed: Whether the data is a list or a tuple of records, such as an episode or a sample of single steps. The
+            other arguments then describe each record. The list counts as one insert or sample, and if one record is
+            turned away, all are.
 
     Raises:
         ValueError: If `leading` is not a list of axes.
@@ -52,6 +55,7 @@ class Layout:
     extra_keys: tuple[str, ...]
     cast: bool
     ragged: bool
+    listed: bool
 
     def __init__(
         self,
@@ -61,8 +65,9 @@ class Layout:
         extra_keys: Sequence[str] = (),
         cast: bool = False,
         ragged: bool = False,
+        listed: bool = False,
     ) -> None:
-        flags = {"ordered": ordered, "cast": cast, "ragged": ragged}
+        flags = {"ordered": ordered, "cast": cast, "ragged": ragged, "listed": listed}
         for name, flag in flags.items():
             if not isinstance(flag, bool):
                 raise TypeError(f"{name} is True or False, got {type(flag).__name__}")
@@ -72,14 +77,21 @@ class Layout:
         vars(self).update(flags, leading=checking.parse_leading(leading), extra_keys=keys)
 
 
-def inner_layout(layout: Layout, record: Any, order: Order) -> checking.Layout:
-    """The checker's layout for this record. `order` is what `ordered` means where the record comes from."""
+def records_in(data: Any, layout: Layout) -> list[Any]:
+    if not layout.listed:
+        return [data]
+    if not isinstance(data, list | tuple):
+        raise TypeError(f"a layout with listed=True takes a list or a tuple, got {type(data).__name__}")
+    return list(data)
+
+
+def inner_layout(layout: Layout, records: Sequence[Any], order: Order) -> checking.Layout:
+    """The checker's layout for these records. `order` is what `ordered` means where they come from."""
     if not layout.cast:
         return _inner_layout(layout, order, ())
-    arrays = ((path, describe(leaf)) for path, leaf in containers.leaves(record))
-    return _inner_layout(
-        layout, order, tuple((path, x.dtype) for path, x in arrays if x and x.dtype in _NUMBERS)
-    )
+    arrays = ((path, describe(leaf)) for record in records for path, leaf in containers.leaves(record))
+    casts = dict.fromkeys((path, x.dtype) for path, x in arrays if x and x.dtype in _NUMBERS)
+    return _inner_layout(layout, order, tuple(casts))
 
 
 @functools.lru_cache(maxsize=256)

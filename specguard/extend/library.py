@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from specguard.checking import Order
-from specguard.extend.layout import Layout, inner_layout
+from specguard.extend.layout import Layout, inner_layout, records_in
 from specguard.guarding import Guard
 from specguard.spec import Spec
 
@@ -23,8 +24,9 @@ class Library:
     buffer. It must not keep a reference to the buffer, which would then never be freed.
 
     Attributes:
-        classes: The buffer classes, whose subclasses count too. Each is a class, or "package.Class" with the
-            top-level package that defines it. Text lets your module load without importing the library.
+        classes: The buffer classes, whose subclasses count too. Each is a class, or its name as "package.Class".
+            Text lets your module load without importing the library. Either way, a class is known by its top-level
+            package and its own name, whichever module of that package defines it.
         clears: The methods after which the next insert does not follow the last, such as "clear".
 
     Example:
@@ -51,6 +53,8 @@ class Library:
 
     #: Set by specguard, once the instance is made. It is mangled, so that no name of a subclass can clash with it.
     __guard: Guard
+    #: The first two envs that have had an insert to themselves.
+    __lone_envs = frozenset[int]()
 
     # What a subclass may say about a buffer.
 
@@ -102,7 +106,9 @@ class Library:
         """The spec in force: the user's, or else the described or learned one. None until there is one."""
         return self.__guard.spec
 
-    def check_insert(self, record: Any, layout: Layout, write: Callable[[Any], Any]) -> Any:
+    def check_insert(
+        self, record: Any, layout: Layout, write: Callable[[Any], Any], *, envs: Iterable[int] | None = None
+    ) -> Any:
         """Check an insert, and have it written unless the guard turns it away.
 
         Args:
@@ -110,14 +116,32 @@ class Library:
             layout: Its layout.
             write: Stores a record by calling the buffer's own method. It is given `record` itself, or a mended
                 copy if an adapter has changed something.
+            envs: For a record that holds only some of the envs, the number of each: `[env_id]` for one env's step.
+                Without it, a step would be compared with that of another env.
 
         Returns:
             What `write` returns, or None if the insert is dropped.
 
         Raises:
             ValidationError: If the record has a fault and the guard's policy is "raise". Let it pass.
+            ValueError: If `envs` names an env twice, or comes with a `listed` layout.
         """
-        return self.__guard.insert(record, inner_layout(layout, record, Order.LIVE), write)
+        guard, records = self.__guard, records_in(record, layout)
+        inner = inner_layout(layout, records, Order.LIVE)
+        if layout.listed:
+            if envs is not None:
+                raise ValueError("envs cannot be given with a listed layout")
+            return guard.insert_steps(records, inner, lambda new: write(_like(record, new)))
+        streams = None if envs is None else _numbers(envs)
+        # A review starts afresh whenever the numbers change, so it would see each env's step alone.
+        if streams is not None and len(streams) == 1:
+            if len(self.__lone_envs) < 2:
+                self.__lone_envs |= {*streams}
+            if not (guard.spec and guard.spec.roles):
+                streams = None  # only reviews apply, and they tell envs that take turns apart by themselves
+            elif len(self.__lone_envs) > 1:
+                inner = inner._replace(reviewed=False)
+        return guard.insert(record, inner, write, streams=streams)
 
     def check_sample(self, record: Any, layout: Layout) -> Any:
         """Check what the buffer hands out.
@@ -132,7 +156,27 @@ class Library:
         Raises:
             ValidationError: If the record has a fault and the guard's policy is "raise". Let it pass.
         """
-        return self.__guard.sample(record, inner_layout(layout, record, Order.NONE))
+        guard, records = self.__guard, records_in(record, layout)
+        inner = inner_layout(layout, records, Order.NONE)
+        return (
+            _like(record, guard.sample_steps(records, inner))
+            if layout.listed
+            else guard.sample(record, inner)
+        )
+
+
+def _like(given: Sequence[Any], checked: list[Any]) -> Sequence[Any]:
+    """The program's own list or tuple, unless an adapter has changed one of its records."""
+    if all(map(operator.is_, given, checked)):
+        return given
+    return tuple(checked) if isinstance(given, tuple) else checked
+
+
+def _numbers(envs: Iterable[int]) -> tuple[int, ...]:
+    numbers = tuple(map(operator.index, envs))
+    if len(set(numbers)) < len(numbers):
+        raise ValueError(f"envs names an env twice: {list(numbers)}")
+    return numbers
 
 
 def bound_to(cls: type[Library], guard: Guard) -> Library:

@@ -37,15 +37,9 @@ class Subject:
         leading: The sizes of the leading axes of one insert, such as `(2,)` for two envs.
         path: The keys that lead to the observation, in the record and in the spec.
         options: Keyword arguments for every call of `guard`.
-        can: What is true of the buffer, which decides the checks that apply.
-            "keys": a record may lack a key, or have another.
-            "rows": a record with other leading axes than `leading` is a mistake.
-            "declares": it knows the form of its steps when it is built.
-            "drop": it allows `on_violation="drop"`.
-            "sample": its samples are checked. "contents": what it holds can be read.
-            "pickle": it can be pickled and copied. "save": it has a way of its own; see `saved_and_loaded`.
-            "torch": it takes tensors. "references": it keeps the very arrays that it is given.
-            "compiled": only its class can be guarded, since an object can neither change its class nor be copied.
+        can: The words that are true of the buffer, which decide the checks that apply. The page "Extend specguard"
+            has a table of them. By default they are "keys", "rows", "drop", "sample", "contents" and "pickle". The
+            others are "declares", "save", "torch", "references" and "compiled".
 
     Example:
         >>> from specguard import Spec

@@ -14,6 +14,7 @@ from tests.support.sessions import counts, finding
 from tests.support.shelves import ReplayShelf
 
 STEP = {"obs": np.zeros(3, np.float32), "reward": 0.5}
+SPEC = Spec({"obs": "float32[3]", "reward": "float"})
 
 
 class Shelves(Library):
@@ -135,6 +136,112 @@ def test_a_cast_sample_may_have_other_dtypes_and_keeps_its_bounds(monkeypatch):
     shelf.add({"agents": {"x": 3}})
     with pytest.raises(ValidationError, match="bounds"):
         shelf.sample()
+
+
+def add_in_turns(monkeypatch, spec, moves_on):
+    """Three envs, each of which inserts its own steps."""
+
+    def on_add(self, buffer, method, step, env):
+        return self.check_insert(step, Layout(ordered=True), method, envs=[np.int64(env)])
+
+    monkeypatch.setattr(Shelves, "on_add", on_add)
+    shelf, random = guard(ReplayShelf(), spec), np.random.default_rng(0)
+    obs = list(random.random((3, 4)))
+    for env in [0, 1, 2] * 40:
+        following = random.random(4)
+        shelf.add({"obs": obs[env], "next_obs": following, "reward": random.random(), "done": False}, env)
+        obs[env] = following if moves_on else obs[env]
+    return shelf
+
+
+def test_written_roles_follow_each_env_by_its_number(monkeypatch):
+    fields = {"obs": "float64[4]", "next_obs": "float64[4]", "reward": "float", "done": "bool"}
+    spec = Spec(fields, roles={"observation": "obs", "next_observation": "next_obs", "done": "done"})
+    counted = stats(add_in_turns(monkeypatch, spec, moves_on=True))
+    assert counted.inserts == 120
+    assert "continuity" in counted.coverage.rules and "episode_bounds" in counted.coverage.idle
+    with pytest.raises(ValidationError, match="do not follow on"):
+        add_in_turns(monkeypatch, spec, moves_on=False)
+
+
+def test_numbering_the_envs_leaves_the_reviews_of_guessed_roles_working(monkeypatch):
+    assert stats(add_in_turns(monkeypatch, None, moves_on=True)).warned == 0
+    with pytest.warns(SpecWarning, match="do not follow on"):
+        add_in_turns(monkeypatch, None, moves_on=False)
+
+
+class Episodes(ReplayShelf):
+    def extend(self, steps):
+        self.steps += steps
+        return steps
+
+    def __getitem__(self, rows):
+        return tuple(self.steps[rows])
+
+
+class EpisodesLibrary(Shelves):
+    classes = (Episodes,)
+
+    def on_extend(self, buffer, method, steps):
+        return self.check_insert(steps, Layout(ordered=True, listed=True), method)
+
+    def on___getitem__(self, buffer, method, rows):
+        return self.check_sample(method(rows), Layout(listed=True, cast=True))
+
+    def contents(self, buffer):
+        yield buffer.steps, Layout(listed=True)
+
+
+def episodes(**options):
+    register(EpisodesLibrary)
+    return guard(Episodes(), SPEC, **options)
+
+
+def test_a_list_of_records_is_one_call_and_is_written_whole_or_not_at_all():
+    shelf, steps = episodes(), [STEP, STEP]
+    assert shelf.extend(steps) is steps and shelf.extend([]) == []
+    with pytest.raises(ValidationError, match="non_finite"):
+        shelf.extend([STEP, {**STEP, "reward": np.nan}])
+    assert len(shelf[:]) == 2 and (stats(shelf).inserts, stats(shelf).samples) == (2, 1)
+    testing.assert_buffer_conforms(shelf, SPEC)
+    shelf.steps.append({**STEP, "obs": np.zeros(3, np.float16)})
+    assert len(shelf[:]) == 3
+    shelf.steps.append({**STEP, "reward": np.nan})
+    with pytest.raises(ValidationError, match="sample 3 from Episodes"):
+        shelf[:]
+    with pytest.raises(AssertionError, match="non_finite"):
+        testing.assert_buffer_conforms(shelf, SPEC)
+
+
+def test_adapters_mend_a_copy_of_a_list_of_records():
+    given = (STEP, {**STEP, "obs": np.zeros(3)})
+    written = episodes(adapt=True).extend(given)
+    assert type(written) is tuple and [step["obs"].dtype for step in written] == [np.float32] * 2
+    assert given[1]["obs"].dtype == np.float64
+
+
+def test_a_subclass_has_the_library_that_names_it_and_the_base_keeps_its_own():
+    shelf, base = episodes(), guard(ReplayShelf())
+    shelf.add(STEP), shelf.extend([STEP]), base.add(STEP)
+    assert (stats(shelf).inserts, stats(base).inserts) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("step", "layout", "envs", "words"),
+    [
+        (STEP, Layout(listed=True), None, "takes a list or a tuple, got dict"),
+        ([STEP], Layout(listed=True), [0], "envs cannot be given with a listed layout"),
+        (STEP, Layout(), [1, 1], "names an env twice"),
+        (STEP, Layout(), ["a"], "cannot be interpreted as an integer"),
+    ],
+)
+def test_wrong_use_of_check_insert_is_logged_and_loses_no_step(
+    monkeypatch, caplog, step, layout, envs, words
+):
+    monkeypatch.setattr(
+        Shelves, "on_add", lambda self, _, add, x: self.check_insert(x, layout, add, envs=envs)
+    )
+    assert guard(ReplayShelf()).add(step) == 1 and words in caplog.text
 
 
 def test_a_buffer_of_sequences_refuses_drop(monkeypatch):

@@ -51,7 +51,7 @@ SIGNATURES = {
         "conformance_suite": "*subjects",
     },
     extend: {
-        "Layout": "leading=(), *, ordered=False, extra_keys=(), cast=False, ragged=False",
+        "Layout": "leading=(), *, ordered=False, extra_keys=(), cast=False, ragged=False, listed=False",
         "register": "extension, /",
     },
     strategies: {
@@ -91,12 +91,12 @@ def test_a_released_call_still_works(module, name):
 CLASSES = {
     extend.Library: (
         "classes clears spec",
-        "describe(buffer) stores_sequences(buffer) contents(buffer) check_insert(record,layout,write) "
+        "describe(buffer) stores_sequences(buffer) contents(buffer) check_insert(record,layout,write,*,envs=None) "
         "check_sample(record,layout)",
     ),
     extend.Rule: ("name needs problem hint across_steps min_steps", "check(steps)"),
     extend.Steps: ("follows", "warn(role,where,*,expected,actual) note(role,where,*,expected,actual)"),
-    extend.Layout: ("leading ordered extra_keys cast ragged", ""),
+    extend.Layout: ("leading ordered extra_keys cast ragged listed", ""),
     testing.Subject: (
         "leading path options can",
         "cls() build(cls,obs) spec(obs) record(obs) insert(buffer,record) held(buffer) sample(buffer) "
