@@ -95,6 +95,13 @@ def got(fault: Tally) -> str:
     return fault.violation.actual + (f" at index {brackets(index)}" if index else "") + name
 
 
+def field_of(fault: Tally) -> str:
+    """A rule's finding with no field is about whole steps or episodes."""
+    return (
+        "(all fields)" if fault.violation.rule and not fault.violation.path else dotted(fault.violation.path)
+    )
+
+
 def causes(faults: list[Tally]) -> Iterator[tuple[str, list[Tally]]]:
     """Faults that share a cause, under one heading."""
     groups: dict[tuple[str, str, str], list[Tally]] = {}
@@ -104,7 +111,9 @@ def causes(faults: list[Tally]) -> Iterator[tuple[str, list[Tally]]]:
         )
     for (code, problem, _), group in groups.items():
         subject = f"{len(group):,} fields have" if len(group) > 1 else "1 field has"
-        yield f"{subject if group[0].violation.path else 'The record has'} {problem} [{code}]", group
+        if not group[0].violation.path:
+            subject = "The source has" if group[0].violation.rule else "The record has"
+        yield f"{subject} {problem} [{code}]", group
 
 
 def skips(audit: Audit) -> Iterator[str]:
@@ -144,9 +153,7 @@ def of_audit(audit: Audit) -> str:
 
 def _blocks(faults: list[Tally], audit: Audit, prefix: str) -> Iterator[str]:
     for heading, group in causes(faults):
-        rows = [
-            (dotted(f.violation.path), f"expected {f.violation.expected}", f"got {got(f)}") for f in group
-        ]
+        rows = [(field_of(f), f"expected {f.violation.expected}", f"got {got(f)}") for f in group]
         places = [where(fault, audit) for fault in group]
         lines = [click.style(prefix + heading, bold=True)]
         for number, line in enumerate(_aligned(rows)):

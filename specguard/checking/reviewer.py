@@ -153,10 +153,7 @@ class Reviewer(Rule):
             )
         streams = tuple(window.numbers[: cut.streams] if window.numbers else range(cut.streams))
         if cut != tape.cut or streams != tape.streams:
-            if window.layout.deferred and tape.cut is not None:
-                steps = tape.progress.steps + self._wait(tape.cut, tape.progress) - tape.left
-                if steps < _FIRST_REVIEW:  # too few to review, so not worth a wait for the device
-                    tape = tape._replace(copied=None)
+            tape = self._without_too_few(tape)
             progress = self.finish(window, tape, ahead=1).progress
             tape = Tape(
                 self._wait(cut, progress), None, cut, streams, progress._replace(roles=known, rests=False)
@@ -173,6 +170,17 @@ class Reviewer(Rule):
         if tape.left + overdraft > 0 and window.starts is None:
             return tape
         return self._take_in(window, tape, cut, cut.length(entry))
+
+    def _without_too_few(self, tape: Tape) -> Tape:
+        """Live steps that end before there are enough to review are not worth condensing."""
+        if self._pace is not Pace.LIVE or tape.cut is None or tape.progress.rests:
+            return tape
+        copied = self._wait(tape.cut, tape.progress) - tape.left
+        if tape.progress.steps + copied >= _FIRST_REVIEW:
+            return tape
+        return tape._replace(
+            copied=None, progress=tape.progress._replace(seen=tape.progress.seen + max(copied, 0))
+        )
 
     def catch_up(self, window: Window, tape: Tape) -> Tape:
         if tape.left > 0 or tape.cut is None:

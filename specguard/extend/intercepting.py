@@ -36,6 +36,7 @@ def interceptor_for(cls: type[Library]) -> type[Interceptor]:
 
 class _Outside(Interceptor):
     public: ClassVar[type[Library]]
+    is_extension = True
 
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)

@@ -76,6 +76,8 @@ class Interceptor:
     early: ClassVar[bool] = False
     #: Whether its methods may be called under `tf.function` or `torch.compile`.
     traced: ClassVar[bool] = True
+    #: Whether it stands for a class of `specguard.extend`, whose name it then has.
+    is_extension: ClassVar[bool] = False
 
     def __init__(self, guard: Guard) -> None:
         self.guard = guard

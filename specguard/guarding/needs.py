@@ -10,7 +10,7 @@ from specguard.guarding.interceptor import Interceptor
 from specguard.guarding.library import Installed, installed
 from specguard.guarding.settings import settings_of
 from specguard.report import warn
-from specguard.report.text import listing
+from specguard.report.text import escape, listing
 
 #: How many objects deep a wrapper may hold the method that it wraps.
 _DEEPEST = 5
@@ -47,16 +47,16 @@ def set_up(buffer: Any, interceptor: Interceptor) -> None:
     except AttributeError as error:
         if not (lacks or too_old):
             raise
-        raise TypeError(_problem(subject, library, lacks, "It cannot be guarded.")) from error
+        raise TypeError(_problem(interceptor, library, lacks, "It cannot be guarded.")) from error
     if lacks and _is_new(library, *lacks):
         _SAID.add((library,))
-        warn(_problem(subject, library, lacks, "Data that takes another way is not checked."))
+        warn(_problem(interceptor, library, lacks, "Data that takes another way is not checked."))
     elif too_old and _is_new(library):
         known = listing(sorted(f"{name}()" for name in handlers if has(cls, name)), 20)
         result = (
             f"It guards {known} of {subject}. Any other way that this version has for data is not checked."
         )
-        warn(_problem(subject, library, lacks, result))
+        warn(_problem(interceptor, library, lacks, result))
 
 
 def _is_new(*key: object) -> bool:
@@ -65,7 +65,12 @@ def _is_new(*key: object) -> bool:
     return new
 
 
-def _problem(subject: str, library: Installed | None, lacks: list[str], result: str) -> str:
+def _problem(interceptor: Interceptor, library: Installed | None, lacks: list[str], result: str) -> str:
+    subject = interceptor.guard.policy.subject
+    if interceptor.is_extension:
+        name = escape(type(interceptor).__name__)
+        fix = f"correct the names in {name}, or use a version of the library that it was written for"
+        return f"{subject} has no {listing(lacks, 20)}, which the extension {name} expects. {result}\nFix: {fix}."
     sentences, fix = [], "upgrade the library, or specguard"
     if library is not None and library.is_too_old:
         sentences.append(f"{library} is installed, and specguard supports it from {library.oldest}.")

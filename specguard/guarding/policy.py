@@ -45,13 +45,13 @@ def _kind(fault: Violation, direction: str) -> Hashable:
 
 def _judge(call: str, report: Report, expectation: Expectation | None) -> tuple[str, bool]:
     """The heading of a message about `call`, and whether it rests on a spec that was only learned."""
-    if report.ok and all(warning.rule for warning in report.warnings):  # no spec has a say in these
-        return f"{call} shows the signs of a mistake", False
     learned = expectation is not None and expectation.learned is not None
     found = (*report.violations, *report.warnings)
     doubted = expectation is None or learned or all(fault._is_certain for fault in found)
     if doubted and not report.ok and all(map(_needs_no_spec, report.violations)):
         return f"{call} has a fault", False
+    if (report.ok or learned) and all(finding.rule for finding in found):  # no spec has a say in these
+        return f"{call} shows the signs of a mistake", False
     verb = "may not match" if report.ok else "does not match"
     return f"{call} {verb} {expectation.name if expectation else 'the spec'}", learned
 

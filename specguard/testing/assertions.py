@@ -135,7 +135,7 @@ def assert_round_trip(
         make_buffer: A function that gives a new, empty buffer each time it is called.
         spec: A `Spec`, or anything that `as_spec` takes, such as the path of a spec file.
         insert: The name of the method that takes one step, or a function `(buffer, step)`. By default
-            `push`, `add`, `append`, `insert` or `store`.
+            `push`, `add`, `append`, `insert`, `store`, `put` or `remember`.
         sample: The name of the method that gives a batch, or a function `(buffer, count)` or `(buffer)`. By
             default `sample`.
         framework: `"numpy"`, `"torch"` or `"tensorflow"`. By default NumPy, and torch for a TorchRL buffer.

@@ -16,6 +16,7 @@ from specguard.spec import Spec
 __tracebackhide__ = __unittest = True
 
 _USUAL_NAMES = {"insert": ("push", "add", "append", "insert", "store"), "sample": ("sample",)}
+_RARER_NAMES = {"insert": ("put", "remember"), "sample": ()}
 _MOST_SAMPLED = 32
 _Parameter = inspect.Parameter
 
@@ -36,7 +37,7 @@ class Driver:
         if callable(given):
             return lambda *args: given(self._buffer, *args)
         guarded = [name for name, _ in getattr(settings_of(type(self._buffer)), role, ())]
-        names = (given,) if given else (*_USUAL_NAMES[role], *guarded)
+        names = (given,) if given else (*_USUAL_NAMES[role], *guarded, *_RARER_NAMES[role])
         for name in names:
             if callable(method := getattr(self._buffer, name, None)):
                 return method

@@ -33,7 +33,7 @@ def causes(audit: Audit, room: Room) -> Iterator[str]:
 
 
 def _line(tally: Tally, audit: Audit) -> str:
-    name, expected = dotted(tally.violation.path), tally.violation.expected
+    name, expected = summary.field_of(tally), tally.violation.expected
     # Where the episodes are known, their map shows the same.
     has_strip = tally.stretches.any() and not (audit.episodes.ids and tally.episodes)
     return (

@@ -18,6 +18,7 @@ from specguard.report import Path, Violation
 from specguard.spec import Spec
 
 _UNSEEN = "it holds steps that did not go in through its insert methods"
+_NO_SAMPLE = "nothing has been sampled so far"
 _UNREADABLE = "its steps cannot be read as rows of numbers"
 
 
@@ -75,12 +76,12 @@ class SampleRules:
             self.cannot_find_zeros(reason)
         elif self._has_slots:
             self.zeros = UnwrittenRows(spec, self._roles, saw_all)
-            self._counters.cover_rule(unwritten_rows.NAME)
+            self._counters.cover_rule(unwritten_rows.NAME, _NO_SAMPLE)
         if reason := "turned off in the spec" if sample_origin.NAME in off else why if saw_all else _UNSEEN:
             self.cannot_trace(reason)
         elif self._settings.trace_samples and self._untraced is None:
             self.origin = SampleOrigin(spec, self._roles)
-            self._counters.cover_rule(sample_origin.NAME)
+            self._counters.cover_rule(sample_origin.NAME, _NO_SAMPLE)
         self._settle()
 
     def store(
@@ -135,6 +136,9 @@ class SampleRules:
         zeros, origin, found = self.zeros, self.origin, []
         if layout.partial or devices.is_capturing():
             return ()
+        for name, rule in ((unwritten_rows.NAME, zeros), (sample_origin.NAME, origin)):
+            if rule is not None:
+                self._counters.cover_rule(name)
         try:
             if self._is_filled is not None and self._settings.trace_samples and self._is_filled():
                 self.cannot_trace(_UNSEEN)  # it is sampled with no insert at all

@@ -345,3 +345,18 @@ def test_wrong_arguments_are_refused():
         testing.conformance_suite(Learned)
     with pytest.raises(ValueError, match="Did you mean 'pickle'"):
         testing.conformance_suite(type("Typo", (Learned,), {"can": {"pickel"}})())
+
+
+def test_a_misspelt_method_is_blamed_on_the_extension():
+    class Shelf(list):
+        pass
+
+    @register
+    class Misspelt(Library):
+        classes = (Shelf,)
+
+        def on_apend(self, buffer, method, step):
+            return self.check_insert(step, Layout(), method)
+
+    with pytest.warns(SpecWarning, match=r"no apend\(\), which the extension Misspelt expects"):
+        guard(Shelf())

@@ -366,6 +366,14 @@ def test_strict_refuses_one_insert_and_not_all_that_follow():
     assert (specguard.stats(memory).rejected, len(memory)) == (1, 599)
 
 
+def test_strict_does_not_blame_a_rules_finding_on_a_learned_spec():
+    memory = specguard.guard(Memory, insert="push", strict=True)()
+    with pytest.raises(ValidationError, match="shows the signs of a mistake") as caught:
+        for row in episodes(mode="filler"):
+            memory.push(row)
+    assert "first insert" not in str(caught.value)
+
+
 def test_reviews_use_none_of_the_programs_random_state():
     before = random.getstate(), np.random.get_state()[1].tobytes()
     assert heard(episodes(mode="filler"))[0]

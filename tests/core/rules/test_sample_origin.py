@@ -262,3 +262,10 @@ def test_memory_is_a_few_bytes_a_step_and_stops_growing(monkeypatch):
         tracemalloc.stop()
     assert sizes[14] - sizes[4] < 50 * 10 * 512
     assert max(sizes[25:]) < 1.2 * max(sizes[:25])
+
+
+def test_rules_on_samples_are_idle_until_there_is_one():
+    ring, names = traced(correct, episodes(40)), {"sample_origin", "unwritten_rows"}
+    assert {stats(ring).coverage.idle[name] for name in names} == {"nothing has been sampled so far"}
+    ring.sample(4)
+    assert names <= set(stats(ring).coverage.rules)

@@ -200,3 +200,12 @@ def test_global_random_states_are_kept_and_do_not_sway_the_result():
         messages.add(str(failure.value))
         np.testing.assert_equal((random.getstate(), np.random.get_state()), before)
     assert len(messages) == 1
+
+
+def test_an_insert_named_put_is_found():
+    class Putting:
+        __init__, __len__, put, sample = Steps.__init__, Steps.__len__, Steps.push, Steps.sample
+
+    memory = Putting()
+    assert_round_trip(lambda: memory, SPEC)
+    assert len(memory) == 8
