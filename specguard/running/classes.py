@@ -105,7 +105,9 @@ class _Build(functools.partial[Any]):
 def _may_come_from(cls: type, body: CodeType) -> bool:
     """False for an older class of the same name, whose methods come from another class statement."""
     methods = {id(code): code.co_name for code in body.co_consts if type(code) is CodeType}
-    codes = (member.__code__ for member in vars(cls).values() if type(member) is FunctionType)
+    functions = (member for member in vars(cls).values() if type(member) is FunctionType)
+    unhooked = (vars(function).get("__specguard_original__", function) for function in functions)
+    codes = (function.__code__ for function in unhooked if type(function) is FunctionType)
     named = [code for code in codes if code.co_name in methods.values()]
     return not named or any(id(code) in methods for code in named)
 

@@ -77,6 +77,12 @@ class _Method:
         interceptor = self.interceptor
         interceptor.guard.method = call.name
         shortcut = interceptor.shortcuts.get(call.name)
+        if (
+            shortcut
+            and shortcut.fused
+            and shortcut.fused(call.func, buffer, call.args, call.keywords, get_ident())
+        ):
+            return
         record = shortcut.read(buffer, call) if shortcut and shortcut.read else None
         if self.envs is not None:
             rows = first_insert.rows(self.record(buffer, call) if record is None else record)

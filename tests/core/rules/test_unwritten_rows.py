@@ -114,6 +114,6 @@ def test_an_observation_of_several_arrays_takes_no_longer_way():
         buffer.add({"speed": 0.0, "camera": obs}, 0, 0.0, {"speed": 0.0, "camera": then}, False)
 
     assert_ordinary_steps_take_a_handful(add)
-    assert "unwritten_rows" in stats(buffer).coverage.rules
+    assert stats(buffer).coverage.idle["unwritten_rows"] == "nothing has been sampled so far"
     add(np.zeros(3, "f"), np.zeros(3, "f"))
     assert stats(buffer).coverage.idle["unwritten_rows"] == "a step of zeros went in"

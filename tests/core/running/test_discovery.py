@@ -496,3 +496,30 @@ def test_a_named_dataclass_in_a_cell_keeps_its_constructor():
             with pytest.raises(specguard.ValidationError):
                 cls(size).add(np.nan)
     assert sum(row.count("rejected insert") for row in rows) == 2
+
+
+def test_a_class_is_found_although_an_older_one_has_its_name():
+    def older():
+        class TwiceNamedBuffer:
+            def add(self, obs, reward): ...
+
+            def sample(self): ...
+
+        return TwiceNamedBuffer
+
+    with finding():  # its imports come first, so that the older class is the latest one
+
+        class Memory(list):
+            def add(self, obs, reward): ...
+
+        Memory().add(np.ones(3), 1.0)
+    kept = older()
+    with finding() as rows:
+
+        class TwiceNamedBuffer(list):
+            def add(self, obs, reward): ...
+
+            def sample(self): ...
+
+        TwiceNamedBuffer().add(np.ones(3), 1.0)
+    assert kept.__name__ in [row.name for row in rows if row.count("insert")]

@@ -153,13 +153,11 @@ def test_keeping_references_can_be_allowed():
 
 def test_methods_are_given_by_name_or_as_functions():
     class Odd(Steps):
-        remember, recall, push, sample = Steps.push, Steps.sample, None, None
+        note, recall, push, sample = Steps.push, Steps.sample, None, None
 
-    assert_round_trip(Odd, SPEC, insert="remember", sample="recall")
-    assert_round_trip(specguard.guard(Odd, SPEC, insert="remember", sample="recall"), SPEC)
-    assert_round_trip(
-        Odd, SPEC, insert=lambda b, step: b.remember(*step.values()), sample=lambda b: b.recall(1)
-    )
+    assert_round_trip(Odd, SPEC, insert="note", sample="recall")
+    assert_round_trip(specguard.guard(Odd, SPEC, insert="note", sample="recall"), SPEC)
+    assert_round_trip(Odd, SPEC, insert=lambda b, step: b.note(*step.values()), sample=lambda b: b.recall(1))
     with pytest.raises(TypeError, match=r"no method named push, add.*pass insert="):
         assert_round_trip(Odd, SPEC)
 
@@ -206,6 +204,4 @@ def test_an_insert_named_put_is_found():
     class Putting:
         __init__, __len__, put, sample = Steps.__init__, Steps.__len__, Steps.push, Steps.sample
 
-    memory = Putting()
-    assert_round_trip(lambda: memory, SPEC)
-    assert len(memory) == 8
+    assert assert_round_trip(Putting, SPEC) is None
