@@ -56,17 +56,17 @@ test-torch-pure:
 	@SPECGUARD_PURE_PYTHON=1 $(IN) torch $(PYTEST) tests/torch_stack/properties
 
 # The compiled module is built against NumPy 2. These core tests hold it to the 1.26 that TensorFlow needs.
-USE_COMPILED := checking guarding libraries rules/test_aliasing.py rules/test_rules.py \
-	$(foreach name,compiled fast_path one_checker,properties/test_$(name).py)
+USE_COMPILED := checking rules/test_aliasing.py properties/test_compiled.py properties/test_fast_path.py
 test-tf:
 	@$(IN) tf $(PYTEST) tests/tf_stack $(addprefix tests/core/,$(USE_COMPILED))
 
 test-pythons: test-pure test-compiled
 
 # All of tests/core, without the compiled module on the oldest Python and NumPy, and with it on the newest.
+# The docs' examples run only in the second.
 # Where that Python is not installed, the next environment in the list stands in.
 test-pure:
-	@SPECGUARD_PURE_PYTHON=1 $(IN) py310,tf,torch $(PYTEST) tests/core
+	@SPECGUARD_PURE_PYTHON=1 $(IN) py310,tf,torch $(PYTEST) tests/core --ignore=tests/core/test_docs.py
 
 test-compiled:
 	@$(IN) py313,torch $(PYTEST) tests/core

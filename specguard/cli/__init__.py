@@ -3,24 +3,41 @@
 from __future__ import annotations
 
 import errno
+import importlib
 import os
 import signal
 import sys
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
 
 import specguard
 from specguard.cli import common
-from specguard.cli.check_command import audit, check
-from specguard.cli.diff_command import diff
-from specguard.cli.infer_command import infer
-from specguard.cli.run_command import run
 
 __all__ = ["main"]
 
 #: As a shell reports SIGPIPE, which Windows has no name for.
 _PIPE_CLOSED = 141
+#: The module of each command. It is imported only when it is needed, so that `run` does not wait for the readers.
+_MODULES = {
+    "audit": "check_command",
+    "check": "check_command",
+    "diff": "diff_command",
+    "infer": "infer_command",
+    "run": "run_command",
+}
+
+
+class _Commands(Mapping[str, click.Command]):
+    def __getitem__(self, name: str) -> click.Command:
+        return getattr(importlib.import_module(f"specguard.cli.{_MODULES[name]}"), name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_MODULES)
+
+    def __len__(self) -> int:
+        return len(_MODULES)
 
 
 class _Group(click.Group):
@@ -50,7 +67,7 @@ def _show_version(context: click.Context, _: click.Parameter, wanted: bool) -> N
         context.exit()
 
 
-@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Group, commands=_Commands(), context_settings={"help_option_names": ["-h", "--help"]})
 @click.option(
     "--version",
     is_flag=True,
@@ -64,7 +81,3 @@ def main() -> None:
 
     Exit status: 0 conforms, 1 violations, 2 bad spec, unreadable source or wrong usage.
     """
-
-
-for command in (check, audit, infer, diff, run):
-    main.add_command(command)

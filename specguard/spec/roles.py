@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -131,14 +132,20 @@ def _by_stem(fields: _Fields) -> _Fields:
     return {_ENDINGS.sub("", name): found for name, found in reversed(fields.items())} | fields
 
 
-def _observation_pair(fields: _Fields) -> tuple[Path, Path] | None:
-    """An observation and its successor: `obs` and `next_obs`, `s` and `s2`, or any `pixels` and `next.pixels`."""
+@functools.cache
+def _usual_pairs() -> tuple[tuple[str, str], ...]:
     usual = [spelling for name in NAMES["observation"] for spelling in (name, f"{name}s")]
     pairs = [(name, form.format(name)) for name in usual for form in _SUCCESSORS.split()]
     # The earlier of the two may be the one with a prefix or a suffix, as in `prev_obs` and `obs`.
     for name in usual:
         pairs += [(f"{before}_{name}", name) for before in ("prev", "previous", "old", "last")]
         pairs += [(f"{name}_tm1", f"{name}_t"), (f"{name}1", f"{name}2")]
+    return tuple(pairs)
+
+
+def _observation_pair(fields: _Fields) -> tuple[Path, Path] | None:
+    """An observation and its successor: `obs` and `next_obs`, `s` and `s2`, or any `pixels` and `next.pixels`."""
+    pairs = list(_usual_pairs())
     taken = {
         f"{name}{end}"
         for role in NAMES
