@@ -44,6 +44,8 @@ class Buffer(Interceptor):
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
         self.layouts: dict[Any, Layout] = {}
+        #: The layout and the form of the call that the shortcut of `add` is for.
+        self._expected: Any = None
         self._storings: dict[Layout, Storing] = {}
         self._columns = operator.attrgetter(*self.sampled.values())
 
@@ -106,6 +108,10 @@ class Buffer(Interceptor):
 
     def expect_same_call(self, call: Call, layout: Layout) -> None:
         """Let later calls of `add` that are like this one take a shortcut."""
+        form, known = (layout, len(call.args), frozenset(call.keywords)), self.shortcuts.get(call.name)
+        if known is not None and known.expectation is self.guard.expectation and form == self._expected:
+            return
+        self._expected = form
         if not self._takes_more:
             places = {name: at if at < len(call.args) else word for name, (at, word) in call.places.items()}
             parts = {name: Argument(places[name], convert) for name, convert in self.converters.items()}
