@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from specguard.report.text import escape
+from specguard.report.text import escape, first_line_of
 
 GROUP = "specguard.extensions"
 #: A class by its top-level package and its name, so that it is known without being imported.
@@ -94,7 +94,7 @@ def _register(entry_point: EntryPoint) -> bool:
 
 def _warn(what: str, error: BaseException) -> None:
     """It is logged, since a Python warning would stop a program that has made warnings errors."""
-    cause = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
+    cause = first_line_of(error)[:300]
     logging.getLogger("specguard").warning("specguard: %s: %s", escape(what), escape(cause))
 
 

@@ -22,6 +22,11 @@ def error_line(error: BaseException) -> str:
     return escape(f"{type(error).__name__}: {error}"[:200])
 
 
+def first_line_of(error: BaseException) -> str:
+    """An exception's class and the first line of its message, not yet escaped."""
+    return f"{type(error).__name__}: {error}".partition("\n")[0]
+
+
 def dotted(path: Path) -> str:
     """A field's path as messages and counters show it."""
     if not path:

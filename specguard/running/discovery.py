@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from specguard.report.text import escape
+from specguard.report.text import escape, first_line_of
 from specguard.running import recognition
 from specguard.running.callers import GUARD_MODULES, is_called_from, own_line
 from specguard.running.classes import existing_classes
@@ -218,7 +218,7 @@ class Discovery:
         return any(inner.is_holder for inner in filter(None, map(self._candidate, kinds)))
 
     def _failed(self, name: str, place: str, error: Exception) -> None:
-        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        cause = first_line_of(error)
         self._log.not_guarded(escape(name), place, f"from where its guard failed ({escape(cause[:300])})")
 
     def _near_miss(self, cls: type, candidate: Candidate, doubt: str) -> None:

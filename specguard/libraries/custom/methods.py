@@ -155,20 +155,26 @@ def insert(binder: Binder, leading: Leading, self: Custom, buffer: Any, call: Ca
         result, harm[0] = storage.watch(buffer, record, lambda: bound.write(record))
         return result
 
-    def read_unless_lost(buffer: Any, call: Call) -> Any:
-        record = bound.read(buffer, call)
-        return None if record is None or storage.may_lose(record) else record
-
     storage.look(buffer, bound.by_name)
     result = insert(write, bound.adapters)
-    if storage.is_settled and not storage.at_risk:
-        self.expect(call, layout, bound.read)
-    elif storage.is_settled and isinstance(bound.read, FromArguments):
-        self.expect(call, layout, dataclasses.replace(bound.read, unless=storage.may_lose))
-    elif storage.is_settled:
-        self.expect(call, layout, read_unless_lost)
+    if storage.is_settled:
+        self.expect(call, layout, _unless(bound.read, storage.may_lose) if storage.at_risk else bound.read)
     guard.apply_policy(harm[0], bound.record, layout, written=True)
     return result
+
+
+def _unless(
+    read: Callable[[Any, Call], Any], is_doubtful: Callable[[Any], bool]
+) -> Callable[[Any, Call], Any]:
+    """`read`, but with None for a doubtful record."""
+    if isinstance(read, FromArguments):  # it stays one, so that it can be fused
+        return dataclasses.replace(read, unless=is_doubtful)
+
+    def read_if_sure(buffer: Any, call: Call) -> Any:
+        record = read(buffer, call)
+        return None if record is None or is_doubtful(record) else record
+
+    return read_if_sure
 
 
 def _warn_if_blind(guard: Guard, record: Any, layout: Layout) -> None:
